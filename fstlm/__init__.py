@@ -1,0 +1,23 @@
+"""Transduced language models: any language model, composed with a finite-state transducer."""
+
+from fstlm.automata.transducer import Transducer
+from fstlm.distribution import NextLogprobs
+from fstlm.errors import Error, LimitError
+from fstlm.model import LanguageModel, from_function, load, transduce
+from fstlm.state import State
+from fstlm.strings import EOS
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "EOS",
+    "Error",
+    "LanguageModel",
+    "LimitError",
+    "NextLogprobs",
+    "State",
+    "Transducer",
+    "from_function",
+    "load",
+    "transduce",
+]

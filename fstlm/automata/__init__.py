@@ -1,0 +1,1 @@
+"""Transducers: Pynini in, lazy determinization, functionality and universality."""

@@ -1,0 +1,122 @@
+"""Lazy determinization, with a bounded cache."""
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import TypeAlias
+
+from fstlm.automata.machine import Arc, Machine, push
+from fstlm.strings import CUT, END, Label, String, common_prefix
+
+Frontier: TypeAlias = frozenset[Arc]
+"""The states that an input leads to, each with its output that the others do not yet agree on.
+
+Frontiers are values, so one that a search still holds outlives the cache. Equal ones are
+interned, and a frozenset keeps its hash, so they compare as fast as integers.
+"""
+
+Move: TypeAlias = tuple[String, Frontier]
+
+CACHE_SIZE = 300_000  # frontiers and transitions together
+
+
+class Row:
+    """What is known of one frontier."""
+
+    __slots__ = ("by_output", "delayed", "ending", "firsts", "frontier", "moves", "silent")
+
+    def __init__(self, frontier: Frontier, firsts: frozenset[Label], ending: String | None) -> None:
+        self.frontier = frontier
+        self.firsts = firsts  # what the next output symbol can be, END included
+        self.ending = ending  # the rest of the output, with END, if the input stops here
+        self.delayed = any(len(pending) > 1 for pending, _ in frontier)
+        self.moves: dict[Label, Move | None] = {}
+        self.by_output: dict[Label, list[Label]] | None = None
+        self.silent: list[tuple[Label, frozenset[Label]]] = []
+
+
+class Determinizer:
+    """A functional machine, seen as a deterministic one that is built as it is visited."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = push(machine)
+        self._rows: dict[Frontier, Row] = {}
+        self._size = 0
+        self._firsts: dict[int, frozenset[Label]] = {}
+        self.start = self._agree(self.machine.starts)
+
+    def row(self, frontier: Frontier) -> Row:
+        row = self._rows.get(frontier)
+        if row is None:
+            self._make_room()
+            firsts = [
+                frozenset(pending[:1]) if pending else self._state_firsts(state)
+                for pending, state in frontier
+            ]
+            endings = (pending for pending, state in frontier if state in self.machine.finals)
+            row = self._rows[frontier] = Row(
+                frontier,
+                reduce(frozenset.union, firsts),
+                next(((*pending, END) for pending in endings), None),
+            )
+        return row
+
+    def step(self, row: Row, label: Label) -> Move | None:
+        """The output that reading `label` makes certain, and the frontier after it."""
+        if label in row.moves:
+            return row.moves[label]
+        self._make_room()
+        move = row.moves[label] = self._agree(
+            (pending if pending[-1:] == (CUT,) else pending + output, successor)
+            for pending, state in row.frontier
+            for output, successor in self.machine.arcs[state].get(label, ())
+        )
+        return move
+
+    def labels_towards(self, row: Row, outputs: frozenset[Label]) -> list[Label]:
+        """The input symbols after which the next output symbol can be one of `outputs`."""
+        if row.by_output is None:
+            by_output: dict[Label, list[Label]] = {}
+            silent = []
+            for label in sorted({x for _, state in row.frontier for x in self.machine.arcs[state]}):
+                move = self.step(row, label)
+                assert move is not None
+                if move[0]:
+                    by_output.setdefault(move[0][0], []).append(label)
+                else:
+                    silent.append((label, self.row(move[1]).firsts))
+            row.silent, row.by_output = silent, by_output
+        labels = [label for label, firsts in row.silent if not outputs.isdisjoint(firsts)]
+        for output in outputs:
+            labels += row.by_output.get(output, ())
+        return labels
+
+    def _agree(self, paths: Iterable[Arc]) -> Move | None:
+        paths = list(paths)
+        if not paths:
+            return None
+        agreed = reduce(common_prefix, (pending for pending, _ in paths))
+        frontier = frozenset((pending[len(agreed) :], state) for pending, state in paths)
+        known = self._rows.get(frontier)
+        return agreed, known.frontier if known else frontier
+
+    def _make_room(self) -> None:
+        self._size += 1
+        if self._size > CACHE_SIZE:
+            self._rows.clear()
+            self._size = 0
+
+    def _state_firsts(self, origin: int) -> frozenset[Label]:
+        if origin not in self._firsts:
+            firsts: set[Label] = set()
+            seen, stack = {origin}, [origin]
+            while stack:
+                for _, output, successor in self.machine.leaving(stack.pop()):
+                    if output:
+                        firsts.add(output[0])
+                    elif successor not in seen:
+                        seen.add(successor)
+                        stack.append(successor)
+            if not seen.isdisjoint(self.machine.finals):
+                firsts.add(END)
+            self._firsts[origin] = frozenset(firsts)
+        return self._firsts[origin]

@@ -1,0 +1,217 @@
+"""One target's search: draft, sweep, ask the source for what is missing, and sweep again."""
+
+import math
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fstlm.errors import LimitError
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.pool import Pool, Settled
+from fstlm.inference.routes import Draft, Routes
+from fstlm.inference.settings import Settings
+from fstlm.inference.target import Event, Target
+from fstlm.inference.walk import Masses, Site, Walk, Walker
+from fstlm.sources.source import Context
+from fstlm.strings import BOUNDARY, Label
+
+Request: TypeAlias = tuple[Context, Walk]
+
+LOOKAHEAD = 100000
+MARGIN = 2.0
+_SPARE_CONTEXTS = 5_000  # what widening may spend on the next symbols that seem impossible
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The part of a search that holds for every target that starts with its own."""
+
+    pool: Pool | None = None  # just before the first hypothesis whose walk saw the end
+    sites: list[Site] | None = None  # the same for every site, whether a hypothesis is left there or not
+
+
+@dataclass
+class Scores:
+    """Log probabilities, from the position where the search began."""
+
+    first: int
+    prefixes: NDArray[np.float64]  # of the target's first `first + i` symbols
+    boundaries: dict[int, float] = field(default_factory=dict)
+    following: dict[Label, float] = field(default_factory=dict)
+    approximate: bool = False
+    checkpoint: Checkpoint = Checkpoint()
+
+    def logprob(self, event: Event, target: Target) -> float:
+        position, symbol = event
+        if symbol == BOUNDARY:
+            return self.boundaries.get(position, -math.inf)
+        if position == target.length:
+            return self.following.get(symbol, -math.inf)
+        return float(self.prefixes[max(position + 1 - self.first, 0)])
+
+
+class Search:
+    """`run` yields the contexts that it needs, and expects their masses in `Walk.known`.
+
+    Args:
+        raw: A text whose output starts with the target, if one is known.
+        resume: From the search of a prefix of the target.
+        thorough: Whether a next symbol that seems impossible must be shown to be.
+        progress: Told of each position that is finished.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        settings: Settings,
+        target: Target,
+        *,
+        raw: bytes | None = None,
+        resume: Checkpoint | None = None,
+        thorough: bool = True,
+        progress: Callable[[int], None] | None = None,
+    ) -> None:
+        self._source, self._determinizer = pipeline.source, pipeline.determinizer
+        self._settings, self._target, self._raw = settings, target, raw
+        # Where a sweep resumes depends on its draws, which would bias a seeded one.
+        self._resume = resume if resume and settings.seed is None else Checkpoint()
+        self._thorough, self._progress = thorough, progress
+        self._walker = Walker(self._determinizer, self._source.vocabulary, target)
+        self._requests: dict[Request, None] = {}
+        self._draft: Draft = {}
+        self._budget = math.inf
+
+    def run(self) -> Generator[list[Request], None, Scores]:
+        pool = self._resume.pool.copy() if self._resume.pool else self._first_pool()
+        settings = self._settings
+        if not self._source.finite_state:
+            self._draft = self._find_draft(pool)
+        scores = yield from self._sweep(pool, settings)
+        scores.checkpoint = Checkpoint(scores.checkpoint.pool, self._resume.sites)
+        if scores.approximate and settings.seed is None and self._thorough:
+            scores = yield from self._recover(scores)
+        return scores
+
+    def _first_pool(self) -> Pool:
+        events, site, _ = self._walker.start()
+        pool = Pool()
+        for position, symbol in events:
+            pool.events.setdefault(position, {})[symbol] = 0.0
+        if site is not None:
+            pool.arrivals[site[0]] = [(0.0, None, -1, site[1])]
+        return pool
+
+    def _find_draft(self, pool: Pool) -> Draft:
+        """Tokens that write the target. Many grammars leave their own output as it is."""
+        source, target = self._source, self._target
+        origins = pool.sites()
+        if not origins:
+            return {}
+        routes = Routes(self._walker, origins)
+        text = target.symbols[origins[0][0] :] if self._raw is None else self._raw
+        if isinstance(text, bytes):
+            routes.suggest(source.tokenize(text), source.vocabulary)
+        routes.explore(target.last_events())
+        last = max((position for position, _ in routes.found), default=0)
+        return routes.draft(event for event in routes.found if event[0] == last)
+
+    def _recover(self, scores: Scores) -> Generator[list[Request], None, Scores]:
+        """Starts again, wider each time, while an event that is possible has no mass."""
+        target = self._target
+        goals = target.last_events()
+        if goals is not None and all(scores.logprob(goal, target) > -math.inf for goal in goals):
+            return scores
+        _, start, saw_end = self._walker.start()
+        origins = [start] if start else []
+        routes = Routes(self._walker, self._resume.sites or origins)
+        routes.explore(None)
+        sites = None if saw_end else routes.edge_of_target()
+        possible = list(routes.found)
+
+        def lost() -> list[Event]:
+            return [event for event in possible if scores.logprob(event, target) == -math.inf]
+
+        settings = self._settings
+        while scores.approximate and lost():
+            if goals is None and scores.prefixes[-1] > -math.inf and not self._source.batch_size:
+                # A function's own zeros look the same, and proving each takes the exact sum.
+                self._budget = min(self._budget, _SPARE_CONTEXTS)
+            self._walker = Walker(self._determinizer, self._source.vocabulary, target)
+            if self._budget < target.length:
+                break
+            routes = Routes(self._walker, origins)
+            routes.explore(lost())
+            self._draft = routes.draft(lost()) | self._draft
+            settings = settings.wider()
+            try:
+                scores = yield from self._sweep(self._first_pool(), settings)
+            except LimitError as error:
+                if self._budget < math.inf:
+                    break
+                raise LimitError(
+                    "the search found no source text for this output, and cannot tell whether "
+                    f"there is none: {error}"
+                ) from None
+        scores.checkpoint = Checkpoint(scores.checkpoint.pool, sites)
+        return scores
+
+    def _sweep(self, pool: Pool, settings: Settings) -> Generator[list[Request], None, Scores]:
+        target = self._target
+        scores = Scores(pool.position, np.full(target.length + 1 - pool.position, -math.inf))
+        saw_end = self._walker.start()[2]
+        while pool.logprob > -math.inf:
+            settled = self._settle(pool, settings)
+            if self._requests:
+                self._look_ahead(pool.copy(), settled, settings)
+                yield list(self._requests)
+                self._requests.clear()
+                continue
+            if not saw_end and any(hypothesis.walk.sees_end for hypothesis in settled.kept):
+                saw_end = True
+                scores.checkpoint = Checkpoint(pool.copy())
+            position = pool.position
+            scores.prefixes[position - scores.first] = pool.logprob
+            events = pool.advance(settled, target)
+            if BOUNDARY in events:
+                scores.boundaries[position] = events.pop(BOUNDARY)
+            if position == target.length:
+                scores.following = events
+            self._walker.release(position)
+            if self._progress:
+                self._progress(position)
+        scores.approximate = pool.approximate
+        return scores
+
+    def _look_ahead(self, pool: Pool, settled: Settled, settings: Settings) -> None:
+        """Sweeps on with guessed masses, only to learn which contexts will be needed."""
+        horizon = pool.position + LOOKAHEAD
+        pool.advance(settled, self._target)
+        while (
+            pool.logprob > -math.inf
+            and pool.position < horizon
+            and len(self._requests) < self._source.batch_size
+        ):
+            pool.advance(self._settle(pool, settings), self._target)
+
+    def _settle(self, pool: Pool, settings: Settings) -> Settled:
+        return Settled(pool, self._source, self._walker, settings, self._draft, self._masses)
+
+    def _masses(self, context: Context, site: Site, walk: Walk) -> Masses:
+        """A context's masses if they can be had now; else a guess, and a request for them."""
+        if context in walk.known:
+            return walk.known[context]
+        if not self._source.batch_size:
+            self._budget -= 1
+            if self._budget < 0:
+                raise LimitError("no contexts to spare")
+            ((_, distribution),) = self._source.distributions([context])
+            return walk.measure(distribution)
+        self._requests[context, walk] = None
+        if len(self._requests) > 2 * self._source.batch_size:
+            return walk.assume(())
+        if walk.known:
+            return walk.known[max(walk.known, key=context.common_suffix)]
+        return walk.assume(self._draft.get(site, ()))

@@ -1,0 +1,47 @@
+"""How wide a search is."""
+
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+
+from fstlm.errors import Error
+
+DEFAULT_THRESHOLD = 1e-3
+
+
+@dataclass(frozen=True)
+class Settings:
+    threshold: float = DEFAULT_THRESHOLD
+    max_hypotheses: int | None = None
+    seed: int | None = None
+
+    def override(
+        self, threshold: float | None, max_hypotheses: int | None, seed: int | None
+    ) -> "Settings":
+        """These settings, but for those that a user gave."""
+        return Settings(
+            self.threshold if threshold is None else _fraction("threshold", threshold),
+            self.max_hypotheses
+            if max_hypotheses is None
+            else whole_number("max_hypotheses", max_hypotheses, least=1),
+            self.seed if seed is None else whole_number("seed", seed, least=0),
+        )
+
+    def wider(self) -> "Settings":
+        """The next settings to try. A few steps lead to the exact search."""
+        threshold = self.threshold / 100
+        if threshold < 1e-12:
+            return Settings(threshold=0)
+        limit = self.max_hypotheses and 8 * self.max_hypotheses
+        return replace(self, threshold=threshold, max_hypotheses=limit)
+
+
+def whole_number(name: str, value: object, *, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise Error(f"{name}={value!r:.60} must be a whole number, at least {least}")
+    return int(value)
+
+
+def _fraction(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise Error(f"{name}={value!r:.60} must be a number from 0 to 1")
+    return float(value)

@@ -1,0 +1,174 @@
+"""Walking the token trie and the machine together against the target."""
+
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+from math import inf, log
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fstlm.automata.determinize import Determinizer, Frontier, Row
+from fstlm.inference.target import Event, Target
+from fstlm.sources.source import Context, Distribution
+from fstlm.sources.vocabulary import Vocabulary
+from fstlm.strings import Label, String
+
+Site: TypeAlias = tuple[int, Frontier]
+"""Where a hypothesis stands: how much of the target it has written, and its frontier."""
+
+Edge: TypeAlias = tuple[int, Site]
+"""A token that stays on target, and where it leads."""
+
+Ranges: TypeAlias = list[tuple[int, int]]
+
+_FEW_CHILDREN = 6  # up to here, trying each child beats indexing a frontier's arcs by output
+
+
+class Masses(NamedTuple):
+    """The log probabilities of a walk's parts under one context."""
+
+    silent: list[float]
+    edges: list[float]
+    events: list[float]
+    rest: float  # of everything but the silent edges; needed only where there are some
+
+
+class Walk:
+    """Everything that one more token, or the end, can do from a site. Contexts share it."""
+
+    def __init__(
+        self, position: int, edges: list[Edge], ranges: dict[Event, Ranges], eos: int
+    ) -> None:
+        self.silent = sorted(
+            (edge for edge in edges if edge[1][0] == position), key=lambda edge: edge[0]
+        )
+        self.edges = [edge for edge in edges if edge[1][0] > position]
+        self.events = list(ranges)
+        self.sees_end = False  # if so, the walk would differ for a longer target
+        self.known: dict[Context, Masses] = {}
+        tokens = [-1, *(token for token, _ in self.silent), eos + 1]
+        rest = [(low + 1, high) for low, high in pairwise(tokens) if low + 1 < high]
+        self._groups: list[Ranges] = [
+            *([(token, token + 1)] for token, _ in self.silent + self.edges),
+            *ranges.values(),
+            rest if self.silent else [(eos, eos + 1)],
+        ]
+        # Summing between cuts reads each probability once, however the ranges nest.
+        bounds = [bound for group in self._groups for span in group for bound in span]
+        cuts = sorted(set(bounds))
+        index = {cut: i for i, cut in enumerate(cuts)}
+        self._cuts = np.array(cuts[:-1], np.intp)  # the last is the distribution's end
+        self._bounds = np.array([index[bound] for bound in bounds], np.intp)
+        self._owners = np.array([i for i, group in enumerate(self._groups) for _ in group], np.intp)
+
+    def measure(self, distribution: Distribution) -> Masses:
+        pieces = np.zeros(len(self._cuts) + 1)
+        pieces[:-1] = np.add.reduceat(distribution, self._cuts)
+        sums = np.bincount(self._owners, np.add.reduceat(pieces, self._bounds)[::2])
+        return self._masses([log(mass) if mass else -inf for mass in sums.tolist()])
+
+    def assume(self, tokens: Collection[int]) -> Masses:
+        """The masses if each of `tokens` were certain to come."""
+        return self._masses(
+            [
+                0.0 if any(low <= t < high for t in tokens for low, high in group) else -inf
+                for group in self._groups
+            ]
+        )
+
+    def _masses(self, logs: list[float]) -> Masses:
+        a, b = len(self.silent), len(self.silent) + len(self.edges)
+        return Masses(logs[:a], logs[a:b], logs[b:-1], logs[-1])
+
+
+class Walker:
+    """Makes the walks for one target."""
+
+    def __init__(self, determinizer: Determinizer, vocabulary: Vocabulary, target: Target) -> None:
+        self._determinizer, self._vocabulary, self.target = determinizer, vocabulary, target
+        self._walks: dict[int, dict[Frontier, Walk]] = {}
+        self._furthest = 0  # the last position that the walk being made has looked at
+
+    def start(self) -> tuple[list[Event], Site | None, bool]:
+        """What happens before any input: the events, the first site, and whether it saw the end."""
+        self._furthest = 0
+        assert self._determinizer.start is not None
+        events, site = self._write(0, *self._determinizer.start)
+        return events, site, self._furthest >= self.target.length
+
+    def follow(self, site: Site | None, spelling: Sequence[Label]) -> Site | None:
+        """Where one token leads, if it stays on target."""
+        for label in spelling:
+            if site is None:
+                break
+            move = self._determinizer.step(self._determinizer.row(site[1]), label)
+            site = self._write(site[0], *move)[1] if move else None
+        return site
+
+    def shared(self, site: Site) -> Walk:
+        """The walk from a site, kept with its masses until `release`."""
+        walks = self._walks.setdefault(site[0], {})
+        if site[1] not in walks:
+            walks[site[1]] = self.walk(site)
+        return walks[site[1]]
+
+    def release(self, position: int) -> None:
+        self._walks.pop(position, None)
+
+    def walk(self, origin: Site) -> Walk:
+        determinizer, eos = self._determinizer, self._vocabulary.eos
+        self._furthest = origin[0]
+        edges: list[Edge] = []
+        ranges: dict[Event, Ranges] = {}
+        ending = determinizer.row(origin[1]).ending
+        if ending is not None:
+            self._furthest = origin[0] + len(ending) - 1
+            for event in self.target.match(origin[0], ending)[0]:
+                ranges[event] = [(eos, eos + 1)]
+        stack = [(self._vocabulary.root, origin)]
+        while stack:
+            node, site = stack.pop()
+            edges += [(token, site) for token in range(node.low, node.split)]
+            children = node.children
+            row = determinizer.row(site[1])
+            for label in self._labels(row, site[0], children):
+                move = determinizer.step(row, label)
+                if move is None:
+                    continue
+                child = children[label]
+                events, successor = self._write(site[0], *move)
+                for event in events:
+                    ranges.setdefault(event, []).append((child.low, child.high))
+                if successor is not None:
+                    stack.append((child, successor))
+        walk = Walk(origin[0], edges, ranges, eos)
+        walk.sees_end = self._furthest >= self.target.length
+        return walk
+
+    def _labels(self, row: Row, position: int, children: Collection[Label]) -> Collection[Label]:
+        wanted = self.target.wanted(position)
+        if wanted is None or len(children) <= _FEW_CHILDREN:
+            return children
+        return [x for x in self._determinizer.labels_towards(row, wanted) if x in children]
+
+    def _write(
+        self, position: int, output: String, frontier: Frontier
+    ) -> tuple[list[Event], Site | None]:
+        """The events that certain output brings about, and the site after it if more can follow."""
+        target = self.target
+        events, reached = target.match(position, output)
+        if events:
+            self._furthest = max(self._furthest, events[-1][0] + 1)
+        if reached is None:
+            return events, None
+        row = self._determinizer.row(frontier)
+        if row.delayed:
+            # Without this, output that waits on the far future would make every frontier new.
+            frontier = frozenset((target.cut(reached, out), state) for out, state in frontier)
+            longest = max(len(pending) for pending, _ in frontier)
+            self._furthest = max(self._furthest, reached + longest - 1)
+            row = self._determinizer.row(frontier)
+        wanted = target.wanted(reached)
+        if wanted is not None and wanted.isdisjoint(row.firsts):
+            return events, None
+        return events, (reached, row.frontier)

@@ -1,0 +1,213 @@
+"""The language model class, and the functions that make one."""
+
+import math
+import os
+import random
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fstlm.automata.transducer import as_transducer
+from fstlm.distribution import NextLogprobs
+from fstlm.errors import Error
+from fstlm.inference.batching import run_search
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.search import Scores, Search
+from fstlm.inference.settings import Settings, whole_number
+from fstlm.inference.surprisal import word_surprisals
+from fstlm.inference.target import Target
+from fstlm.sources.function import FunctionSource, NextSymbols
+from fstlm.sources.hub import open_pretrained
+from fstlm.state import State
+from fstlm.strings import END, EOS, Label, Output, Text, Unit, as_bytes, as_string, pack
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class LanguageModel:
+    """A distribution over strings of bytes, or over tuples of named symbols.
+
+    Get one from `load`, `from_function` or `transduce`. Log probabilities are natural logarithms.
+    `transform` and `surprisal` take raw text; every other method takes this model's output.
+    """
+
+    def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
+        self._pipeline, self._settings = pipeline, settings
+
+    def __repr__(self) -> str:
+        return (
+            f"<LanguageModel of {self._pipeline.unit}s from {self._pipeline.source.name}, "
+            f"threshold={self._settings.threshold:g}>"
+        )
+
+    def __rshift__(self, transducer: Any) -> "LanguageModel":
+        return transduce(self, transducer)
+
+    def transform(self, text: Text) -> Output:
+        """This model's output for a raw text."""
+        path = self._pipeline.apply(self._pipeline.source_string(text))
+        return pack(path.output, self._pipeline.unit)
+
+    def prefix_logprob(self, output: Text) -> float:
+        """The log probability that the output starts with `output`."""
+        return float(self._score(output).prefixes[-1])
+
+    def logprob(self, output: Text) -> float:
+        """The log probability that the output is `output` and no more."""
+        return self._score(output, END).following.get(END, -math.inf)
+
+    def symbol_logprobs(self, output: Text) -> NDArray[np.float64]:
+        """The log probability of each symbol given those before it; -inf from an impossible one on."""
+        prefixes = self._score(output).prefixes
+        steps = np.full(len(prefixes) - 1, -math.inf)
+        np.subtract(prefixes[1:], prefixes[:-1], out=steps, where=prefixes[1:] > -math.inf)
+        return steps
+
+    def next_logprobs(self, output: Text = "") -> NextLogprobs:
+        """The distribution of the symbol after `output`."""
+        return self._after(output, self._settings).next_logprobs()
+
+    def start(self) -> State:
+        """The state before any output."""
+        return self._after("", self._settings)
+
+    def sample(self, prefix: Text = "", seed: int | None = None, max_symbols: int = 1000) -> Output:
+        """A random output that starts with `prefix`, cut off `max_symbols` after it."""
+        generator = random.Random(None if seed is None else whole_number("seed", seed, least=0))
+        state = self._after(prefix, replace(self._settings, seed=None))
+        for _ in range(whole_number("max_symbols", max_symbols, least=0)):
+            following = state._following(thorough=False)
+            (symbol,) = generator.choices(list(following), list(map(math.exp, following.values())))
+            if symbol is EOS:
+                break
+            state = state.advance(symbol)
+        return state._output
+
+    def surprisal(
+        self, texts: str | bytes | Iterable[str | bytes], *, progress: bool = False
+    ) -> "pd.DataFrame":
+        """A row for each whitespace-separated word of each raw text.
+
+        The columns are `text_id`, `word_id` (both from 0), `word` as typed, and `surprisal_bits`:
+        -log2 P(the word's output, then whitespace or the end | all output before it). It is NaN
+        for a word that the grammar deletes, and inf from an impossible word on.
+
+        Args:
+            progress: Whether to show a progress bar on standard error.
+        """
+        import pandas as pd
+        from tqdm.auto import tqdm
+
+        if self._pipeline.source.vocabulary.unit != "byte":
+            raise Error("surprisal needs a source of bytes; drop unit='token', or use symbol_logprobs")
+        single = isinstance(texts, str | bytes) or not isinstance(texts, Iterable)
+        raws = [as_bytes(text) for text in ([texts] if single else texts)]
+        total = sum(len(raw.split()) for raw in raws)
+        with tqdm(total=total, unit="word", disable=not progress) as bar:
+            scored = word_surprisals(self._pipeline, self._settings, raws, bar.update)
+            rows = [
+                (text_id, word_id, word, bits)
+                for text_id, words in enumerate(scored)
+                for word_id, (word, bits) in enumerate(words)
+            ]
+        columns = {"text_id": "int64", "word_id": "int64", "word": object, "surprisal_bits": float}
+        return pd.DataFrame(rows, columns=list(columns), dtype=object).astype(columns)
+
+    def _after(self, output: Text, settings: Settings) -> State:
+        return State(self._pipeline, settings, as_string(output, self._pipeline.unit))
+
+    def _score(self, output: Text, *following: Label) -> Scores:
+        target = Target(as_string(output, self._pipeline.unit), following=frozenset(following))
+        return run_search(self._pipeline.source, Search(self._pipeline, self._settings, target))
+
+
+def load(
+    name: str | os.PathLike[str],
+    *,
+    unit: Unit = "byte",
+    threshold: float | None = None,
+    max_hypotheses: int | None = None,
+    seed: int | None = None,
+) -> LanguageModel:
+    """A Hugging Face causal model with a byte-level BPE tokenizer, as a model of UTF-8 bytes.
+
+    Args:
+        name: A name on the hub, or a folder.
+        unit: "token" gives a model of the tokens themselves, whose strings are tuples.
+        threshold, max_hypotheses, seed: See `transduce`. The default threshold is 0.001.
+    """
+    settings = Settings().override(threshold, max_hypotheses, seed)
+    _check_unit(unit)
+    if not isinstance(name, str | os.PathLike):
+        raise Error(f"expected a model's name or folder, not the {type(name).__name__} given")
+    name = os.path.expanduser(name)
+    model, tokenizer = open_pretrained(name)
+
+    from fstlm.sources.transformer import TransformerSource
+
+    return LanguageModel(Pipeline(TransformerSource(name, model, tokenizer, unit)), settings)
+
+
+def from_function(
+    fn: NextSymbols,
+    symbols: Iterable[str],
+    memory: int | None = None,
+    *,
+    unit: Unit = "byte",
+    threshold: float | None = None,
+    max_hypotheses: int | None = None,
+    seed: int | None = None,
+) -> LanguageModel:
+    """A model of the bytes that a function's symbols spell in UTF-8.
+
+    Args:
+        fn: From the tuple of symbols so far to {symbol or `EOS`: probability}. Absent means zero.
+        symbols: Strings of any length.
+        memory: A promise that only the last so many symbols matter; `fn` is then given only
+            those. It makes inference exact, whatever the threshold.
+        unit: "token" gives a model of the symbols themselves, whose strings are tuples.
+        threshold, max_hypotheses, seed: See `transduce`. The default threshold is 0.001.
+    """
+    settings = Settings().override(threshold, max_hypotheses, seed)
+    _check_unit(unit)
+    memory = None if memory is None else whole_number("memory", memory, least=0)
+    return LanguageModel(Pipeline(FunctionSource(fn, symbols, memory, unit)), settings)
+
+
+def transduce(
+    lm: LanguageModel,
+    f: Any,
+    *,
+    threshold: float | None = None,
+    max_hypotheses: int | None = None,
+    seed: int | None = None,
+) -> LanguageModel:
+    """The model of f(x), where x comes from `lm`. Settings that are not given are inherited.
+
+    Args:
+        f: A `Transducer` or a `pynini.Fst`.
+        threshold: A hypothesis is merged or dropped if that risks less than this share of the
+            probability. With 0 the sum is exact.
+        max_hypotheses: How many to keep at one position, besides those of the draft.
+        seed: Keeps light hypotheses by chance instead, so that the probabilities of prefixes and
+            strings are unbiased over seeds.
+
+    Raises:
+        Error: `f` is not a function, or rejects something that `lm` can write.
+    """
+    if not isinstance(lm, LanguageModel):
+        raise Error(
+            f"expected a model from fstlm.load or fstlm.from_function, not the {type(lm).__name__} "
+            "given"
+        )
+    settings = lm._settings.override(threshold, max_hypotheses, seed)
+    return LanguageModel(lm._pipeline.then(as_transducer(f)), settings)
+
+
+def _check_unit(unit: object) -> None:
+    if unit not in ("byte", "token"):
+        raise Error(f"unit={unit!r:.60} must be 'byte' or 'token'")

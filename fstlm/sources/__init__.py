@@ -1,0 +1,1 @@
+"""Whatever gives next-token probabilities: Python functions and Hugging Face models."""

@@ -1,0 +1,108 @@
+"""What the engine asks of a source."""
+
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fstlm.sources.vocabulary import Vocabulary
+
+Distribution: TypeAlias = NDArray[np.floating[Any]]
+"""Next-token probabilities in the vocabulary's order, with the end of the string last."""
+
+CACHED_PROBABILITIES = 12_000_000  # about 240 of GPT-2's distributions
+_MAX_CACHED_CONTEXTS = 50_000
+
+
+class Context:
+    """The tokens that a source can see, as a node in a tree. Equal contexts are one object."""
+
+    __slots__ = ("__weakref__", "depth", "digest", "parent", "token")
+
+    def __init__(self, parent: "Context | None", token: int) -> None:
+        self.parent, self.token = parent, token
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.digest: int = hash((parent.digest, token)) if parent else 0  # the same in any process
+
+    def tokens(self, count: int) -> list[int]:
+        """The last `count` tokens, or as many as there are."""
+        tokens: list[int] = []
+        node = self
+        while node.parent and len(tokens) < count:
+            tokens.append(node.token)
+            node = node.parent
+        return tokens[::-1]
+
+    def common_suffix(self, other: "Context") -> int:
+        """How many tokens the two contexts end with in common."""
+        node, length = self, 0
+        while node.token == other.token and node.parent and other.parent:
+            node, other, length = node.parent, other.parent, length + 1
+        return length
+
+
+class Source(ABC):
+    """A language model over the tokens of a vocabulary.
+
+    A context that would grow beyond `window` tokens keeps only its last `overlap`.
+    """
+
+    finite_state = False  # few enough contexts recur that they can all be kept
+    batch_size = 0  # contexts worth collecting for one call; 0 if a call has no fixed cost
+    max_live = 100_000  # the work limit: hypotheses at one position
+
+    def __init__(
+        self, name: str, vocabulary: Vocabulary, window: int | None = None, overlap: int = 0
+    ) -> None:
+        self.name, self.vocabulary = name, vocabulary
+        self.window, self.overlap = window, overlap
+        self.start = Context(None, -1)
+        self._contexts: WeakValueDictionary[tuple[Context, int], Context] = WeakValueDictionary()
+        self._recent: OrderedDict[Context, Distribution] = OrderedDict()
+
+    def extend(self, context: Context, token: int) -> Context:
+        """The context once `token` has followed."""
+        if context.depth != self.window:
+            return self._child(context, token)
+        kept = [*context.tokens(self.overlap - 1), token] if self.overlap else []
+        context = self.start
+        for token in kept:
+            context = self._child(context, token)
+        return context
+
+    def _child(self, parent: Context, token: int) -> Context:
+        child = self._contexts.get((parent, token))
+        if child is None:
+            child = self._contexts[parent, token] = Context(parent, token)
+        return child
+
+    def distributions(self, contexts: Iterable[Context]) -> Iterator[tuple[Context, Distribution]]:
+        """The next-token distribution of each context, in any order."""
+        missing = []
+        for context in contexts:
+            if context in self._recent:
+                self._recent.move_to_end(context)
+                yield context, self._recent[context]
+            else:
+                missing.append(context)
+        room = min(CACHED_PROBABILITIES // (self.vocabulary.eos + 1), _MAX_CACHED_CONTEXTS)
+        for context, distribution in self._evaluate(missing):
+            self._recent[context] = distribution
+            if len(self._recent) > room:
+                self._recent.popitem(last=False)
+            yield context, distribution
+
+    def forget(self) -> None:
+        """Empties the caches, so that a measurement starts cold."""
+        self._recent.clear()
+
+    def tokenize(self, data: bytes) -> list[int]:
+        """The tokens that the source would most expect for raw text, as far as it can spell it."""
+        return self.vocabulary.segment(data)
+
+    @abstractmethod
+    def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]: ...

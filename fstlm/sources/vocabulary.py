@@ -1,0 +1,80 @@
+"""A source's tokens, sorted by spelling, so that each node of their trie is a range."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
+
+from fstlm.strings import Label, Output, Unit
+
+
+class Node:
+    """The tokens `low` to `high` share a prefix, and those before `split` end with it."""
+
+    __slots__ = ("_children", "_depth", "_spellings", "high", "low", "split")
+
+    def __init__(self, spellings: Sequence[Output], low: int, high: int, depth: int) -> None:
+        self._spellings, self._depth = spellings, depth
+        self._children: dict[Label, Node] | None = None
+        self.low, self.split, self.high = low, low, high
+        while self.split < high and len(spellings[self.split]) == depth:
+            self.split += 1
+
+    @property
+    def children(self) -> "dict[Label, Node]":
+        if self._children is None:
+            children = {}
+            low, depth = self.split, self._depth
+            for label, run in groupby(word[depth] for word in self._spellings[low : self.high]):
+                high = low + len(list(run))
+                children[label] = Node(self._spellings, low, high, depth + 1)
+                low = high
+            self._children = children
+        return self._children
+
+
+class Vocabulary:
+    """Numbers the tokens in order of spelling. The end of the string comes last, as `eos`."""
+
+    def __init__(self, names: Sequence[str], data: Sequence[bytes], unit: Unit) -> None:
+        spellings: Sequence[Output] = data if unit == "byte" else [(name,) for name in names]
+        self.unit: Unit = unit
+        self.order = sorted(range(len(names)), key=spellings.__getitem__)  # token -> given index
+        self.names = [names[index] for index in self.order]
+        self.data = [data[index] for index in self.order]
+        self.spellings = [spellings[index] for index in self.order]
+        self.alphabet: set[Label] = set().union(*spellings)
+        self.eos = len(names)
+        self.root = Node(self.spellings, 0, self.eos, 0)
+
+    @cached_property
+    def _by_data(self) -> tuple[Node, Sequence[int]]:
+        if self.unit == "byte":
+            return self.root, range(self.eos)
+        order = sorted(range(self.eos), key=self.data.__getitem__)
+        return Node([self.data[token] for token in order], 0, self.eos, 0), order
+
+    def segment(self, data: bytes) -> list[int]:
+        """Tokens for the longest prefix of `data` that can be spelled, trying long ones first."""
+        root, order = self._by_data
+        return [order[index] for index in _segment(root, data)]
+
+
+def _segment(root: Node, string: bytes) -> list[int]:
+    previous: dict[int, tuple[int, int]] = {}  # offset -> (offset before, token between)
+    stack = [0]
+    while stack and len(string) not in previous:
+        start = stack.pop()
+        node: Node | None = root
+        for end in range(start + 1, len(string) + 1):
+            node = node.children.get(string[end - 1]) if node else None
+            if node is None:
+                break
+            if node.split > node.low and end not in previous:
+                previous[end] = start, node.low
+                stack.append(end)
+    tokens = []
+    offset = max(previous, default=0)
+    while offset:
+        offset, token = previous[offset]
+        tokens.append(token)
+    return tokens[::-1]

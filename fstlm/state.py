@@ -1,0 +1,91 @@
+"""A model part of the way through its output."""
+
+import math
+from functools import cached_property, reduce
+from typing import cast
+
+from fstlm.distribution import NextLogprobs, Symbol, as_label
+from fstlm.errors import Error
+from fstlm.inference.batching import run_search
+from fstlm.inference.loops import log_add
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.search import Checkpoint, Scores, Search
+from fstlm.inference.settings import Settings
+from fstlm.inference.target import Target
+from fstlm.strings import EOS, Label, Output, as_bytes, pack, quote
+
+
+class State:
+    """A model after some output. It never changes, so one state can be advanced many ways.
+
+    Get one from `LanguageModel.start`. Nothing is computed until it is asked for, and then only
+    what the states before it have not computed.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        settings: Settings,
+        output: Output,
+        resume: Checkpoint | None = None,
+    ) -> None:
+        self._pipeline, self._settings, self._output = pipeline, settings, output
+        self._resume = resume
+
+    def __repr__(self) -> str:
+        return f"<State after {quote(self._output[-40:], self._pipeline.unit)}>"
+
+    def advance(self, symbol: Symbol | int) -> "State":
+        """The state after one more symbol. A model of bytes also takes several at once."""
+        unit = self._pipeline.unit
+        if symbol is EOS:
+            raise Error("nothing follows EOS; its log probability is next_logprobs()[fstlm.EOS]")
+        several = unit == "byte" and isinstance(symbol, str | bytes)
+        more = as_bytes(symbol) if several else pack([as_label(symbol, unit)], unit)
+        output = self._output + cast("bytes", more)  # type: ignore[operator]
+        return State(self._pipeline, self._settings, output, self._resume)
+
+    @cached_property
+    def prefix_logprob(self) -> float:
+        """The log probability that the output starts with the symbols so far."""
+        return float(self._search(Target(self._output)).prefixes[-1])
+
+    def next_logprobs(self) -> NextLogprobs:
+        """The distribution of the next symbol.
+
+        Raises:
+            Error: The symbols so far are impossible, so nothing can be conditioned on them.
+        """
+        return self._next
+
+    @cached_property
+    def _next(self) -> NextLogprobs:
+        return self._following(thorough=True)
+
+    def _following(self, *, thorough: bool) -> NextLogprobs:
+        if self._resume is None and self._output and self._settings.seed is None:
+            self._search(Target(self._output))  # so that only the last tokens are asked everything
+        scores = self._search(Target(self._output, following=None), thorough=thorough)
+        if not scores.following and not thorough:
+            return self._next
+        if not scores.following:
+            shown = quote(self._output[-40:], self._pipeline.unit)
+            if scores.prefixes[-1] > -math.inf:
+                raise Error(f"after {shown} the model neither writes another symbol nor ends")
+            raise Error(f"the output {shown} has probability zero, so no symbol follows it")
+        # What an approximate search dropped at the last position is missing from every symbol.
+        total = float(scores.prefixes[-1])
+        if scores.approximate:
+            total = reduce(log_add, scores.following.values())
+        logprobs: dict[Label, float] = {
+            label: min(logp - total, 0.0) for label, logp in scores.following.items()
+        }
+        return NextLogprobs(logprobs, self._pipeline.unit)
+
+    def _search(self, target: Target, *, thorough: bool = True) -> Scores:
+        search = Search(
+            self._pipeline, self._settings, target, resume=self._resume, thorough=thorough
+        )
+        scores = run_search(self._pipeline.source, search)
+        self._resume = scores.checkpoint
+        return scores

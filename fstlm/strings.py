@@ -1,0 +1,102 @@
+"""Symbols and strings, and how users' values turn into them."""
+
+import enum
+from collections.abc import Iterable, Sequence
+from typing import Final, Literal, TypeAlias
+
+from fstlm.errors import Error
+
+Label: TypeAlias = int | str
+"""A byte, or the name of a symbol. Negative numbers are the markers below."""
+
+String: TypeAlias = tuple[Label, ...]
+Unit: TypeAlias = Literal["byte", "token"]
+Text: TypeAlias = str | bytes | Sequence[str]
+Output: TypeAlias = bytes | tuple[str, ...]
+
+END: Final = -1  # follows the last symbol of a complete string
+CUT: Final = -2  # stands for output that no longer matters to a target
+BOUNDARY: Final = -3  # whitespace or END
+
+WHITESPACE: Final = b" \t\n\r\x0b\x0c"
+
+
+class EndOfString(enum.Enum):
+    """The type of `fstlm.EOS`."""
+
+    EOS = "EOS"
+
+    def __repr__(self) -> str:
+        return "EOS"
+
+    __str__ = __repr__
+
+
+EOS: Final = EndOfString.EOS
+
+
+def encode(text: str) -> bytes:
+    """UTF-8, with Python's escapes for undecodable bytes turned back into those bytes."""
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError as error:
+        raise Error(
+            f"the text has the lone surrogate {text[error.start]!r} at index {error.start}, "
+            "which UTF-8 cannot spell; remove it, or pass bytes"
+        ) from None
+
+
+def decode(data: bytes) -> str:
+    """The inverse of `encode`."""
+    return data.decode("utf-8", "surrogateescape")
+
+
+def as_bytes(text: object) -> bytes:
+    """A user's text as bytes."""
+    if isinstance(text, str):
+        return encode(text)
+    if isinstance(text, bytes | bytearray):
+        return bytes(text)
+    raise Error(f"expected text as str or bytes, not the {type(text).__name__} {text!r:.60}")
+
+
+def as_string(text: object, unit: Unit) -> Output:
+    """A user's value as a string of bytes or of named symbols."""
+    if unit == "byte":
+        return as_bytes(text)
+    if isinstance(text, tuple | list) and all(isinstance(symbol, str) for symbol in text):
+        return tuple(text)
+    if text == "":
+        return ()
+    raise Error(f"expected a tuple of symbols such as ('a', 'b'), not {text!r:.60}")
+
+
+def pack(labels: Iterable[Label], unit: Unit) -> Output:
+    """Labels in the form that users see."""
+    return bytes(map(int, labels)) if unit == "byte" else tuple(map(str, labels))
+
+
+def quote(labels: Iterable[Label], unit: Unit) -> str:
+    """A string for a message: as text where it is valid UTF-8."""
+    string = pack(labels, unit)
+    try:
+        return repr(string.decode() if isinstance(string, bytes) else string)
+    except UnicodeDecodeError:
+        return repr(string)
+
+
+def readable_first(label: Label) -> tuple[int, Label]:
+    """A sort key that makes counterexamples use letters and digits where they can."""
+    if isinstance(label, str):
+        return 3, label
+    if 32 < label < 127:
+        return (0 if chr(label).isalnum() else 1), label
+    return 2, label
+
+
+def common_prefix(first: String, second: String) -> String:
+    """The longest string that both start with."""
+    for index, (a, b) in enumerate(zip(first, second, strict=False)):
+        if a != b:
+            return first[:index]
+    return first[: len(second)]

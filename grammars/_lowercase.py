@@ -1,0 +1,26 @@
+"""Unicode lowercasing."""
+
+from functools import cache
+
+from fstlm import Transducer
+
+_CASED_PLANES = 2  # Unicode has no cased letter beyond U+1FFFF
+
+
+@cache
+def lowercase() -> Transducer:
+    """Applies Unicode's simple lowercase mappings, and copies bytes that are not valid UTF-8.
+
+    A simple mapping turns one character into one, whatever surrounds it: İ gives i, and Σ always
+    gives σ. The Unicode version is that of Python's `unicodedata`.
+    """
+    import pynini
+    from pynini.lib import utf8
+
+    characters = map(chr, range(_CASED_PLANES << 16))
+    # str.lower applies the full mappings; the only long one, for İ, starts with the simple one.
+    pairs = [(upper, upper.lower()[0]) for upper in characters if upper.lower() != upper]
+    changed = pynini.string_map(pairs)
+    capitals = pynini.project(changed, "input").optimize()
+    copied = pynini.difference(utf8.VALID_UTF8_CHAR, capitals)
+    return Transducer(pynini.union(changed, copied).optimize().star.optimize())

@@ -1,0 +1,24 @@
+"""Whitespace-separated words."""
+
+from functools import cache
+
+from fstlm import Transducer
+from fstlm.strings import WHITESPACE
+
+
+@cache
+def words() -> Transducer:
+    """Writes each word followed by one space, the last too.
+
+    Any run of ASCII whitespace separates words, and leading whitespace vanishes.
+    """
+    import pynini
+    from pynini.lib import byte, pynutil
+
+    space = pynini.union(*WHITESPACE.decode()).optimize()
+    word = pynini.difference(byte.BYTE, space).plus
+    gap = pynutil.delete(space).star
+    separated = word + pynini.cross(space, " ") + gap
+    last = word + pynutil.insert(" ")
+    # Optimizing makes the guess "this is the last word" wait for the end of the input.
+    return Transducer((gap + separated.star + last.ques).optimize())
