@@ -61,7 +61,7 @@ class LanguageModel:
         return self._score(output, END).following.get(END, -math.inf)
 
     def symbol_logprobs(self, output: Text) -> NDArray[np.float64]:
-        """The log probability of each symbol given those before it; -inf from an impossible one on."""
+        """The log probability of each symbol given those before; -inf once one is impossible."""
         prefixes = self._score(output).prefixes
         steps = np.full(len(prefixes) - 1, -math.inf)
         np.subtract(prefixes[1:], prefixes[:-1], out=steps, where=prefixes[1:] > -math.inf)
@@ -103,7 +103,9 @@ class LanguageModel:
         from tqdm.auto import tqdm
 
         if self._pipeline.source.vocabulary.unit != "byte":
-            raise Error("surprisal needs a source of bytes; drop unit='token', or use symbol_logprobs")
+            raise Error(
+                "surprisal needs a source of bytes; drop unit='token', or use symbol_logprobs"
+            )
         single = isinstance(texts, str | bytes) or not isinstance(texts, Iterable)
         raws = [as_bytes(text) for text in ([texts] if single else texts)]
         total = sum(len(raw.split()) for raw in raws)
@@ -114,7 +116,12 @@ class LanguageModel:
                 for text_id, words in enumerate(scored)
                 for word_id, (word, bits) in enumerate(words)
             ]
-        columns = {"text_id": "int64", "word_id": "int64", "word": object, "surprisal_bits": float}
+        columns: dict[str, Any] = {
+            "text_id": "int64",
+            "word_id": "int64",
+            "word": object,
+            "surprisal_bits": float,
+        }
         return pd.DataFrame(rows, columns=list(columns), dtype=object).astype(columns)
 
     def _after(self, output: Text, settings: Settings) -> State:

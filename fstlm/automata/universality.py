@@ -8,6 +8,7 @@ from fstlm.errors import LimitError
 from fstlm.strings import Label, String, readable_first
 
 MAX_SETS = 20_000
+_MAX_FILED = 16  # pruning is optional, and comparing with every earlier set would be quadratic
 
 
 def shortest_rejected(
@@ -33,7 +34,9 @@ def shortest_rejected(
             return
         # Filed under its rarest member, so that sets with a state in common are not all compared.
         rarest = min(subset, key=lambda state: len(minimal.get((guide, state), ())), default=-1)
-        minimal.setdefault((guide, rarest), []).append(subset)
+        filed = minimal.setdefault((guide, rarest), [])
+        if len(filed) < _MAX_FILED:
+            filed.append(subset)
         queue.append((guide, subset, read + last))
 
     for _, guide in language.starts:

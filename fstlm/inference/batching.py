@@ -2,7 +2,8 @@
 
 from collections.abc import Generator, Iterable, Iterator
 
-from fstlm.inference.search import Request, Scores, Search
+from fstlm.inference.lookahead import Request
+from fstlm.inference.search import Scores, Search
 from fstlm.inference.walk import Walk
 from fstlm.sources.source import Context, Source
 

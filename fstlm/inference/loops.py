@@ -51,7 +51,10 @@ def _groups(links: Sequence[Links]) -> list[list[int]]:
 
 
 def _solve(
-    inside: dict[int, int], weights: list[float], links: Sequence[Links], leak: Callable[[int], float]
+    inside: dict[int, int],
+    weights: list[float],
+    links: Sequence[Links],
+    leak: Callable[[int], float],
 ) -> None:
     size = len(inside)
     if size > MAX_LOOP:

@@ -47,10 +47,11 @@ class Pipeline:
             raise shown.error(self.unit, longer.unit)
         rejected = shortest_rejected(longer.machine, identity(vocabulary.spellings))
         if rejected is not None:
+            example = quote(self._output(rejected), self.unit)
             raise Error(
-                f"the transducer is not total: it rejects {quote(self._output(rejected), self.unit)}, "
-                "which the model can write; make it accept every input, for example with "
-                "pynini.lib.byte.BYTE.star as the last argument of cdrewrite"
+                f"the transducer is not total: it rejects {example}, which the model can write; "
+                "make it accept every input, for example with pynini.lib.byte.BYTE.star as the "
+                "last argument of cdrewrite"
             )
         return longer
 

@@ -3,25 +3,22 @@
 import math
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fstlm.errors import LimitError
+from fstlm.inference.lookahead import Lookahead, Request
 from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.pool import Pool, Settled
+from fstlm.inference.pool import Pool
 from fstlm.inference.routes import Draft, Routes
 from fstlm.inference.settings import Settings
+from fstlm.inference.settling import Settlement
 from fstlm.inference.target import Event, Target
 from fstlm.inference.walk import Masses, Site, Walk, Walker
 from fstlm.sources.source import Context
 from fstlm.strings import BOUNDARY, Label
 
-Request: TypeAlias = tuple[Context, Walk]
-
-LOOKAHEAD = 100000
-MARGIN = 2.0
 _SPARE_CONTEXTS = 5_000  # what widening may spend on the next symbols that seem impossible
 
 
@@ -30,7 +27,9 @@ class Checkpoint:
     """The part of a search that holds for every target that starts with its own."""
 
     pool: Pool | None = None  # just before the first hypothesis whose walk saw the end
-    sites: list[Site] | None = None  # the same for every site, whether a hypothesis is left there or not
+    sites: list[Site] | None = (
+        None  # the same for every site, whether a hypothesis is left there or not
+    )
 
 
 @dataclass
@@ -80,7 +79,7 @@ class Search:
         self._resume = resume if resume and settings.seed is None else Checkpoint()
         self._thorough, self._progress = thorough, progress
         self._walker = Walker(self._determinizer, self._source.vocabulary, target)
-        self._requests: dict[Request, None] = {}
+        self._ahead = Lookahead(self._source.batch_size)
         self._draft: Draft = {}
         self._budget = math.inf
 
@@ -164,17 +163,16 @@ class Search:
         saw_end = self._walker.start()[2]
         while pool.logprob > -math.inf:
             settled = self._settle(pool, settings)
-            if self._requests:
-                self._look_ahead(pool.copy(), settled, settings)
-                yield list(self._requests)
-                self._requests.clear()
+            if self._ahead.requests:
+                yield self._requests(pool.copy(), settled, settings)
                 continue
             if not saw_end and any(hypothesis.walk.sees_end for hypothesis in settled.kept):
                 saw_end = True
                 scores.checkpoint = Checkpoint(pool.copy())
             position = pool.position
             scores.prefixes[position - scores.first] = pool.logprob
-            events = pool.advance(settled, target)
+            pool.approximate |= settled.approximate
+            events = pool.advance(settled.kept, target)
             if BOUNDARY in events:
                 scores.boundaries[position] = events.pop(BOUNDARY)
             if position == target.length:
@@ -185,33 +183,25 @@ class Search:
         scores.approximate = pool.approximate
         return scores
 
-    def _look_ahead(self, pool: Pool, settled: Settled, settings: Settings) -> None:
+    def _requests(self, pool: Pool, settled: Settlement, settings: Settings) -> list[Request]:
         """Sweeps on with guessed masses, only to learn which contexts will be needed."""
-        horizon = pool.position + LOOKAHEAD
-        pool.advance(settled, self._target)
-        while (
-            pool.logprob > -math.inf
-            and pool.position < horizon
-            and len(self._requests) < self._source.batch_size
-        ):
-            pool.advance(self._settle(pool, settings), self._target)
+        pool.advance(settled.kept, self._target)
+        while pool.logprob > -math.inf and not self._ahead.full:
+            pool.advance(self._settle(pool, settings).kept, self._target)
+        requests, self._ahead = self._ahead.requests, Lookahead(self._source.batch_size)
+        return requests
 
-    def _settle(self, pool: Pool, settings: Settings) -> Settled:
-        return Settled(pool, self._source, self._walker, settings, self._draft, self._masses)
+    def _settle(self, pool: Pool, settings: Settings) -> Settlement:
+        return Settlement(pool, self._source, settings, self._draft, self._lookup)
 
-    def _masses(self, context: Context, site: Site, walk: Walk) -> Masses:
-        """A context's masses if they can be had now; else a guess, and a request for them."""
+    def _lookup(self, context: Context, site: Site) -> tuple[Walk, Masses]:
+        walk = self._walker.shared(site)
         if context in walk.known:
-            return walk.known[context]
-        if not self._source.batch_size:
-            self._budget -= 1
-            if self._budget < 0:
-                raise LimitError("no contexts to spare")
-            ((_, distribution),) = self._source.distributions([context])
-            return walk.measure(distribution)
-        self._requests[context, walk] = None
-        if len(self._requests) > 2 * self._source.batch_size:
-            return walk.assume(())
-        if walk.known:
-            return walk.known[max(walk.known, key=context.common_suffix)]
-        return walk.assume(self._draft.get(site, ()))
+            return walk, walk.known[context]
+        if self._source.batch_size:
+            return walk, self._ahead.guess(context, walk, self._draft.get(site, ()))
+        self._budget -= 1
+        if self._budget < 0:
+            raise LimitError("no contexts to spare")
+        ((_, distribution),) = self._source.distributions([context])
+        return walk, walk.measure(distribution)

@@ -14,6 +14,10 @@ class Settings:
     max_hypotheses: int | None = None
     seed: int | None = None
 
+    @property
+    def exact(self) -> bool:
+        return self.threshold == 0 and self.max_hypotheses is None
+
     def override(
         self, threshold: float | None, max_hypotheses: int | None, seed: int | None
     ) -> "Settings":

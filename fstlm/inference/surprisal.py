@@ -42,7 +42,9 @@ def word_surprisals(
 def _bits(word: Word, scores: Scores) -> float:
     if word.start == word.end:
         return math.nan
-    after = scores.boundaries.get(word.end, -math.inf) if word.bounded else scores.prefixes[word.end]
+    after = (
+        scores.boundaries.get(word.end, -math.inf) if word.bounded else scores.prefixes[word.end]
+    )
     if after == -math.inf:
         return math.inf
     return max(0.0, float(scores.prefixes[word.start] - after) / math.log(2))

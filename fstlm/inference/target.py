@@ -42,7 +42,7 @@ class Target:
         return _only(self.symbols[position]) if position < self.length else self.following
 
     def match(self, position: int, output: String) -> tuple[list[Event], int | None]:
-        """The events that writing `output` brings about, and the position after it, if on target."""
+        """The events that writing `output` brings about, and where it ends if on target."""
         events: list[Event] = []
         for symbol in output:
             if position in self.boundaries and symbol in _BOUNDARIES:

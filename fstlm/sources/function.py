@@ -15,7 +15,7 @@ from fstlm.strings import EOS, Unit, encode
 NextSymbols: TypeAlias = Callable[[tuple[str, ...]], Mapping[Any, float]]
 
 _TOLERANCE = 1e-4  # admits a float32 softmax over a large vocabulary
-_HISTORIES = 512
+CACHED_HISTORIES = 512
 
 
 class FunctionSource(Source):
@@ -47,7 +47,7 @@ class FunctionSource(Source):
             node = node.parent
         history = self._histories.get(node, ()) + tuple(reversed(names))
         self._histories[context] = history
-        if len(self._histories) > _HISTORIES:
+        if len(self._histories) > CACHED_HISTORIES:
             del self._histories[next(iter(self._histories))]
         return history
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from fstlm.errors import Error, summary
 
+_HUB_SECONDS = 20
+
 
 def open_pretrained(name: str) -> tuple[Any, Any]:
     """The model, in float32, and its tokenizer. No code from the checkpoint is run."""
@@ -24,23 +26,35 @@ def open_pretrained(name: str) -> tuple[Any, Any]:
 
     try:
         with _quiet():
-            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            model, report = AutoModelForCausalLM.from_pretrained(
-                name,
-                config=config,
-                dtype=torch.float32,
-                trust_remote_code=False,
-                output_loading_info=True,
+            offline = os.path.isdir(name) or not _hub_answers(name)
+            options: dict[str, Any] = {"trust_remote_code": False, "local_files_only": offline}
+            config = AutoConfig.from_pretrained(name, **options)
+            tokenizer = AutoTokenizer.from_pretrained(name, **options)
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
+                name, config=config, dtype=torch.float32, output_loading_info=True, **options
             )
     except Exception as error:  # the hub, safetensors and tokenizers each have their own kinds
         raise Error(_explain(name, error)) from error
+    model, report = loaded
     if report["missing_keys"]:
         raise Error(
             f"{name!r} has no weights for {min(report['missing_keys'])}, which would be random; "
             "use a checkpoint of a causal language model"
         )
     return model, tokenizer
+
+
+def _hub_answers(name: str) -> bool:
+    """Asked once, since without a network each file is retried for half a minute."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_HUB_SECONDS)
+    except (errors.HfHubHTTPError, errors.HFValidationError):
+        return True  # the load itself will say what is wrong
+    except Exception:  # which HTTP library raises depends on the hub's version
+        return False
+    return True
 
 
 def _explain(name: str, error: BaseException) -> str:
@@ -72,12 +86,18 @@ def _explain(name: str, error: BaseException) -> str:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Holds back warnings about retries and weights: what matters in them becomes an Error."""
+    from transformers.utils import logging as transformers_logging
+
     loggers = [logging.getLogger(name) for name in ("transformers", "huggingface_hub")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)
+    # Its public switch would also hide the bars of downloads, which a user waits for.
+    bars = transformers_logging._tqdm_active
+    transformers_logging._tqdm_active = False
     try:
         yield
     finally:
+        transformers_logging._tqdm_active = bars
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)

@@ -33,7 +33,7 @@ class ByteLevelTokenizer:
     """A byte-level BPE tokenizer, read from its own pipeline."""
 
     def __init__(self, name: str, tokenizer: Any, model: Any, unit: Unit) -> None:
-        backend = getattr(tokenizer, "backend_tokenizer", None)
+        backend: Any = getattr(tokenizer, "backend_tokenizer", None)
         pipeline = json.loads(backend.to_str()) if backend is not None else {}
         decoders = [stage["type"] for stage in _stages(pipeline.get("decoder"))]
         if decoders != ["ByteLevel"]:

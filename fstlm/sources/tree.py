@@ -27,9 +27,16 @@ class _SharedCache(DynamicCache):
         self.reads: slice | torch.Tensor = slice(0)
 
     def update(
-        self, keys: torch.Tensor, values: torch.Tensor, layer: int, *args: Any, **kwargs: Any
+        self,
+        key_states: torch.Tensor,
+        value_states: torch.Tensor,
+        layer_idx: int,
+        *args: Any,
+        **kwargs: Any,
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        return self._exchange((layer, 0), keys), self._exchange((layer, 1), values)
+        return self._exchange((layer_idx, 0), key_states), self._exchange(
+            (layer_idx, 1), value_states
+        )
 
     def _exchange(self, name: tuple[int, int], states: torch.Tensor) -> torch.Tensor:
         if name not in self.stores:
@@ -81,7 +88,7 @@ class TreeEvaluator:
     def _plan(
         self, waiting: deque[Context]
     ) -> tuple[list[Context], list[Context], dict[Context, None]]:
-        """Takes contexts for one pass: the tokens to run, those asked for, and all that they see."""
+        """Takes contexts for one pass: the tokens to run, those asked for, and all they see."""
         rows: dict[Context, None] = {}
         wanted: list[Context] = []
         visible: dict[Context, None] = {}  # parents before children
@@ -145,7 +152,9 @@ class TreeEvaluator:
 
     def _claim(self, visible: dict[Context, None]) -> dict[Context, int]:
         """Frees a slot for each node that has none."""
-        self._last_used[[self._slots[node] for node in visible if node in self._slots]] = self.passes
+        self._last_used[[self._slots[node] for node in visible if node in self._slots]] = (
+            self.passes
+        )
         homeless = [node for node in visible if node not in self._slots]
         slots = np.argsort(self._last_used, kind="stable")[: len(homeless)]
         self._last_used[slots] = self.passes

@@ -1,0 +1,41 @@
+"""What the benchmarks share: reading the public data, and timing."""
+
+import csv
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import pandas as pd
+
+MODEL = "openai-community/gpt2"
+
+T = TypeVar("T")
+
+
+def read_stories(path: str) -> pd.DataFrame:
+    """Pimentel and Meister's table of Natural Stories, a word a row."""
+    return pd.read_csv(path, sep="\t", quoting=csv.QUOTE_NONE, keep_default_na=False)
+
+
+def read_paragraphs(path: str) -> list[str]:
+    """The stories of that table, or the paragraphs of a text file, each on one line."""
+    if path.endswith(".tsv"):
+        return [" ".join(story.word) for _, story in read_stories(path).groupby("text_id")]
+    text = Path(path).read_text(encoding="utf-8")
+    if " @-@ " in text:
+        return [_undo_wikitext(line) for line in text.splitlines()]
+    return [" ".join(paragraph.split()) for paragraph in text.split("\n\n")]
+
+
+def _undo_wikitext(line: str) -> str:
+    line = re.sub(r" @(.)@ ", r"\1", line.strip())
+    line = re.sub(r'" (.*?) "', r'"\1"', line)
+    return re.sub(r"(?<=[(\[$]) | (?=[,.;:!?%)\]]|'s\b)", "", line)
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    start = time.perf_counter()
+    result = work()
+    return result, time.perf_counter() - start

@@ -1,0 +1,101 @@
+"""Speed against one plain forward pass, and error against a far wider search.
+
+python benchmarks/paragraphs.py [FILE ...]
+"""
+
+import argparse
+import math
+import statistics
+
+import numpy as np
+import pandas as pd
+import torch
+from common import MODEL, read_paragraphs, timed
+
+import fstlm
+from fstlm import grammars
+from fstlm.inference.settings import Settings
+
+SIZE = 1000  # bytes
+
+# Model-written, for a run without data.
+PARAGRAPH = (
+    "The harbour at Port Ellery freezes in most winters, and the people who live around it have "
+    "learned to plan their year by the ice. In November the fishing boats are hauled onto the "
+    "shingle and covered with tarpaulins. By January a road has been marked across the bay with "
+    "spruce branches, and the school bus takes it every morning, which saves the children nearly "
+    "an hour. Nobody is in charge of deciding when the road is safe. Instead, a retired pilot "
+    "named Agnes Thorne walks out each day with a drill and a notebook, and the rest of the town "
+    "watches from its kitchen windows to see how far she goes. Her records now cover forty-one "
+    "years. They show that the season has grown about three weeks shorter, although the change has "
+    "been far from steady, and two of the coldest winters came within the last decade. When a "
+    "university asked to borrow the notebooks, she agreed on one condition: they had to be back "
+    "before the first hard frost, because she would be needing the last few empty pages herself."
+)
+
+
+def choose(path: str, count: int) -> list[str]:
+    """Evenly spaced paragraphs that are long enough, cut after a word."""
+    long = [text.encode() for text in read_paragraphs(path) if len(text.encode()) > SIZE]
+    step = max(len(long) // count, 1)
+    return [data[: SIZE + 1].rsplit(b" ", 1)[0].decode() for data in long[::step][:count]]
+
+
+def byte_bits(lm: fstlm.LanguageModel, text: str) -> np.ndarray:
+    return -lm.symbol_logprobs(text) / math.log(2)
+
+
+def word_bits(lm: fstlm.LanguageModel, text: str) -> np.ndarray:
+    return lm.surprisal(text).surprisal_bits.to_numpy()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*")
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--count", type=int, default=4, help="paragraphs from each file")
+    parser.add_argument("--wide", type=float, default=1e-5, help="the reference's threshold")
+    arguments = parser.parse_args()
+    texts = [text for path in arguments.files for text in choose(path, arguments.count)]
+
+    lm = fstlm.load(arguments.model)
+    source = lm._pipeline.source
+    jobs = {
+        "bytes": (lm, byte_bits),
+        "words": (lm, word_bits),
+        "lowercase, words": (lm >> grammars.lowercase() >> grammars.words(), word_bits),
+    }
+    lm.surprisal("Imports and first calls are not timed.")
+    rows = []
+    for text in texts or [PARAGRAPH]:
+        tokens = source.tokenize(text.encode())
+        ids = torch.tensor([[source.tokenizer.bos, *(source.tokenizer.ids[t] for t in tokens)]])
+
+        def plain(ids: torch.Tensor = ids) -> float:
+            with torch.inference_mode():
+                return timed(lambda: source.model(ids))[1]
+
+        for job, (model, score) in jobs.items():
+            source.forget()
+            contexts, passes = source.tree.rows, source.tree.passes
+            before = [plain(), plain()]
+            bits, seconds = timed(lambda: score(model, text))  # noqa: B023
+            unit = statistics.median([*before, plain()])
+            row = {
+                "job": job,
+                "text": text[:24],
+                "x one pass": seconds / unit,
+                "bytes/s": len(text.encode()) / seconds,
+                "contexts/token": (source.tree.rows - contexts) / len(tokens),
+                "passes": source.tree.passes - passes,
+            }
+            wide = fstlm.LanguageModel(model._pipeline, Settings(arguments.wide))
+            row["error, bits"] = np.abs(bits - score(wide, text)).mean()
+            rows.append(row)
+            print(*(f"{v:.4g}" if isinstance(v, float) else v for v in row.values()), sep="\t")
+    table = pd.DataFrame(rows).drop(columns="text").groupby("job", sort=False)
+    print(table.agg(["mean", "max"]).to_string(float_format="{:.4g}".format))
+
+
+if __name__ == "__main__":
+    main()

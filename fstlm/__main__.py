@@ -1,0 +1,7 @@
+"""`python -m fstlm`."""
+
+import sys
+
+from fstlm.cli import main
+
+sys.exit(main())

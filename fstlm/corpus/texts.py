@@ -1,0 +1,35 @@
+"""Reading a file with a text on each line."""
+
+import codecs
+import re
+import sys
+from pathlib import Path
+
+from fstlm.errors import Error
+
+_LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+def read_texts(path: str) -> list[str]:
+    """The lines that are not blank, without the whitespace around them. "-" is standard input."""
+    try:
+        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise Error(f"cannot read {path!r}: {error.strerror}") from None
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        content = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = len(_LINE_END.findall(error.object[: error.start].decode(error.encoding))) + 1
+        raise Error(
+            f"line {line} of {path!r} is not {error.encoding.upper()} (byte "
+            f"0x{error.object[error.start]:02X}); save the file as UTF-8 text"
+        ) from None
+    if "\0" in content:
+        raise Error(f"{path!r} holds NUL bytes, so it is not plain text; save it as UTF-8 text")
+    # Joining files leaves their byte-order marks at the starts of lines.
+    lines = (line.lstrip("\ufeff").strip() for line in _LINE_END.split(content))
+    texts = [line for line in lines if line]
+    if not texts:
+        raise Error(f"{path!r} has no text")
+    return texts

@@ -1,0 +1,1 @@
+"""A brute-force oracle, and Hypothesis strategies for transducers and sources."""

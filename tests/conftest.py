@@ -1,0 +1,33 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import fstlm
+from fstlm.automata import determinize
+from fstlm.sources import function, source
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=2000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["roomy", "starved", "batched"])
+def engine(request, monkeypatch):
+    """Runs a test as it is, with every cache starved, and with functions batched like a network."""
+    if request.param == "starved":
+        monkeypatch.setattr(determinize, "CACHE_SIZE", 1)
+        monkeypatch.setattr(source, "CACHED_PROBABILITIES", 0)
+        monkeypatch.setattr(function, "CACHED_HISTORIES", 1)
+    if request.param == "batched":
+        monkeypatch.setattr(function.FunctionSource, "batch_size", 8)
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return fstlm.load("openai-community/gpt2")

@@ -1,0 +1,179 @@
+"""The real GPT-2, against plain forward passes."""
+
+import math
+import random
+
+import numpy as np
+import pynini
+import pytest
+import torch
+from pynini.lib import utf8
+from transformers import AutoTokenizer
+
+import fstlm
+from fstlm import grammars
+
+PARAGRAPH = (
+    "The lighthouse keeper climbed the stairs every evening at dusk. From the top, Mrs. Halloran "
+    "could see the ferries leaving Galway, and she counted them without meaning to."
+)
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return AutoTokenizer.from_pretrained("openai-community/gpt2")
+
+
+@pytest.fixture(scope="module")
+def folded(gpt2):
+    return gpt2 >> grammars.lowercase() >> grammars.words()
+
+
+def plain(lm, ids):
+    """Log probabilities after BOS and each of `ids`."""
+    with torch.inference_mode():
+        logits = lm._pipeline.source.model(torch.tensor([[50256, *ids]])).logits[0]
+    return logits.double().log_softmax(-1).numpy()
+
+
+def with_threshold(lm, threshold):
+    return fstlm.transduce(lm, utf8.VALID_UTF8_CHAR.star, threshold=threshold)
+
+
+def test_tree_batches_equal_plain_passes(gpt2):
+    source = gpt2._pipeline.source
+    generator = random.Random(0)
+    contexts = [source.start]
+    for _ in range(3):
+        for _ in range(12):
+            parent = generator.choice(contexts[-4:])
+            contexts.append(source.extend(parent, generator.randrange(50256)))
+        passes = source.tree.passes
+        found = dict(source.distributions(generator.sample(contexts[-12:], 5)))
+        assert source.tree.passes == passes + 1
+        for context, distribution in found.items():
+            expected = plain(gpt2, [source.tokenizer.ids[t] for t in context.tokens(99)])[-1]
+            assert (
+                np.abs(np.log(distribution) - expected[[*source.tokenizer.ids, 50256]]).max() < 1e-3
+            )
+
+
+def test_every_tokenization_is_summed(gpt2, tokenizer):
+    vocabulary = tokenizer.get_vocab()
+
+    def tokenizations(text):
+        if not text:
+            yield []
+        for end in range(1, len(text) + 1):
+            if text[:end] in vocabulary:
+                yield from ([vocabulary[text[:end]], *rest] for rest in tokenizations(text[end:]))
+
+    paths = [[*ids, 50256] for ids in tokenizations("IĠran")]
+    terms = [plain(gpt2, ids[:-1])[range(len(ids)), ids].sum() for ids in paths]
+    assert len(terms) > 4
+    assert with_threshold(gpt2, 0).logprob("I ran") == pytest.approx(
+        np.logaddexp.reduce(terms), abs=2e-4
+    )
+
+
+def test_surprisal_is_close_to_that_of_one_tokenization(gpt2, tokenizer):
+    """With the boundary factors of Pimentel and Meister (2024), from one plain pass."""
+    ids = tokenizer.encode("If you were to go to the north of the city")
+    logprobs = plain(gpt2, ids)
+    spaces = [i for token, i in tokenizer.get_vocab().items() if token[0] == "Ġ"]
+    others = [i for token, i in tokenizer.get_vocab().items() if token[0] in "ĉĊċČč"] + [50256]
+    space = np.logaddexp.reduce(logprobs[:, spaces], axis=1)
+    boundary = np.logaddexp.reduce(logprobs[:, spaces + others], axis=1)
+    space[0] = 0
+    expected = -(logprobs[range(len(ids)), ids] + boundary[1:] - space[:-1]) / math.log(2)
+    found = gpt2.surprisal(tokenizer.decode(ids)).surprisal_bits
+    assert list(found) == pytest.approx(list(expected), abs=0.01)
+
+
+def test_defaults_are_close_to_a_wider_search(gpt2, folded):
+    wide = with_threshold(gpt2, 3e-5)
+    errors = np.abs(gpt2.symbol_logprobs(PARAGRAPH) - wide.symbol_logprobs(PARAGRAPH))
+    assert errors.mean() / math.log(2) < 0.003
+    wide = with_threshold(folded, 3e-5)
+    errors = folded.surprisal(PARAGRAPH).surprisal_bits - wide.surprisal(PARAGRAPH).surprisal_bits
+    assert errors.abs().mean() < 0.08
+
+
+def test_contexts_share_passes(gpt2, tokenizer):
+    source = gpt2._pipeline.source
+    source.forget()
+    passes, rows = source.tree.passes, source.tree.rows
+    gpt2.surprisal(PARAGRAPH.split(", ") * 2 + [PARAGRAPH])
+    assert source.tree.passes - passes <= 8
+    assert source.tree.rows - rows <= 8 * len(tokenizer.encode(PARAGRAPH))
+
+
+def test_a_text_scores_the_same_alone_and_in_a_batch(folded):
+    folded._pipeline.source.forget()
+    alone = folded.surprisal("Go.").surprisal_bits[0]
+    folded._pipeline.source.forget()
+    assert folded.surprisal([PARAGRAPH, "Go."]).surprisal_bits.iloc[-1] == pytest.approx(
+        alone, abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("threshold", [0.3, 1])
+def test_no_text_is_impossible(gpt2, folded, threshold):
+    texts = [
+        "Dr. Szczepanowicz",
+        "Die Straßenbahnhaltestelle",
+        "我们 喜欢 İ 🦉",
+        "see [65] a[b \\",
+        b"\xff\xc3 \0 a\r\n\tb",
+    ]
+    for lm in (with_threshold(gpt2, threshold), with_threshold(folded, threshold)):
+        assert np.isfinite(lm.surprisal(texts).surprisal_bits).all()
+        assert all(math.isfinite(lm.logprob(lm.transform(text))) for text in texts)
+
+
+def test_a_grammar_that_changes_its_own_output_needs_no_raw_text(gpt2):
+    swap = pynini.string_map([("e", "a"), ("a", "e")])
+    rule = pynini.cdrewrite(swap, "", "", utf8.VALID_UTF8_CHAR.star)
+    found = (gpt2 >> rule).logprob("Tha cet set.")
+    assert found == pytest.approx(gpt2.logprob("The cat sat."), abs=0.01)
+
+
+def test_what_the_grammar_cannot_write_is_impossible(folded):
+    assert folded.prefix_logprob("hello World") == -math.inf
+    assert folded.logprob("hello") == -math.inf
+    possible = set(folded.next_logprobs("hello "))
+    assert possible == {bytes([b]).lower() for b in range(256) if not bytes([b]).isspace()} | {
+        fstlm.EOS
+    }
+
+
+def test_next_byte(gpt2):
+    following = gpt2.next_logprobs("see https:")
+    assert following.top(1)[0][0] == b"/"
+    assert len(following) == 257
+    assert np.logaddexp.reduce(list(following.values())) == pytest.approx(0)
+
+
+def test_a_state_continues_inside_a_token(gpt2):
+    state = gpt2.start().advance("It was unfortun")
+    total = state.prefix_logprob
+    for symbol in "ately":
+        total += state.next_logprobs()[symbol]
+        state = state.advance(symbol)
+    assert total == pytest.approx(gpt2.prefix_logprob("It was unfortunately"), abs=0.01)
+
+
+def test_a_word_excludes_its_extensions(gpt2):
+    letters = -gpt2.symbol_logprobs("They rolled out the red car")[-3:].sum() / math.log(2)
+    assert gpt2.surprisal("They rolled out the red car").surprisal_bits.iloc[-1] > letters + 5
+
+
+def test_a_special_token_in_the_text_is_text(gpt2):
+    assert len(gpt2.symbol_logprobs("<|endoftext|>")) == 13
+    assert gpt2.prefix_logprob("<|endoftext|>") < gpt2.logprob("") - 15
+
+
+def test_sampling_is_seeded(gpt2):
+    sample = gpt2.sample("The", seed=1, max_symbols=8)
+    assert sample.startswith(b"The")
+    assert sample == gpt2.sample("The", seed=1, max_symbols=8)
