@@ -1,5 +1,6 @@
 """Transduced language models: any language model, composed with a finite-state transducer."""
 
+from fstlm.automata.precover import Precover
 from fstlm.automata.transducer import Transducer
 from fstlm.distribution import NextLogprobs
 from fstlm.errors import Error, LimitError
@@ -15,6 +16,7 @@ __all__ = [
     "LanguageModel",
     "LimitError",
     "NextLogprobs",
+    "Precover",
     "State",
     "Transducer",
     "from_function",

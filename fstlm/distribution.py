@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from numbers import Integral
 from typing import TypeAlias
 
-from fstlm.errors import Error
-from fstlm.inference.settings import whole_number
-from fstlm.strings import END, EOS, EndOfString, Label, Unit, as_bytes
+from fstlm.errors import Error, whole_number
+from fstlm.strings import END, EOS, EndOfString, Label, Unit, as_bytes, as_symbol
 
 Symbol: TypeAlias = bytes | str | EndOfString
 
@@ -19,8 +19,8 @@ def as_label(symbol: object, unit: Unit) -> Label:
         if isinstance(symbol, str):
             return symbol
         raise Error(f"a symbol of this model is a str or fstlm.EOS, not {symbol!r:.60}")
-    if isinstance(symbol, int) and 0 <= symbol <= 0xFF:
-        return symbol
+    if isinstance(symbol, Integral) and 0 <= int(symbol) <= 0xFF:
+        return int(symbol)
     if isinstance(symbol, str | bytes) and len(as_bytes(symbol)) == 1:
         return as_bytes(symbol)[0]
     raise Error(
@@ -60,7 +60,7 @@ class NextLogprobs(Mapping[Symbol, float]):
 
     def __iter__(self) -> Iterator[Symbol]:
         for label in self._logprobs:
-            yield label if isinstance(label, str) else EOS if label == END else bytes([label])
+            yield EOS if label == END else as_symbol(label)
 
     def __len__(self) -> int:
         return len(self._logprobs)

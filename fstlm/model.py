@@ -3,26 +3,26 @@
 import math
 import os
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fstlm.automata.transducer import as_transducer
+from fstlm.automata.transducer import Transducer, as_transducer
 from fstlm.distribution import NextLogprobs
-from fstlm.errors import Error
+from fstlm.errors import Error, whole_number
 from fstlm.inference.batching import run_search
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.search import Scores, Search
-from fstlm.inference.settings import Settings, whole_number
+from fstlm.inference.settings import Settings
 from fstlm.inference.surprisal import word_surprisals
 from fstlm.inference.target import Target
 from fstlm.sources.function import FunctionSource, NextSymbols
 from fstlm.sources.hub import open_pretrained
 from fstlm.state import State
-from fstlm.strings import END, EOS, Label, Output, Text, Unit, as_bytes, as_string, pack
+from fstlm.strings import END, EOS, Label, Output, Text, Unit, as_bytes, as_string, as_unit, pack
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,7 +76,10 @@ class LanguageModel:
         return self._after("", self._settings)
 
     def sample(self, prefix: Text = "", seed: int | None = None, max_symbols: int = 1000) -> Output:
-        """A random output that starts with `prefix`, cut off `max_symbols` after it."""
+        """A random output that starts with `prefix`, cut off `max_symbols` after it.
+
+        Its randomness comes from this `seed` alone; that of the model is for searches.
+        """
         generator = random.Random(None if seed is None else whole_number("seed", seed, least=0))
         state = self._after(prefix, replace(self._settings, seed=None))
         for _ in range(whole_number("max_symbols", max_symbols, least=0)):
@@ -102,10 +105,13 @@ class LanguageModel:
         import pandas as pd
         from tqdm.auto import tqdm
 
-        if self._pipeline.source.vocabulary.unit != "byte":
+        if "token" in (self._pipeline.source.vocabulary.unit, self._pipeline.unit):
             raise Error(
-                "surprisal needs a source of bytes; drop unit='token', or use symbol_logprobs"
+                "surprisal needs bytes in and out, to find words; drop unit='token', set "
+                "token_type='byte' for a byte grammar with symbol tables, or use symbol_logprobs"
             )
+        if isinstance(texts, pd.DataFrame | Mapping):
+            raise Error(f"surprisal takes texts, not a {type(texts).__name__}; pass one column")
         single = isinstance(texts, str | bytes) or not isinstance(texts, Iterable)
         raws = [as_bytes(text) for text in ([texts] if single else texts)]
         total = sum(len(raw.split()) for raw in raws)
@@ -123,6 +129,12 @@ class LanguageModel:
             "surprisal_bits": float,
         }
         return pd.DataFrame(rows, columns=list(columns), dtype=object).astype(columns)
+
+    def _precover_logprob(self, f: Transducer, target: Output) -> float:
+        pipeline, question = self._pipeline.covering(f, target)
+        raw = target if isinstance(target, bytes) else None
+        search = Search(pipeline, self._settings, Target(question), raw=raw)
+        return float(run_search(pipeline.source, search).prefixes[-1])
 
     def _after(self, output: Text, settings: Settings) -> State:
         return State(self._pipeline, settings, as_string(output, self._pipeline.unit))
@@ -148,7 +160,7 @@ def load(
         threshold, max_hypotheses, seed: See `transduce`. The default threshold is 0.001.
     """
     settings = Settings().override(threshold, max_hypotheses, seed)
-    _check_unit(unit)
+    unit = as_unit(unit)
     if not isinstance(name, str | os.PathLike):
         raise Error(f"expected a model's name or folder, not the {type(name).__name__} given")
     name = os.path.expanduser(name)
@@ -180,7 +192,7 @@ def from_function(
         threshold, max_hypotheses, seed: See `transduce`. The default threshold is 0.001.
     """
     settings = Settings().override(threshold, max_hypotheses, seed)
-    _check_unit(unit)
+    unit = as_unit(unit)
     memory = None if memory is None else whole_number("memory", memory, least=0)
     return LanguageModel(Pipeline(FunctionSource(fn, symbols, memory, unit)), settings)
 
@@ -213,8 +225,3 @@ def transduce(
         )
     settings = lm._settings.override(threshold, max_hypotheses, seed)
     return LanguageModel(lm._pipeline.then(as_transducer(f)), settings)
-
-
-def _check_unit(unit: object) -> None:
-    if unit not in ("byte", "token"):
-        raise Error(f"unit={unit!r:.60} must be 'byte' or 'token'")

@@ -71,6 +71,17 @@ def as_string(text: object, unit: Unit) -> Output:
     raise Error(f"expected a tuple of symbols such as ('a', 'b'), not {text!r:.60}")
 
 
+def as_unit(unit: object) -> Unit:
+    if unit not in ("byte", "token"):
+        raise Error(f"unit={unit!r:.60} must be 'byte' or 'token'")
+    return "byte" if unit == "byte" else "token"
+
+
+def as_symbol(label: Label) -> bytes | str:
+    """One label in the form that users see."""
+    return label if isinstance(label, str) else bytes([label])
+
+
 def pack(labels: Iterable[Label], unit: Unit) -> Output:
     """Labels in the form that users see."""
     return bytes(map(int, labels)) if unit == "byte" else tuple(map(str, labels))

@@ -80,6 +80,7 @@ def test_states_step_through_the_same_numbers(source, f, data):
     assert state.prefix_logprob == close(log(oracle.prefix_prob(target)))
 
 
+@pytest.mark.filterwarnings("ignore:the search dropped")
 @given(sources(), transducers(), st.sampled_from([0.01, 0.3, 1.0]), st.data())
 def test_only_the_impossible_gets_minus_infinity(source, f, threshold, data):
     oracle = Oracle(source, f)

@@ -123,6 +123,7 @@ def test_grammar_files(run, gpt2, name):
         ("in.txt --grammar in.txt", "not an OpenFst"),
         ("in.txt --grammar empty.txt", "not an OpenFst"),
         ("in.txt --grammar half.fst", "damaged"),
+        ("in.txt --grammar huge.fst", "damaged"),
         ("in.txt --grammar half.far", "damaged"),
         ("in.txt --grammar two.far", "choose from partial, spelling"),
         ("in.txt --grammar two.far:other", "no rule 'other'"),
@@ -137,6 +138,7 @@ def test_a_mistake_gets_one_line(run, tmp_path, arguments, message):
         "latin.txt": TEXT.encode("cp1252"),
         "wide.txt": "Owls".encode("utf-16-le"),
         "half.fst": (tmp_path / "rule.fst").read_bytes()[:500],
+        "huge.fst": (tmp_path / "rule.fst").read_bytes()[:50] + b"\x7f" * 99,
         "half.far": (tmp_path / "one.far").read_bytes()[:500],
     }.items():
         (tmp_path / name).write_bytes(data)

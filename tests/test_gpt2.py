@@ -7,7 +7,7 @@ import numpy as np
 import pynini
 import pytest
 import torch
-from pynini.lib import utf8
+from pynini.lib import byte, utf8
 from transformers import AutoTokenizer
 
 import fstlm
@@ -117,6 +117,7 @@ def test_a_text_scores_the_same_alone_and_in_a_batch(folded):
     )
 
 
+@pytest.mark.filterwarnings("ignore:the search dropped")
 @pytest.mark.parametrize("threshold", [0.3, 1])
 def test_no_text_is_impossible(gpt2, folded, threshold):
     texts = [
@@ -177,3 +178,26 @@ def test_sampling_is_seeded(gpt2):
     sample = gpt2.sample("The", seed=1, max_symbols=8)
     assert sample.startswith(b"The")
     assert sample == gpt2.sample("The", seed=1, max_symbols=8)
+
+
+def test_a_rewritten_phrase_counts_both_spellings(gpt2):
+    rule = pynini.cdrewrite(pynini.cross("for example", "e.g."), "", "", byte.BYTE.star)
+    spellings = [gpt2.prefix_logprob(f"Some animals {x}") for x in ("for example", "e.g.")]
+    found = (gpt2 >> rule).prefix_logprob("Some animals e.g.")
+    assert found == pytest.approx(np.logaddexp(*spellings), abs=0.02)
+
+
+def test_every_number_counts_when_numbers_are_masked(gpt2):
+    other = pynini.difference(byte.BYTE, byte.DIGIT)
+    rule = pynini.cdrewrite(
+        pynini.cross(byte.DIGIT.plus, "#"), other | "[BOS]", other | "[EOS]", byte.BYTE.star
+    )
+    masked = gpt2 >> rule
+    step = masked.symbol_logprobs("Room # ")[-1]
+    assert step == pytest.approx(masked.next_logprobs("Room #")[" "], abs=0.05)
+
+
+def test_the_typed_capitals_are_never_dropped(gpt2, folded):
+    """After 'but', ' head' far outweighs ' Head', and then 'lam' turns the tables."""
+    text = "The intact Hudsons were withdrawn to Darwin but Headlam"
+    assert folded.surprisal(text).surprisal_bits.sum() < gpt2.surprisal(text).surprisal_bits.sum()

@@ -193,9 +193,42 @@ def test_a_row_that_the_next_follows_directly_has_no_boundary():
     assert list(joined.surprisal("a b").surprisal_bits) == bits(0.15 / 0.85, 0.15 * 0.1 / 0.85**2)
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "written"),
+    [
+        ("A. BB", "Aaaab BB", ["Aaaab", "BB"]),
+        ("ab, BBB", "BBB", [None, "BBB"]),
+        ("aa bb", "AAAAA B", ["AAAAA", "B"]),
+    ],
+)
+def test_rows_line_up_inside_a_rewritten_phrase(before, after, written):
+    lm = LETTERS >> pynini.cdrewrite(pynini.cross(before, after), "", "", BYTES)
+    typed_as_output = iter(lm.surprisal(f"b {after} b").surprisal_bits)
+    expected = [next(typed_as_output) if word else math.nan for word in ["b", *written, "b"]]
+    assert list(lm.surprisal(f"b {before} b").surprisal_bits) == pytest.approx(
+        expected, nan_ok=True
+    )
+
+
+def test_many_light_tokens_are_not_lost():
+    numbers = [f"{i:03}" for i in range(1000)]
+    probabilities = dict.fromkeys(numbers, 0.0008) | {" ": 0.1, EOS: 0.1}
+    lm = unigram(probabilities, None) >> pynini.union(pynini.cross(byte.DIGIT**3, "#"), " ").star
+    assert lm.logprob("# #") == pytest.approx(math.log(0.8 * 0.1 * 0.8 * 0.1))
+
+
+def test_losing_much_of_the_mass_is_never_silent():
+    ab = pynini.union("a", "b").star
+    last_first = pynini.union("", *(pynutil.insert(x) + ab + pynutil.delete(x) for x in "ab"))
+    lm = unigram({"a": 0.49, "b": 0.49, EOS: 0.02}, None, max_hypotheses=1) >> last_first
+    with pytest.warns(RuntimeWarning, match="dropped"):
+        lm.prefix_logprob("b")
+
+
 def test_impossible_output():
     assert list(COIN.symbol_logprobs("aza")) == [math.log(0.5), -math.inf, -math.inf]
-    assert list(LETTERS.surprisal("a z a").surprisal_bits)[1:] == [math.inf, math.inf]
+    with pytest.warns(RuntimeWarning, match="text 0 as far as 'z'"):
+        assert list(LETTERS.surprisal("a z a").surprisal_bits)[1:] == [math.inf, math.inf]
 
 
 def answering(answer):
@@ -224,6 +257,8 @@ def answering(answer):
         (lambda: COIN.next_logprobs("")["é"], "one byte"),
         (lambda: COIN.start().advance(EOS), "nothing follows EOS"),
         (lambda: COIN.sample(max_symbols=-1), "max_symbols=-1"),
+        (lambda: COIN.surprisal({"text": "a"}), "one column"),
+        (lambda: unigram({"a": 1}, unit="token").surprisal("a"), "bytes in and out"),
         (lambda: COIN.surprisal([None]), "str or bytes"),
         (lambda: unigram({"a": 1}, unit="token").logprob("a"), "tuple of symbols"),
         (lambda: unigram({"a": 1}, unit="token").transform("az"), "cannot spell 'z'"),

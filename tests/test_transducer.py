@@ -1,18 +1,15 @@
 """Importing, applying, composing and checking transducers."""
 
-import itertools
-
 import pynini
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pynini.lib import byte, pynutil, utf8
+from zoo import texts
 
 import fstlm
 from fstlm import Transducer, grammars
 from fstlm.automata import determinize
-from fstlm.automata.functionality import shortest_ambiguity
-from fstlm.automata.universality import shortest_rejected
 from fstlm.testing.strategies import strings, transducers
 
 BYTES = byte.BYTE.star
@@ -30,10 +27,6 @@ def table(*symbols):
     for symbol in ("<eps>", *symbols):
         result.add_symbol(symbol)
     return result
-
-
-def texts(length):
-    return ("".join(x) for n in range(length + 1) for x in itertools.product("ab", repeat=n))
 
 
 @st.composite
@@ -59,14 +52,13 @@ def count_outputs(fst, text):
 @given(any_machine())
 def test_counterexamples_are_real_and_shortest(fst):
     f = Transducer(fst, alphabet="ab")
-    counts = {text: count_outputs(fst, text) for text in texts(5)}
-    ambiguity = shortest_ambiguity(f._machine)
-    rejected = shortest_rejected(f._machine, f._domain)
+    counts = {text: count_outputs(fst, text.decode()) for text in texts(5)}
+    ambiguity, rejected = f.find_ambiguity(), f.find_rejected()
     assert (f.is_functional(), f.is_total()) == (ambiguity is None, rejected is None)
-    for witness, count in ((ambiguity and ambiguity.input, 2), (rejected, 0)):
+    for witness, count in ((ambiguity and ambiguity[0], 2), (rejected, 0)):
         shortest = min((len(text) for text in counts if counts[text] == count), default=None)
         if witness is not None:
-            assert count_outputs(fst, bytes(witness).decode()) == count
+            assert count_outputs(fst, witness.decode()) == count
         assert shortest == (None if witness is None or len(witness) > 5 else len(witness))
 
 
@@ -97,7 +89,9 @@ def test_a_relation_is_refused_with_both_outputs():
 def test_a_loop_that_writes_without_reading_is_no_function():
     babble = Transducer(BYTES + pynutil.insert("x").star)
     assert not babble.is_functional()
-    with pytest.raises(fstlm.Error, match="'' gives both '' and 'x'"):
+    with pytest.raises(
+        fstlm.Error, match=r"a loop at state \d+ writes 'x'.*'' gives both '' and 'x'"
+    ):
         uniform(["a"]) >> babble
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
-from fstlm.automata.machine import Machine, build, compose, identity
+from fstlm.automata.graph import Graph
+from fstlm.automata.lazy import AnyMachine, LazyMachine, compose
+from fstlm.automata.machine import Machine, build, identity
 from fstlm.automata.universality import shortest_rejected
-from fstlm.strings import Label, String
+from fstlm.strings import Label, String, encode
 
 _INVALID = 256  # added to a byte that is part of no valid character
 
@@ -37,15 +39,16 @@ _UTF8 = {
 
 
 @cache
-def all_bytes() -> Machine:
-    return identity((byte,) for byte in range(256))
+def _all_bytes() -> Machine:
+    return identity((byte,) for byte in range(1, 256))
 
 
 @cache
-def _valid_utf8() -> Machine:
+def valid_utf8() -> Machine:
+    """Without NUL."""
     return build(
         [((), 0)],
-        lambda state: ((byte, (byte,), successor) for byte, successor in _UTF8[state].items()),
+        lambda state: ((byte, (byte,), to) for byte, to in _UTF8[state].items() if byte),
         lambda state: state == 0,
     )
 
@@ -80,7 +83,15 @@ def _restart_on(machine: Machine, separators: Mapping[int, String]) -> Machine:
             for label, written in separators.items():
                 yield from ((label, written + output, start) for output, start in machine.starts)
 
-    return build(machine.starts, leaving, machine.finals.__contains__)
+    return build(machine.starts, leaving, machine.is_final)
+
+
+def lacks_only_invalid(machine: Machine) -> bool:
+    """Whether the machine accepts all valid UTF-8 but not all bytes, NUL aside."""
+    return (
+        shortest_rejected(machine, _all_bytes()) is not None
+        and shortest_rejected(machine, valid_utf8()) is None
+    )
 
 
 def pass_unseen_bytes(machine: Machine, *, copy: bool) -> Machine:
@@ -88,41 +99,25 @@ def pass_unseen_bytes(machine: Machine, *, copy: bool) -> Machine:
 
     Such a byte ends one input and starts the next. It is copied if `copy`, and else deleted.
     """
-    machine = _restart_on(machine, {0: (0,) if copy else ()})
-    if (
-        shortest_rejected(machine, all_bytes()) is None
-        or shortest_rejected(machine, _valid_utf8()) is not None
-    ):
-        return machine
-    invalid = {_INVALID + byte: (byte,) if copy else () for byte in range(0x80, 0x100)}
-    return compose(_mark_invalid(), _restart_on(machine, invalid))
+    separators: dict[int, String] = {0: (0,) if copy else ()}
+    if not lacks_only_invalid(machine):
+        return _restart_on(machine, separators)
+    separators |= {_INVALID + byte: (byte,) if copy else () for byte in range(0x80, 0x100)}
+    return compose(_mark_invalid(), _restart_on(machine, separators))
 
 
-def spell_input(machine: Machine, spell: Callable[[Label], bytes]) -> Machine:
-    """Reads each label's bytes in place of the label. Arcs share the states of their prefixes."""
-    rows: dict[tuple[int, bytes], list[tuple[Label, String, tuple[int, bytes]]]] = {}
-    for state in range(len(machine.arcs)):
-        for label, output, successor in machine.leaving(state):
-            data = spell(label)
-            rows.setdefault((state, data[:-1]), []).append((data[-1], output, (successor, b"")))
-            for index in range(len(data) - 1):
-                arc = data[index], (), (state, data[: index + 1])
-                rows.setdefault((state, data[:index]), []).append(arc)
-    return build(
-        ((output, (state, b"")) for output, state in machine.starts),
-        lambda state: rows.get(state, ()),
-        lambda state: state[0] in machine.finals and not state[1],
-    )
+def _spell(name: Label) -> bytes:
+    return encode(str(name))
 
 
-def spell_output(machine: Machine, spell: Callable[[Label], bytes]) -> Machine:
-    """Writes each label's bytes in place of the label."""
+def spell_input(machine: Machine) -> Machine:
+    """Reads the UTF-8 bytes of each symbol's name in place of the symbol."""
+    return Graph.of(machine).spell_input(_spell).close().machine
 
-    def spelled(output: String) -> String:
-        return tuple(b"".join(map(spell, output)))
 
-    return build(
-        ((spelled(output), state) for output, state in machine.starts),
-        lambda state: ((label, spelled(out), to) for label, out, to in machine.leaving(state)),
-        machine.finals.__contains__,
-    )
+def spell_output(machine: AnyMachine, spell: Callable[[Label], bytes] = _spell) -> AnyMachine:
+    """Writes each symbol's bytes, by default those of its name, in place of the symbol."""
+    speller = LazyMachine((((), 0),), lambda _, name: [(tuple(spell(name)), 0)], lambda _: True)
+    if isinstance(machine, LazyMachine):
+        return compose(machine, speller)
+    return compose(machine, speller.expand(machine.output_labels(), 1))

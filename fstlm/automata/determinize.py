@@ -1,9 +1,10 @@
 """Lazy determinization, with a bounded cache."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import reduce
 from typing import TypeAlias
 
+from fstlm.automata.lazy import AnyMachine
 from fstlm.automata.machine import Arc, Machine, push
 from fstlm.strings import CUT, END, Label, String, common_prefix
 
@@ -15,8 +16,14 @@ interned, and a frozenset keeps its hash, so they compare as fast as integers.
 """
 
 Move: TypeAlias = tuple[String, Frontier]
+Firsts: TypeAlias = frozenset[Label] | None
+"""What the next output symbol can be, END included; None if that is not known."""
 
 CACHE_SIZE = 300_000  # frontiers and transitions together
+
+
+def may_write(firsts: Firsts, outputs: frozenset[Label]) -> bool:
+    return bool(outputs) if firsts is None else not outputs.isdisjoint(firsts)
 
 
 class Row:
@@ -24,21 +31,22 @@ class Row:
 
     __slots__ = ("by_output", "delayed", "ending", "firsts", "frontier", "moves", "silent")
 
-    def __init__(self, frontier: Frontier, firsts: frozenset[Label], ending: String | None) -> None:
+    def __init__(self, frontier: Frontier, firsts: Firsts, ending: String | None) -> None:
         self.frontier = frontier
-        self.firsts = firsts  # what the next output symbol can be, END included
+        self.firsts = firsts
         self.ending = ending  # the rest of the output, with END, if the input stops here
         self.delayed = any(len(pending) > 1 for pending, _ in frontier)
         self.moves: dict[Label, Move | None] = {}
         self.by_output: dict[Label, list[Label]] | None = None
-        self.silent: list[tuple[Label, frozenset[Label]]] = []
+        self.silent: list[tuple[Label, Firsts]] = []
 
 
 class Determinizer:
     """A functional machine, seen as a deterministic one that is built as it is visited."""
 
-    def __init__(self, machine: Machine) -> None:
-        self.machine = push(machine)
+    def __init__(self, machine: AnyMachine, labels: Collection[Label]) -> None:
+        self.machine = push(machine) if isinstance(machine, Machine) else machine
+        self._labels = sorted(labels)
         self._rows: dict[Frontier, Row] = {}
         self._size = 0
         self._firsts: dict[int, frozenset[Label]] = {}
@@ -48,14 +56,15 @@ class Determinizer:
         row = self._rows.get(frontier)
         if row is None:
             self._make_room()
-            firsts = [
-                frozenset(pending[:1]) if pending else self._state_firsts(state)
-                for pending, state in frontier
-            ]
-            endings = (pending for pending, state in frontier if state in self.machine.finals)
+            firsts: Firsts = frozenset(pending[0] for pending, _ in frontier if pending)
+            for pending, state in frontier:
+                if firsts is not None and not pending:
+                    more = self._state_firsts(state)
+                    firsts = None if more is None else firsts | more if firsts else more
+            endings = (pending for pending, state in frontier if self.machine.is_final(state))
             row = self._rows[frontier] = Row(
                 frontier,
-                reduce(frozenset.union, firsts),
+                firsts,
                 next(((*pending, END) for pending in endings), None),
             )
         return row
@@ -68,7 +77,7 @@ class Determinizer:
         move = row.moves[label] = self._agree(
             (pending if pending[-1:] == (CUT,) else pending + output, successor)
             for pending, state in row.frontier
-            for output, successor in self.machine.arcs[state].get(label, ())
+            for output, successor in self.machine.successors(state, label)
         )
         return move
 
@@ -77,15 +86,16 @@ class Determinizer:
         if row.by_output is None:
             by_output: dict[Label, list[Label]] = {}
             silent = []
-            for label in sorted({x for _, state in row.frontier for x in self.machine.arcs[state]}):
+            for label in self._labels:
                 move = self.step(row, label)
-                assert move is not None
+                if move is None:
+                    continue
                 if move[0]:
                     by_output.setdefault(move[0][0], []).append(label)
                 else:
                     silent.append((label, self.row(move[1]).firsts))
             row.silent, row.by_output = silent, by_output
-        labels = [label for label, firsts in row.silent if not outputs.isdisjoint(firsts)]
+        labels = [label for label, firsts in row.silent if may_write(firsts, outputs)]
         for output in outputs:
             labels += row.by_output.get(output, ())
         return labels
@@ -105,7 +115,9 @@ class Determinizer:
             self._rows.clear()
             self._size = 0
 
-    def _state_firsts(self, origin: int) -> frozenset[Label]:
+    def _state_firsts(self, origin: int) -> Firsts:
+        if not isinstance(self.machine, Machine):
+            return None
         if origin not in self._firsts:
             firsts: set[Label] = set()
             seen, stack = {origin}, [origin]

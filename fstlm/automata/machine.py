@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from fstlm.errors import LimitError
 from fstlm.strings import Label, String, common_prefix
 
-Arc: TypeAlias = tuple[String, int]
+Arc: TypeAlias = tuple[String, Any]
 """What an arc writes, and the state that it leads to."""
+
+Subset: TypeAlias = frozenset[int]
 
 S = TypeVar("S", bound=Hashable)
 
-MAX_STATES = 200_000
+MAX_STATES = 100_000
+MAX_ARCS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +35,25 @@ class Machine:
             for output, successor in arcs:
                 yield label, output, successor
 
-    def read(self, paths: Collection[Arc], labels: Iterable[Label]) -> Collection[Arc]:
-        """Extends paths, given as (output, state), by some input."""
-        for label in labels:
-            paths = {
-                (written + output, successor): None
-                for written, state in paths
-                for output, successor in self.arcs[state].get(label, ())
-            }
-        return paths
+    def successors(self, state: int, label: Label) -> tuple[Arc, ...]:
+        return self.arcs[state].get(label, ())
+
+    def is_final(self, state: int) -> bool:
+        return state in self.finals
+
+    def start_states(self) -> Subset:
+        return frozenset(state for _, state in self.starts)
+
+    def step(self, states: Iterable[int], label: Label) -> Subset:
+        return frozenset([to for state in states for _, to in self.arcs[state].get(label, ())])
+
+    def transitions(self) -> set[tuple[int, int]]:
+        """The pairs of states that an arc joins."""
+        return {(q, to) for q in range(len(self.arcs)) for _, _, to in self.leaving(q)}
+
+    def output_labels(self) -> set[Label]:
+        arcs = (arc for row in self.arcs for arcs in row.values() for arc in arcs)
+        return {label for output, _ in (*self.starts, *arcs) for label in output}
 
     def input_labels(self) -> set[Label]:
         return {label for row in self.arcs for label in row}
@@ -50,6 +63,7 @@ def build(
     starts: Iterable[tuple[String, S]],
     leaving: Callable[[S], Iterable[tuple[Label, String, S]]],
     is_final: Callable[[S], bool],
+    max_states: int = MAX_STATES,
 ) -> Machine:
     """The trim machine that a description with any hashable states reaches."""
     numbers: dict[S, int] = {}
@@ -57,34 +71,43 @@ def build(
 
     def number(state: S) -> int:
         if state not in numbers:
-            if len(states) >= MAX_STATES:
+            if len(states) >= max_states:
                 raise LimitError(
-                    f"the transducer passes the limit of {MAX_STATES:,} states; simplify it"
+                    f"the machine passes the limit of {max_states:,} states; simplify it"
                 )
             numbers[state] = len(states)
             states.append(state)
         return numbers[state]
 
     first = [(output, number(state)) for output, state in starts]
-    rows = [
-        [(label, output, number(successor)) for label, output, successor in leaving(state)]
-        for state in states  # grows as it is read
-    ]
+    rows = []
+    arcs = 0
+    for state in states:  # grows as it is read
+        rows.append([(label, output, number(to)) for label, output, to in leaving(state)])
+        arcs += len(rows[-1])
+        if arcs > MAX_ARCS:
+            raise LimitError(f"the machine passes the limit of {MAX_ARCS:,} arcs; simplify it")
     return _trim(first, rows, [numbers[state] for state in states if is_final(state)])
+
+
+def reaching(goals: Iterable[S], transitions: Iterable[tuple[S, S]]) -> set[S]:
+    """The goals, and every state with a path to one."""
+    predecessors: dict[S, set[S]] = {}
+    for state, successor in transitions:
+        predecessors.setdefault(successor, set()).add(state)
+    found = set(goals)
+    stack = list(found)
+    while stack:
+        fresh = predecessors.get(stack.pop(), set()) - found
+        found |= fresh
+        stack += fresh
+    return found
 
 
 def _trim(
     starts: list[Arc], rows: list[list[tuple[Label, String, int]]], finals: list[int]
 ) -> Machine:
-    predecessors: list[set[int]] = [set() for _ in rows]
-    for state, row in enumerate(rows):
-        for _, _, successor in row:
-            predecessors[successor].add(state)
-    useful, stack = set(finals), list(finals)
-    while stack:
-        found = predecessors[stack.pop()] - useful
-        useful |= found
-        stack += found
+    useful = reaching(finals, ((q, to) for q, row in enumerate(rows) for _, _, to in row))
     numbers = {state: index for index, state in enumerate(sorted(useful))}
     arcs = []
     for state in numbers:
@@ -101,40 +124,22 @@ def _trim(
 
 
 def identity(spellings: Iterable[Sequence[Label]]) -> Machine:
-    """Copies every concatenation of `spellings`, and rejects the rest."""
+    """Copies every concatenation of `spellings`. It is deterministic, and starts in state 0."""
     words = {tuple(spelling) for spelling in spellings}
     letters = {word[0] for word in words if len(word) == 1}
-    following: dict[String, dict[tuple[Label, String], None]] = {(): {}}
-    for word in sorted(words):
+    trie: dict[String, dict[Label, set[String]]] = {(): {}}  # a finished word leads back to ()
+    for word in words:
         if len(word) == 1 or not letters.issuperset(word):
             for index, label in enumerate(word):
                 successor = word[: index + 1] if index + 1 < len(word) else ()
-                following.setdefault(word[:index], {})[label, successor] = None
-    root: String = ()
-    return build(
-        [((), root)],
-        lambda prefix: ((label, (label,), successor) for label, successor in following[prefix]),
-        lambda prefix: not prefix,
-    )
+                trie.setdefault(word[:index], {}).setdefault(label, set()).add(successor)
 
+    def leaving(prefixes: frozenset[String]) -> Iterator[tuple[Label, String, frozenset[String]]]:
+        for label in sorted({label for prefix in prefixes for label in trie[prefix]}):
+            yield label, (label,), frozenset(p for q in prefixes for p in trie[q].get(label, ()))
 
-def compose(first: Machine, second: Machine) -> Machine:
-    """Applies `first`, then `second`."""
-
-    def leaving(pair: tuple[int, int]) -> Iterator[tuple[Label, String, tuple[int, int]]]:
-        for label, middle, left in first.leaving(pair[0]):
-            for output, right in second.read([((), pair[1])], middle):
-                yield label, output, (left, right)
-
-    return build(
-        (
-            (output, (left, right))
-            for middle, left in first.starts
-            for output, right in second.read(second.starts, middle)
-        ),
-        leaving,
-        lambda pair: pair[0] in first.finals and pair[1] in second.finals,
-    )
+    start: frozenset[String] = frozenset([()])
+    return build([((), start)], leaving, lambda prefixes: () in prefixes)
 
 
 def restrict(machine: Machine, alphabet: Collection[Label]) -> Machine:
@@ -144,7 +149,7 @@ def restrict(machine: Machine, alphabet: Collection[Label]) -> Machine:
     return build(
         machine.starts,
         lambda state: (arc for arc in machine.leaving(state) if arc[0] in alphabet),
-        machine.finals.__contains__,
+        machine.is_final,
     )
 
 
@@ -172,5 +177,5 @@ def push(machine: Machine) -> Machine:
             (label, (output + certain[successor])[len(certain[state]) :], successor)
             for label, output, successor in machine.leaving(state)
         ),
-        machine.finals.__contains__,
+        machine.is_final,
     )

@@ -1,9 +1,9 @@
 """Running a machine on one input."""
 
 from collections.abc import Container, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from fstlm.automata.machine import Machine
+from fstlm.automata.lazy import AnyMachine
 from fstlm.strings import Label, String
 
 _Chain: TypeAlias = "tuple[String | None, _Chain] | None"
@@ -15,18 +15,18 @@ class Path(NamedTuple):
     offsets: list[int]  # how much output there was at each marked input offset
 
 
-def run(machine: Machine, labels: Iterable[Label], marks: Container[int] = ()) -> Path | None:
+def run(machine: AnyMachine, labels: Iterable[Label], marks: Container[int] = ()) -> Path | None:
     """One accepting path for an input, in linear time; None if the machine rejects it."""
-    live: dict[int, _Chain] = {state: (output, None) for output, state in machine.starts}
+    live: dict[Any, _Chain] = {state: (output, None) for output, state in machine.starts}
     for offset, label in enumerate(labels, 1):
-        following: dict[int, _Chain] = {}
+        following: dict[Any, _Chain] = {}
         for state, chain in live.items():
-            for output, successor in machine.arcs[state].get(label, ()):
+            for output, successor in machine.successors(state, label):
                 following.setdefault(successor, (output, chain) if output else chain)
         live = following
         if offset in marks:
             live = {state: (None, chain) for state, chain in live.items()}
-    return next((_unwind(chain) for state, chain in live.items() if state in machine.finals), None)
+    return next((_unwind(chain) for state, chain in live.items() if machine.is_final(state)), None)
 
 
 def _unwind(chain: _Chain) -> Path:
@@ -43,11 +43,11 @@ def _unwind(chain: _Chain) -> Path:
     return path
 
 
-def readable_length(machine: Machine, labels: Sequence[Label]) -> int:
+def readable_length(machine: AnyMachine, labels: Sequence[Label]) -> int:
     """The length of the longest prefix of `labels` that some accepted input starts with."""
     live = {state for _, state in machine.starts}
     for offset, label in enumerate(labels):
-        live = {successor for state in live for _, successor in machine.arcs[state].get(label, ())}
+        live = {successor for state in live for _, successor in machine.successors(state, label)}
         if not live:
             return offset
     return len(labels)

@@ -1,9 +1,9 @@
-"""Input-projection universality: whether a machine accepts every input of a language."""
+"""Input-projection universality: whether some states accept every input of a language."""
 
 from collections import deque
 from collections.abc import Iterable
 
-from fstlm.automata.machine import Machine
+from fstlm.automata.machine import Machine, Subset
 from fstlm.errors import LimitError
 from fstlm.strings import Label, String, readable_first
 
@@ -11,51 +11,79 @@ MAX_SETS = 20_000
 _MAX_FILED = 16  # pruning is optional, and comparing with every earlier set would be quadratic
 
 
-def shortest_rejected(
-    machine: Machine, language: Machine, states: Iterable[int] | None = None
-) -> String | None:
-    """A shortest input of `language` that none of `states` accepts; None if they are universal.
+class _Antichain:
+    """Sets of states, each beside a state of the language, that stand for their supersets."""
 
-    `states` defaults to the starts. The search is the subset construction, breadth first, with
-    antichains (De Wulf, Doyen, Henzinger and Raskin 2006): a set that contains an earlier one
-    rejects nothing that the earlier one does not.
-    """
-    first = frozenset(states if states is not None else (state for _, state in machine.starts))
-    seen: set[tuple[int, frozenset[int]]] = set()
-    minimal: dict[tuple[int, int], list[frozenset[int]]] = {}
-    queue: deque[tuple[int, frozenset[int], String]] = deque()
-    ordered: dict[int, list[Label]] = {}
+    def __init__(self) -> None:
+        self.members: set[tuple[int, Subset]] = set()
+        self._filed: dict[tuple[int, int], list[Subset]] = {}
 
-    def visit(guide: int, subset: frozenset[int], read: String, last: String) -> None:
-        if (guide, subset) in seen:
-            return
-        seen.add((guide, subset))
-        if any(other <= subset for state in subset for other in minimal.get((guide, state), ())):
-            return
-        # Filed under its rarest member, so that sets with a state in common are not all compared.
-        rarest = min(subset, key=lambda state: len(minimal.get((guide, state), ())), default=-1)
-        filed = minimal.setdefault((guide, rarest), [])
+    def covers(self, guide: int, subset: Subset) -> bool:
+        return (guide, subset) in self.members or any(
+            other <= subset for state in subset for other in self._filed.get((guide, state), ())
+        )
+
+    def add(self, guide: int, subset: Subset) -> None:
+        self.members.add((guide, subset))
+        rarest = min(subset, key=lambda q: len(self._filed.get((guide, q), ())), default=-1)
+        filed = self._filed.setdefault((guide, rarest), [])
         if len(filed) < _MAX_FILED:
             filed.append(subset)
-        queue.append((guide, subset, read + last))
 
-    for _, guide in language.starts:
-        visit(guide, first, (), ())
-    budget = MAX_SETS + len(machine.arcs) * len(language.arcs)
-    while queue:
-        guide, subset, read = queue.popleft()
-        if guide in language.finals and subset.isdisjoint(machine.finals):
-            return read
-        if len(seen) > budget:
-            raise LimitError(
-                f"checking that the transducer is total passes the limit of {budget:,} sets of "
-                "states; simplify it"
-            )
-        rows = [machine.arcs[state] for state in subset]
-        if guide not in ordered:
-            ordered[guide] = sorted(language.arcs[guide], key=readable_first)
-        for label in ordered[guide]:
-            following = frozenset([state for row in rows for _, state in row.get(label, ())])
-            for _, successor in language.arcs[guide][label]:
-                visit(successor, following, read, (label,))
-    return None
+
+class Universality:
+    """Answers on demand, and remembers. `language` is a deterministic acceptor.
+
+    The search is the subset construction, breadth first, with antichains (De Wulf, Doyen,
+    Henzinger and Raskin 2006): a set rejects nothing that a subset of it accepts.
+    """
+
+    def __init__(self, machine: Machine, language: Machine) -> None:
+        self.machine, self.language = machine, language
+        self._universal = _Antichain()
+        self._answers: dict[tuple[int, Subset], String | None] = {}
+        self._ordered: dict[int, list[Label]] = {}
+
+    def rejected(self, states: Iterable[int] | None = None, guide: int = 0) -> String | None:
+        """A shortest input that none of `states` (by default the starts) accepts, or None.
+
+        Inputs are those that the language accepts from its state `guide`.
+        """
+        key = guide, self.machine.start_states() if states is None else frozenset(states)
+        if key not in self._answers:
+            self._answers[key] = self._search(*key)
+        return self._answers[key]
+
+    def _search(self, guide: int, subset: Subset) -> String | None:
+        machine, language = self.machine, self.language
+        visited = _Antichain()
+        seen = {(guide, subset)}
+        queue: deque[tuple[int, Subset, String]] = deque([(guide, subset, ())])
+        budget = MAX_SETS + len(machine.arcs) * len(language.arcs)
+        while queue:
+            guide, subset, read = queue.popleft()
+            if visited.covers(guide, subset) or self._universal.covers(guide, subset):
+                continue
+            if language.is_final(guide) and subset.isdisjoint(machine.finals):
+                return read
+            if len(seen) > budget:
+                raise LimitError(
+                    f"checking that the transducer is total passes the limit of {budget:,} sets "
+                    "of states; simplify it"
+                )
+            visited.add(guide, subset)
+            if guide not in self._ordered:
+                self._ordered[guide] = sorted(language.arcs[guide], key=readable_first)
+            for label in self._ordered[guide]:
+                successor = language.arcs[guide][label][0][1], machine.step(subset, label)
+                if successor not in seen:
+                    seen.add(successor)
+                    queue.append((*successor, (*read, label)))
+        for member in visited.members:
+            self._universal.add(*member)
+        return None
+
+
+def shortest_rejected(machine: Machine, language: Machine) -> String | None:
+    """A shortest input of `language` that the machine rejects; None if it is total on it."""
+    return Universality(machine, language).rejected()

@@ -3,14 +3,15 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 import fstlm
-from fstlm.cli import surprisal
+from fstlm.cli import inspect, precover, surprisal
 from fstlm.errors import summary
 
-_COMMANDS = {"surprisal": surprisal}
+_COMMANDS = {"surprisal": surprisal, "inspect": inspect, "precover": precover}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,7 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     arguments = parser.parse_args(argv)
     try:
-        _COMMANDS[arguments.command].run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
+            _COMMANDS[arguments.command].run(arguments)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     except BrokenPipeError:
@@ -44,6 +47,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _fail(message: str, status: int = 1) -> int:
+def _say(message: str) -> None:
     print(f"fstlm: {message}", file=sys.stderr)
+
+
+def _fail(message: str, status: int = 1) -> int:
+    _say(message)
     return status

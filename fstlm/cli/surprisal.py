@@ -4,6 +4,7 @@ import argparse
 
 import fstlm
 from fstlm import grammars
+from fstlm.cli.grammar import GRAMMAR_HELP, add_token_type
 from fstlm.corpus.grammar_files import open_grammar, split_rule
 from fstlm.corpus.tables import check_destination, write_tsv
 from fstlm.corpus.texts import read_texts
@@ -27,14 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME_OR_FILE",
         action="append",
         default=[],
-        help=f"{', '.join(grammars.__all__)}, FILE.fst, FILE.far or FILE.far:RULE; several apply "
-        "in order",
+        help=f"{GRAMMAR_HELP}; several apply in order",
     )
-    parser.add_argument(
-        "--token-type",
-        choices=["byte", "utf8"],
-        help="what the labels in grammar files mean (default: their symbol tables, or else byte)",
-    )
+    add_token_type(parser)
     parser.add_argument(
         "--threshold",
         type=float,

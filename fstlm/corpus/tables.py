@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fstlm.errors import Error
+from fstlm.files import replace_file
 from fstlm.strings import encode
 
 if TYPE_CHECKING:
@@ -33,20 +34,5 @@ def write_tsv(table: "pd.DataFrame", path: str | None) -> None:
     if path is None:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
-        return
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe
-            Path(path).write_bytes(data)
-        else:
-            _replace(Path(path).resolve(), data)
-    except OSError as error:
-        raise Error(f"cannot write {path!r}: {error.strerror}") from None
-
-
-def _replace(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    else:
+        replace_file(path, data)

@@ -1,13 +1,16 @@
 """Which part of the output each typed word became."""
 
 import re
-from typing import NamedTuple
+from difflib import SequenceMatcher
+from typing import NamedTuple, TypeAlias
 
 from fstlm.inference.pipeline import Pipeline
-from fstlm.strings import WHITESPACE, Output, pack
+from fstlm.strings import WHITESPACE, decode
 
 _WORD = re.compile(b"[^%s]+" % WHITESPACE)
-_SPACES = frozenset(WHITESPACE)
+_MAX_PHRASE = 100  # words; a longer stretch is no rewritten phrase
+
+_Span: TypeAlias = tuple[int, int]
 
 
 class Word(NamedTuple):
@@ -17,29 +20,63 @@ class Word(NamedTuple):
     bounded: bool  # whitespace or the end follows it in the output
 
 
-def align(pipeline: Pipeline, raw: bytes) -> tuple[Output, list[Word]]:
-    """The output for a raw text, and the span in it of each whitespace-separated word.
+def align(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
+    """The output for a raw text, and the span in it of each whitespace-separated word."""
+    typed = raw.split()
+    output, spans = _along_path(pipeline, raw)
 
-    A word gets what the machine writes while reading it. Machines that look ahead write late, so
-    it also gets what is written in the gap after it, up to the first whitespace.
+    def bounded(span: _Span) -> bool:
+        return span[0] < span[1] and (span[1] == len(output) or output[span[1]] in WHITESPACE)
+
+    # Inside a rewritten phrase, which arc writes what is an accident of its construction. The
+    # signs are a cut in the middle of an output word, and a word with no output.
+    first = 0
+    for last in range(1, len(spans) + 1):
+        open_ended = spans[last - 1][0] < spans[last - 1][1] and not bounded(spans[last - 1])
+        if last == len(spans) or not (open_ended or spans[last][0] == spans[last][1]):
+            if 1 < last - first <= _MAX_PHRASE:
+                spans[first:last] = _by_words(typed[first:last], spans[first:last], output)
+            first = last
+    return output, [Word(word, *s, bounded(s)) for word, s in zip(typed, spans, strict=True)]
+
+
+def _along_path(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[_Span]]:
+    """A word gets what the machine writes while reading it.
+
+    Machines that look ahead write late, so it also gets what is written in the gap after it, up to
+    the first whitespace.
     """
-    spans = [match.span() for match in _WORD.finditer(raw)]
-    marks = sorted({offset for span in spans for offset in span} - {0})
+    words = [match.span() for match in _WORD.finditer(raw)]
+    marks = sorted({offset for word in words for offset in word} - {0})
     path = pipeline.apply(raw, set(marks))
-    output = path.output
+    output = bytes(map(int, path.output))
     written = dict(zip(marks, path.offsets, strict=True))
-    limits = [written[start] for start, _ in spans[1:]] + [len(output)]
-    words = []
+    limits = [written[start] for start, _ in words[1:]] + [len(output)]
+    spans = []
     done = 0
-    for (first, last), limit in zip(spans, limits, strict=False):
+    for (_, last), limit in zip(words, limits, strict=False):
         start, end = done, written[last]
-        while end < limit and output[end] not in _SPACES:
+        while end < limit and output[end] not in WHITESPACE:
             end += 1
         done = end
-        while start < end and output[start] in _SPACES:
-            start += 1
-        while start < end and output[end - 1] in _SPACES:
-            end -= 1
-        bounded = start < end and (end == len(output) or output[end] in _SPACES)
-        words.append(Word(raw[first:last], start, end, bounded))
-    return pack(output, pipeline.unit), words
+        start = end - len(output[start:end].lstrip())
+        spans.append((start, start + len(output[start:end].rstrip())))
+    return output, spans
+
+
+def _by_words(typed: list[bytes], spans: list[_Span], output: bytes) -> list[_Span]:
+    """Pairs a phrase's unchanged words with themselves, and the rest in order."""
+    found = [match.span() for match in _WORD.finditer(output, spans[0][0], spans[-1][1])]
+    before = [decode(word).lower() for word in typed]
+    after = [decode(output[start:end]).lower() for start, end in found]
+    if len(before) != len(after) and set(before).isdisjoint(after):
+        return spans
+    owned: list[list[_Span]] = [[] for _ in typed]
+    for _, a, b, c, d in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        for offset, span in enumerate(found[c:d]):
+            owned[max(min(a + offset, b - 1), 0)].append(span)
+    result: list[_Span] = []
+    for own in owned:
+        here = result[-1][1] if result else spans[0][0]
+        result.append((own[0][0], own[-1][1]) if own else (here, here))
+    return result

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from fstlm.automata.determinize import Frontier
 from fstlm.inference.loops import log_add
@@ -10,6 +10,9 @@ from fstlm.inference.target import Target
 from fstlm.inference.walk import Masses, Site, Walk
 from fstlm.sources.source import Context
 from fstlm.strings import Label
+
+if TYPE_CHECKING:
+    from fstlm.inference.settling import Settlement
 
 Arrival: TypeAlias = tuple[float, Context | None, int, Frontier]
 """(log weight, context, token that followed it, frontier). No context is the empty input."""
@@ -41,6 +44,7 @@ class Pool:
     logprob: float = 0.0  # of the target up to `position`
     arrivals: dict[int, list[Arrival]] = field(default_factory=dict)
     events: dict[int, dict[Label, float]] = field(default_factory=dict)
+    drafted: tuple[Context, int] | None = None  # the arrival that carries the draft on
     approximate: bool = False  # something has been dropped, or merged with what it is not
 
     def copy(self) -> "Pool":
@@ -60,11 +64,13 @@ class Pool:
             }
         )
 
-    def advance(self, kept: list[Hypothesis], target: Target) -> dict[Label, float]:
+    def advance(self, settled: "Settlement", target: Target) -> dict[Label, float]:
         """Expands this position's hypotheses, and returns its events, which are now complete."""
         here = self.position
         self.arrivals.pop(here, None)
-        for hypothesis in kept:
+        self.drafted = settled.drafted
+        self.approximate |= settled.approximate
+        for hypothesis in settled.kept:
             logweight, context = hypothesis.logweight, hypothesis.context
             if logweight == -math.inf:
                 continue

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import count
 from typing import TypeAlias
 
-from fstlm.errors import LimitError
 from fstlm.inference.target import Event
 from fstlm.inference.walk import Site, Walker
 from fstlm.sources.vocabulary import Vocabulary
@@ -13,7 +12,7 @@ from fstlm.sources.vocabulary import Vocabulary
 Draft: TypeAlias = dict[Site, tuple[int, ...]]
 """Sites that a search must not lose, each with the tokens expected to leave it."""
 
-_MAX_SITES = 100_000  # at one position
+_MAX_SITES = 1_000  # at one position; a step function may have no end of them
 
 
 class Routes:
@@ -24,6 +23,7 @@ class Routes:
         self._origins = list(origins)
         self._previous: dict[Site, tuple[Site, int] | None] = dict.fromkeys(self._origins)
         self._last_tokens: Draft = {}
+        self.complete = True  # so an event that a full exploration did not find is impossible
         self.found: dict[Event, Site] = {}
         self._leads_to: dict[Site, list[Site] | None] = {}  # None where the walk sees the end
 
@@ -51,10 +51,8 @@ class Routes:
             site = heapq.heappop(heap)[2]
             crowds[site[0]] = crowds.get(site[0], 0) + 1
             if crowds[site[0]] > _MAX_SITES:
-                raise LimitError(
-                    f"the transducer passes the work limit of {_MAX_SITES:,} frontiers at "
-                    f"position {site[0]} of the output; simplify it"
-                )
+                self.complete = False
+                continue
             walk = self._walker.walk(site)
             for event in walk.events:
                 self.found.setdefault(event, site)

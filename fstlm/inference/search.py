@@ -1,8 +1,9 @@
 """One target's search: draft, sweep, ask the source for what is missing, and sweep again."""
 
 import math
+import warnings
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from fstlm.inference.walk import Masses, Site, Walk, Walker
 from fstlm.sources.source import Context
 from fstlm.strings import BOUNDARY, Label
 
+_MUCH = 0.25
 _SPARE_CONTEXTS = 5_000  # what widening may spend on the next symbols that seem impossible
 
 
@@ -41,6 +43,7 @@ class Scores:
     boundaries: dict[int, float] = field(default_factory=dict)
     following: dict[Label, float] = field(default_factory=dict)
     approximate: bool = False
+    dropped: float = 0.0  # the largest share that any position lost
     checkpoint: Checkpoint = Checkpoint()
 
     def logprob(self, event: Event, target: Target) -> float:
@@ -89,9 +92,17 @@ class Search:
         if not self._source.finite_state:
             self._draft = self._find_draft(pool)
         scores = yield from self._sweep(pool, settings)
-        scores.checkpoint = Checkpoint(scores.checkpoint.pool, self._resume.sites)
+        scores.checkpoint = replace(scores.checkpoint, sites=self._resume.sites)
         if scores.approximate and settings.seed is None and self._thorough:
             scores = yield from self._recover(scores)
+        if scores.dropped > _MUCH:
+            warnings.warn(
+                f"the search dropped {min(scores.dropped, 1):.0%} of the probability at one point, "
+                "so its results may be far too low; lower the threshold, or check that the "
+                "transducer's delay is bounded",
+                RuntimeWarning,
+                stacklevel=1,
+            )
         return scores
 
     def _first_pool(self) -> Pool:
@@ -127,8 +138,8 @@ class Search:
         origins = [start] if start else []
         routes = Routes(self._walker, self._resume.sites or origins)
         routes.explore(None)
-        sites = None if saw_end else routes.edge_of_target()
-        possible = list(routes.found)
+        sites = routes.edge_of_target() if routes.complete and not saw_end else None
+        possible = {*routes.found, *(goals or () if not routes.complete else ())}
 
         def lost() -> list[Event]:
             return [event for event in possible if scores.logprob(event, target) == -math.inf]
@@ -154,7 +165,7 @@ class Search:
                     "the search found no source text for this output, and cannot tell whether "
                     f"there is none: {error}"
                 ) from None
-        scores.checkpoint = Checkpoint(scores.checkpoint.pool, sites)
+        scores.checkpoint = replace(scores.checkpoint, sites=sites)
         return scores
 
     def _sweep(self, pool: Pool, settings: Settings) -> Generator[list[Request], None, Scores]:
@@ -170,9 +181,9 @@ class Search:
                 saw_end = True
                 scores.checkpoint = Checkpoint(pool.copy())
             position = pool.position
+            scores.dropped = max(scores.dropped, settled.dropped)
             scores.prefixes[position - scores.first] = pool.logprob
-            pool.approximate |= settled.approximate
-            events = pool.advance(settled.kept, target)
+            events = pool.advance(settled, target)
             if BOUNDARY in events:
                 scores.boundaries[position] = events.pop(BOUNDARY)
             if position == target.length:
@@ -185,9 +196,9 @@ class Search:
 
     def _requests(self, pool: Pool, settled: Settlement, settings: Settings) -> list[Request]:
         """Sweeps on with guessed masses, only to learn which contexts will be needed."""
-        pool.advance(settled.kept, self._target)
+        pool.advance(settled, self._target)
         while pool.logprob > -math.inf and not self._ahead.full:
-            pool.advance(self._settle(pool, settings).kept, self._target)
+            pool.advance(self._settle(pool, settings), self._target)
         requests, self._ahead = self._ahead.requests, Lookahead(self._source.batch_size)
         return requests
 

@@ -1,9 +1,9 @@
 """How wide a search is."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 
-from fstlm.errors import Error
+from fstlm.errors import Error, whole_number
 
 DEFAULT_THRESHOLD = 1e-3
 
@@ -37,12 +37,6 @@ class Settings:
             return Settings(threshold=0)
         limit = self.max_hypotheses and 8 * self.max_hypotheses
         return replace(self, threshold=threshold, max_hypotheses=limit)
-
-
-def whole_number(name: str, value: object, *, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise Error(f"{name}={value!r:.60} must be a whole number, at least {least}")
-    return int(value)
 
 
 def _fraction(name: str, value: object) -> float:

@@ -1,6 +1,7 @@
 """Word surprisal: -log2 P(the word, then a boundary | all output before it)."""
 
 import math
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
@@ -33,10 +34,19 @@ def word_surprisals(
             target = Target(output[:length], boundaries)
             yield Search(pipeline, settings, target, raw=raw, progress=counter.reach)
 
-    for scores in run_searches(pipeline.source, searches()):
+    for text_id, scores in enumerate(run_searches(pipeline.source, searches())):
         words, counter = waiting.popleft()
         counter.reach(math.inf)
-        yield [(decode(word.typed), _bits(word, scores)) for word in words]
+        rows = [(decode(word.typed), _bits(word, scores)) for word in words]
+        impossible = next((word for word, bits in rows if bits == math.inf), None)
+        if impossible is not None:
+            warnings.warn(
+                f"the model cannot write text {text_id} as far as {impossible!r:.60}, so the "
+                "surprisal from there on is inf; its tokens may lack one of the characters",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        yield rows
 
 
 def _bits(word: Word, scores: Scores) -> float:

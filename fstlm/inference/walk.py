@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fstlm.automata.determinize import Determinizer, Frontier, Row
+from fstlm.automata.determinize import Determinizer, Frontier, Row, may_write
 from fstlm.inference.target import Event, Target
 from fstlm.sources.source import Context, Distribution
 from fstlm.sources.vocabulary import Vocabulary
@@ -169,6 +169,6 @@ class Walker:
             self._furthest = max(self._furthest, reached + longest - 1)
             row = self._determinizer.row(frontier)
         wanted = target.wanted(reached)
-        if wanted is not None and wanted.isdisjoint(row.firsts):
+        if wanted is not None and not may_write(row.firsts, wanted):
             return events, None
         return events, (reached, row.frontier)

@@ -1,0 +1,32 @@
+"""Questions about a trim deterministic acceptor."""
+
+from collections.abc import Iterator
+
+from fstlm.automata.machine import Machine
+from fstlm.strings import String
+
+
+def is_finite(acceptor: Machine) -> bool:
+    import networkx as nx
+
+    return nx.is_directed_acyclic_graph(nx.DiGraph(list(acceptor.transitions())))
+
+
+def shortest_first(acceptor: Machine) -> Iterator[String]:
+    """Its strings by length and then in order, never searching a branch that has none."""
+    if not acceptor.starts:
+        return
+    transitions = acceptor.transitions()
+    ready = [set(acceptor.finals)]  # the states with a string of exactly each length
+    while ready[-1]:
+        length = len(ready) - 1
+        stack: list[tuple[String, int]] = [path for path in acceptor.starts if path[1] in ready[-1]]
+        while stack:
+            string, state = stack.pop()
+            if len(string) == length:
+                yield string
+                continue
+            ahead = ready[length - len(string) - 1]
+            arcs = sorted(acceptor.leaving(state), reverse=True)
+            stack += [((*string, label), to) for label, _, to in arcs if to in ahead]
+        ready.append({state for state, successor in transitions if successor in ready[-1]})

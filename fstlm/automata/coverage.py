@@ -1,0 +1,175 @@
+"""The automaton of the inputs whose output starts with a target, and its split in two."""
+
+from collections.abc import Collection, Hashable, Iterator
+from functools import cached_property
+from typing import TypeAlias
+
+from fstlm.automata.machine import MAX_ARCS, MAX_STATES, Machine, build, reaching
+from fstlm.automata.universality import Universality
+from fstlm.errors import LimitError
+from fstlm.strings import Label, String
+
+# Markers that no input or output can contain.
+YES, NO = -4, -5
+
+_Item: TypeAlias = tuple[int, int, Label | None]
+"""A state, how much of the target its path has written, and the symbol after that if asked for."""
+
+_State: TypeAlias = tuple[int, frozenset[_Item]]
+
+
+class Coverage:
+    """A deterministic automaton over the strings of the universality test's language.
+
+    Its states accept *tags*: None for the target or, if `extended`, each symbol that follows it.
+    It stops where a set of states that have written a tag is universal.
+    """
+
+    def __init__(
+        self, universality: Universality, target: String, *, extended: bool = False
+    ) -> None:
+        self._machine, self._domain = universality.machine, universality.language
+        self._target, self._extended = target, extended
+        self.arcs: list[dict[Label, int]] = []
+        self.progress: list[int] = []  # how much of the target all of a state's paths have written
+        self._accepts: list[set[Label | None]] = []
+        self._certain: list[set[Label | None]] = []
+        self._guides: list[int] = []
+
+        first = frozenset(
+            item for out, q in self._machine.starts if (item := self._write((q, 0, None), out, q))
+        )
+        states: list[_State] = [(guide, first) for _, guide in self._domain.starts]
+        numbers = {state: index for index, state in enumerate(states)}
+        size = 0
+        for guide, items in states:  # grows as it is read
+            row = {}
+            if not self._describe(guide, items, universality):
+                for label, successor in self._leaving(guide, items):
+                    if successor not in numbers:
+                        numbers[successor] = len(states)
+                        states.append(successor)
+                        size += len(successor[1])
+                    row[label] = numbers[successor]
+            self.arcs.append(row)
+            size += len(row)
+            if len(states) > MAX_STATES or size > MAX_ARCS:
+                limit = f"{MAX_STATES:,} states" if size <= MAX_ARCS else f"{MAX_ARCS:,} arcs"
+                raise LimitError(
+                    f"the precover passes the limit of {limit}; simplify the transducer, or "
+                    "shorten the target"
+                )
+
+    def _write(self, item: _Item, output: String, state: int) -> _Item | None:
+        _, done, tag = item
+        matched = output[: len(self._target) - done]
+        if matched != self._target[done : done + len(matched)]:
+            return None
+        if self._extended and tag is None and len(output) > len(matched):
+            tag = output[len(matched)]
+        return state, done + len(matched), tag
+
+    def _describe(self, guide: int, items: frozenset[_Item], universality: Universality) -> bool:
+        """Records what a state accepts. Returns whether nothing after it matters."""
+        covered: dict[Label | None, set[int]] = {}
+        for state, done, tag in items:
+            if done == len(self._target) and (tag is not None) == self._extended:
+                covered.setdefault(tag, set()).add(state)
+        whole = self._domain.is_final(guide)
+        finals = self._machine.finals
+        self._guides.append(guide)
+        self.progress.append(min((done for _, done, _ in items), default=0))
+        self._accepts.append({tag for tag, found in covered.items() if whole and found & finals})
+        self._certain.append(
+            {tag for tag in self._accepts[-1] if universality.rejected(covered[tag], guide) is None}
+        )
+        return bool(self._certain[-1])
+
+    def _leaving(self, guide: int, items: frozenset[_Item]) -> Iterator[tuple[Label, _State]]:
+        following: dict[Label, set[_Item]] = {}
+        for item in items:
+            for label, output, successor in self._machine.leaving(item[0]):
+                if written := self._write(item, output, successor):
+                    following.setdefault(label, set()).add(written)
+        for label in sorted(following):
+            for _, successor in self._domain.successors(guide, label):
+                yield label, (successor, frozenset(following[label]))
+
+    @cached_property
+    def tags(self) -> dict[Label | None, list[int]]:
+        """Each tag that some input has, with the states that accept it."""
+        found: dict[Label | None, list[int]] = {}
+        for state, accepted in enumerate(self._accepts):
+            for tag in accepted:
+                found.setdefault(tag, []).append(state)
+        return found
+
+    def split(self, tag: Label | None) -> tuple[set[int], set[int]]:
+        """The states where the quotient's strings end, and those where the remainder's do.
+
+        A state is universal unless it can reach a failure. That also finds those that have not
+        yet written the tag, but will whatever comes.
+        """
+        accepting = set(self.tags.get(tag, ()))
+        failing = {
+            state
+            for state, (guide, row) in enumerate(zip(self._guides, self.arcs, strict=True))
+            if tag not in self._certain[state]
+            and (
+                len(row) < len(self._domain.arcs[guide])
+                or (self._domain.is_final(guide) and state not in accepting)
+            )
+        }
+        arcs = ((state, to) for state, row in enumerate(self.arcs) for to in set(row.values()))
+        doubtful = reaching(failing, arcs)
+        return accepting - doubtful, accepting & doubtful
+
+    def acceptor(self, finals: set[int], stops: set[int]) -> Machine:
+        """The strings that reach `finals` without passing through `stops`."""
+        return build(
+            [((), 0)],
+            lambda state: (
+                (label, (label,), successor)
+                for label, successor in (() if state in stops else self.arcs[state].items())
+            ),
+            finals.__contains__,
+        )
+
+    def marked(self, tag: Label | None) -> Machine:
+        """Accepts the quotient's strings followed by YES, and the remainder's followed by NO."""
+        quotient, remainder = self.split(tag)
+
+        def leaving(state: int) -> Iterator[tuple[Label, String, int]]:
+            if state in quotient or state in remainder:
+                marker = YES if state in quotient else NO
+                yield marker, (marker,), -1
+            if state >= 0 and state not in quotient:
+                yield from ((label, (label,), to) for label, to in self.arcs[state].items())
+
+        return build([((), 0)], leaving, lambda state: state < 0)
+
+    def reporter(self, labels: Collection[Label]) -> Machine:
+        """A total function whose output starts with the target and then YES on just the precover.
+
+        It writes the target as it is matched, so that a search compares like with like.
+        """
+        quotient, remainder = self.split(None)
+
+        def enter(done: int, state: int | None) -> Iterator[tuple[String, Hashable]]:
+            if state is None:
+                yield (NO,), "over"
+            elif state in quotient:
+                yield (*self._target[done:], YES), "over"
+            else:
+                yield self._target[done : self.progress[state]], state
+                yield (*self._target[done:], YES) if state in remainder else (NO,), "ended"
+
+        def leaving(state: Hashable) -> Iterator[tuple[Label, String, Hashable]]:
+            for label in labels if state != "ended" else ():
+                if isinstance(state, int):
+                    for output, to in enter(self.progress[state], self.arcs[state].get(label)):
+                        yield label, output, to
+                else:
+                    yield label, (), "over"
+
+        return build(enter(0, 0), leaving, lambda state: not isinstance(state, int))

@@ -1,0 +1,117 @@
+"""Whether output lags without bound behind input, and whether that makes a precover infinite."""
+
+from typing import NamedTuple, TypeAlias
+
+from fstlm.automata.graph import Graph
+from fstlm.automata.machine import Machine, push, reaching
+from fstlm.automata.square import Delay, Pair, Square, Step
+from fstlm.strings import Label, String
+
+_Word: TypeAlias = list[tuple[Label, int]]
+"""An element of the free group: symbols with the exponent 1 or -1."""
+
+
+class Drift(NamedTuple):
+    """After `prefix`, each further `loop` leaves two possible outputs further apart."""
+
+    prefix: String
+    loop: String
+
+
+def find_drift(machine: Machine) -> Drift | None:
+    """None if the delay is bounded: Choffrut's twinning property, that loops keep every delay.
+
+    The delays that one loop keeps lie on a line (a coset of a cyclic group), unless it writes
+    nothing. So three that lie on no line stand for all the delays of a pair of states.
+    """
+    square = Square(machine)
+    groups = {min(group): group for group in square.loops(lambda _, __: True)}
+    for step in square.search(lambda _, delay, kept: _widens(list(kept), delay)):
+        if step.pair in groups:
+            loop = _changing_loop(square, step, groups[step.pair])
+            if loop is not None:
+                return Drift(step.trace()[0], loop)
+    return None
+
+
+def _changing_loop(square: Square, origin: Step, group: set[Pair]) -> String | None:
+    """If any loop changes the delay, this search comes back with a second one."""
+    for step in square.search(lambda pair, _, kept: pair in group and len(kept) < 2, origin):
+        if step.pair == origin.pair and step.delay != origin.delay:
+            return step.trace()[0]
+    return None
+
+
+def _widens(kept: list[Delay], delay: Delay) -> bool:
+    if len(kept) != 2:
+        return len(kept) < 2
+    along, across = (_reduce(_word(kept[0][::-1]) + _word(other)) for other in (kept[1], delay))
+    return _reduce(along + across) != _reduce(across + along)
+
+
+def _word(delay: Delay) -> _Word:
+    return [(label, -1) for label in reversed(delay[0])] + [(label, 1) for label in delay[1]]
+
+
+def _reduce(word: _Word) -> _Word:
+    reduced: _Word = []
+    for label, exponent in word:
+        if reduced and reduced[-1] == (label, -exponent):
+            reduced.pop()
+        else:
+            reduced.append((label, exponent))
+    return reduced
+
+
+def find_stall(machine: Machine) -> String | None:
+    """An output that an endless input keeps possible but never makes certain; None if none is.
+
+    Its precover has an infinite quotient or remainder. By König's lemma such an input has a path
+    that stops writing though more could follow, or two paths whose outputs disagree.
+    """
+    machine = push(machine)
+    square = Square(machine)
+    next_output = _next_outputs(machine)
+    resting = set().union(*square.loops(lambda first, _: not first))  # where the left can stop
+    steps = [s for s in square.search(lambda _, __, kept: len(kept) < 2) if s.pair in resting]
+    for step in steps:
+        if step.pair[0] in next_output:
+            return step.trace()[1] + next_output[step.pair[0]]
+    for step in steps:  # the left has written all that it will, so the right must not outdo it
+        for later in square.search(lambda pair, _, __: pair in resting, step):
+            if len(later.delay[1]) > len(later.delay[0]) or all(later.delay):
+                return step.trace()[2] + later.trace()[2][len(step.delay[1]) :]
+
+    groups = square.loops(lambda _, __: True)
+    arcs = ((pair, to) for pair in square.pairs for *_, to in square.leaving(pair))
+    endless = reaching(set().union(*groups), arcs)
+    longest = max((len(out) for row in Graph.of(machine).arcs for _, out, _ in row), default=0)
+    opening = max((len(output) for output, _ in machine.starts), default=0)
+    # A shortest way to a mismatch never lags further: it would have loops that cancel out.
+    lap = longest * max(map(len, groups), default=0)
+    bound = opening + 3 * lap * (len(endless) + lap)
+    for step in square.search(
+        lambda pair, delay, _: pair in endless and max(map(len, delay)) <= bound
+    ):
+        if all(step.delay):
+            return step.trace()[1]
+    return None
+
+
+def _next_outputs(machine: Machine) -> dict[int, String]:
+    """For each state that can still write, something that it can write next."""
+    found: dict[int, String] = {}
+    silent: dict[int, list[int]] = {}
+    for state in range(len(machine.arcs)):
+        for _, output, successor in machine.leaving(state):
+            if output:
+                found.setdefault(state, output[:1])
+            else:
+                silent.setdefault(successor, []).append(state)
+    states = list(found)
+    for state in states:  # grows as it is read
+        for earlier in silent.get(state, ()):
+            if earlier not in found:
+                found[earlier] = found[state]
+                states.append(earlier)
+    return found

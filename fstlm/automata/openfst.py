@@ -1,0 +1,178 @@
+"""Pynini machines in and out."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, NamedTuple
+
+from fstlm.automata.graph import Graph, GraphArc
+from fstlm.automata.machine import Machine, build
+from fstlm.errors import Error
+from fstlm.strings import Label, String, Unit, readable_first
+
+
+class Imported(NamedTuple):
+    graph: Graph  # with the Fst's own state numbers, and UTF-8 labels turned into bytes
+    input_unit: Unit
+    output_unit: Unit
+    symbols: list[str] | None  # those of the input's symbol table
+
+
+def import_fst(fst: Any, token_type: Any) -> Imported:
+    """Weights are ignored, except that an arc or an ending of weight zero is left out."""
+    import pynini
+    import pywrapfst
+
+    if callable(fst) and hasattr(fst, "__name__"):
+        raise Error(f"expected a transducer, not the function {fst.__name__}; call it to get one")
+    if not isinstance(fst, pywrapfst.Fst):
+        raise Error(
+            f"expected a fstlm.Transducer or a pynini.Fst, not the {type(fst).__name__} {fst!r:.60}"
+        )
+    if fst.properties(pynini.ERROR, True) == pynini.ERROR:
+        raise Error("Pynini marks this Fst as the result of a failed operation; rebuild it")
+    reads, writes = _token_types(fst, token_type)
+    read, write = _decoder(reads, "input"), _decoder(writes, "output")
+
+    @cache
+    def output(label: int) -> String:
+        if not label:
+            return ()
+        return tuple(_character(write(label))) if _is(writes, "utf8") else (write(label),)
+
+    zero = pynini.Weight.zero(fst.weight_type())
+    arcs: list[list[GraphArc]] = [
+        [
+            (read(arc.ilabel) if arc.ilabel else None, output(arc.olabel), arc.nextstate)
+            for arc in fst.arcs(state)
+            if arc.weight != zero
+        ]
+        for state in fst.states()
+    ]
+    finals = frozenset(state for state in fst.states() if fst.final(state) != zero)
+    graph = Graph(fst.start() if fst.start() != pynini.NO_STATE_ID else None, arcs, finals)
+    if _is(reads, "utf8"):
+        graph = graph.spell_input(_character)
+    output_unit: Unit = "byte" if isinstance(writes, str) else "token"
+    if isinstance(reads, str):
+        return Imported(graph, "byte", output_unit, None)
+    return Imported(graph, "token", output_unit, [symbol for label, symbol in reads if label])
+
+
+def export_fst(graph: Graph, reads: Iterable[Label] | None, writes: Iterable[Label] | None) -> Any:
+    """An Fst with the graph's state numbers. A side with named symbols gets their table.
+
+    Arcs that read or write NUL are left out, since label 0 is epsilon.
+    """
+    import pynini
+
+    fst = pynini.Fst()
+    one = pynini.Weight.one(fst.weight_type())
+    input_table, output_table = _table(reads), _table(writes)
+
+    def number(label: Label | None, table: Any) -> int:
+        return 0 if label is None else int(table.find(label) if table else label)
+
+    fst.add_states(len(graph.arcs))
+    for state, row in enumerate(graph.arcs):
+        for label, output, successor in row:
+            if label == 0 or 0 in output:
+                continue
+            at, ilabel = state, number(label, input_table)
+            for index, symbol in enumerate(output or (None,), 1):
+                to = fst.add_state() if index < len(output) else successor
+                fst.add_arc(at, pynini.Arc(ilabel, number(symbol, output_table), one, to))
+                at, ilabel = to, 0
+    for state in graph.finals:
+        fst.set_final(state)
+    if graph.start is not None:
+        fst.set_start(graph.start)
+    return fst.set_input_symbols(input_table).set_output_symbols(output_table)
+
+
+def minimize(acceptor: Machine) -> Machine:
+    """The smallest equivalent of a deterministic acceptor, whatever its labels."""
+    labels = sorted(acceptor.input_labels(), key=readable_first)
+    numbers = {label: number for number, label in enumerate(labels, 1)}
+    graph = Graph.of(acceptor)
+    arcs: list[list[GraphArc]] = [
+        [(numbers[x], (numbers[x],), to) for x, _, to in acceptor.leaving(state)]
+        for state in range(len(acceptor.arcs))
+    ]
+    fst = export_fst(Graph(graph.start, arcs, graph.finals), None, None).minimize()
+    return build(
+        [((), fst.start())] if arcs else [],
+        lambda state: (
+            (labels[arc.ilabel - 1], (labels[arc.ilabel - 1],), arc.nextstate)
+            for arc in fst.arcs(state)
+        ),
+        lambda state: float(fst.final(state)) < math.inf,
+    )
+
+
+def _table(symbols: Iterable[Label] | None) -> Any:
+    import pynini
+
+    if symbols is None:
+        return None
+    names = dict.fromkeys(map(str, symbols))
+    epsilon = "<eps>"
+    while epsilon in names:
+        epsilon += ">"
+    table = pynini.SymbolTable()
+    for name in (epsilon, *names):
+        table.add_symbol(name)
+    return table
+
+
+def _is(token_type: Any, name: str) -> bool:
+    return isinstance(token_type, str) and token_type == name
+
+
+def _character(label: Label) -> bytes:
+    return chr(int(label)).encode("utf-8", "surrogatepass")
+
+
+def _token_types(fst: Any, token_type: Any) -> tuple[Any, Any]:
+    import pynini
+
+    pair = isinstance(token_type, tuple | list) and len(token_type) == 2
+    sides = []
+    for given, attached in zip(
+        token_type if pair else (token_type, token_type),
+        (fst.input_symbols(), fst.output_symbols()),
+        strict=True,
+    ):
+        if given is None:
+            given = "byte" if attached is None else attached
+        if not (
+            _is(given, "byte") or _is(given, "utf8") or isinstance(given, pynini.SymbolTableView)
+        ):
+            raise Error(
+                f"token_type={token_type!r:.60} is not 'byte', 'utf8', a pynini.SymbolTable, "
+                "or a pair of those for input and output"
+            )
+        sides.append(given)
+    return sides[0], sides[1]
+
+
+def _decoder(token_type: Any, side: str) -> Callable[[int], Label]:
+    @cache
+    def decode(label: int) -> Label:
+        if not isinstance(token_type, str):
+            if not token_type.member(label):
+                raise Error(
+                    f"the {side} label {label} is not in the symbol table {token_type.name()!r}; "
+                    "pass the table that the machine was built with as token_type"
+                )
+            return str(token_type.find(label))
+        if token_type == "byte" and not 0 < label <= 0xFF:
+            raise Error(
+                f"the {side} label {label} is not a byte; pass token_type='utf8' or a symbol "
+                "table to fstlm.Transducer, or escape brackets in the rule with pynini.escape"
+            )
+        if not 0 < label <= 0x10FFFF:
+            raise Error(f"the {side} label {label} is no Unicode character; check token_type")
+        return label
+
+    return decode

@@ -1,0 +1,128 @@
+"""Pairs of paths on one input, and how far apart their outputs can get."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from fstlm.automata.machine import Machine
+from fstlm.errors import LimitError
+from fstlm.strings import Label, String, common_prefix, readable_first
+
+Pair: TypeAlias = tuple[int, int]
+Delay: TypeAlias = tuple[String, String]
+"""What each of two paths has written since their outputs last agreed."""
+
+EVEN: Delay = ((), ())
+MAX_STEPS = 300_000
+MAX_ARCS = 3_000_000
+
+
+class Step(NamedTuple):
+    """The end of a pair of paths."""
+
+    pair: Pair
+    delay: Delay
+    previous: "Step | None"
+    last: tuple[String, String, String]  # what the last arcs read, and what each wrote
+
+    def trace(self) -> tuple[String, String, String]:
+        """The whole input, and each path's output."""
+        pieces = []
+        step: Step | None = self
+        while step is not None:
+            pieces.append(step.last)
+            step = step.previous
+        read, first, second = (sum(part, ()) for part in zip(*reversed(pieces), strict=True))
+        return read, first, second
+
+
+def advance(delay: Delay, first: String, second: String) -> Delay:
+    """The delay once the two paths have written `first` and `second`."""
+    first, second = delay[0] + first, delay[1] + second
+    if first == second:
+        return EVEN
+    shared = len(common_prefix(first, second))
+    return first[shared:], second[shared:]
+
+
+class Square:
+    """A machine run beside itself, built as it is visited."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self._arcs: dict[Pair, list[tuple[Label, String, String, Pair]]] = {}
+        self._size = 0
+
+    def leaving(self, pair: Pair) -> list[tuple[Label, String, String, Pair]]:
+        """One arc for each distinct pair of outputs and pair of next states."""
+        if pair not in self._arcs:
+            lefts, rights = (self.machine.arcs[state] for state in pair)
+            found: dict[tuple[String, String, Pair], Label] = {}
+            for label in sorted(lefts.keys() & rights.keys(), key=readable_first):
+                for first, left in lefts[label]:
+                    for second, right in rights[label]:
+                        found.setdefault((first, second, (left, right)), label)
+            self._arcs[pair] = [(label, *arc) for arc, label in found.items()]
+            self._size += len(found)
+            if self._size > MAX_ARCS:
+                raise _too_large(f"{MAX_ARCS:,} pairs of arcs")
+        return self._arcs[pair]
+
+    def search(
+        self,
+        is_new: Callable[[Pair, Delay, Collection[Delay]], bool],
+        origin: Step | None = None,
+    ) -> Iterator[Step]:
+        """Breadth first, through each delay that `is_new` beside those kept for its pair."""
+        kept: dict[Pair, dict[Delay, None]] = {}
+        queue: deque[Step] = deque()
+
+        def visit(pair: Pair, previous: Step | None, last: tuple[String, String, String]) -> None:
+            delay = advance(previous.delay if previous else EVEN, last[1], last[2])
+            delays = kept.setdefault(pair, {})
+            if delay not in delays and is_new(pair, delay, delays):
+                delays[delay] = None
+                queue.append(Step(pair, delay, previous, last))
+
+        if origin is not None:
+            visit(origin.pair, None, ((), *origin.delay))
+        for first, left in self.machine.starts if origin is None else ():
+            for second, right in self.machine.starts:
+                visit((left, right), None, ((), first, second))
+        work = 0
+        while queue:
+            step = queue.popleft()
+            work += 1 + sum(map(len, step.delay)) // 200  # long delays take time and memory
+            if work > MAX_STEPS:
+                raise _too_large(f"{MAX_STEPS:,} pairs of paths")
+            yield step
+            for label, first, second, pair in self.leaving(step.pair):
+                visit(pair, step, ((label,), first, second))
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        return [step.pair for step in self.search(lambda _, __, kept: not kept)]
+
+    def loops(self, allowed: Callable[[String, String], bool]) -> list[set[Pair]]:
+        """The strongly connected sets of pairs with a loop, by arcs whose outputs are `allowed`."""
+        import networkx as nx
+
+        graph = nx.DiGraph(
+            (pair, successor)
+            for pair in self.pairs
+            for _, first, second, successor in self.leaving(pair)
+            if allowed(first, second)
+        )
+        return [
+            group
+            for group in nx.strongly_connected_components(graph)
+            if len(group) > 1 or any(graph.has_edge(pair, pair) for pair in group)
+        ]
+
+
+def _too_large(limit: str) -> LimitError:
+    return LimitError(
+        f"comparing the transducer's paths passes the limit of {limit}; call .optimize() on the "
+        "Fst, or simplify it"
+    )

@@ -1,0 +1,41 @@
+"""What the commands share about grammars."""
+
+import argparse
+import sys
+
+from fstlm import Transducer, grammars
+from fstlm.corpus.grammar_files import open_grammar
+from fstlm.strings import encode
+
+GRAMMAR_HELP = f"{', '.join(grammars.__all__)}, FILE.fst, FILE.far, FILE.far:RULE or FILE.json"
+
+
+def add_token_type(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--token-type",
+        choices=["byte", "utf8"],
+        help="what the labels in grammar files mean (default: their symbol tables, or else byte)",
+    )
+
+
+def add_grammar_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("grammar", metavar="GRAMMAR", help=GRAMMAR_HELP)
+    add_token_type(parser)
+    parser.add_argument(
+        "--alphabet",
+        metavar="CHARACTERS",
+        help="what inputs are made of (default: every byte, or the input's symbol table)",
+    )
+
+
+def chosen_grammar(arguments: argparse.Namespace) -> Transducer:
+    f = open_grammar(arguments.grammar, arguments.token_type)
+    if arguments.alphabet is None:
+        return f
+    return f._over(arguments.alphabet.split() if f._input_unit == "token" else arguments.alphabet)
+
+
+def emit(line: str) -> None:
+    """Prints in UTF-8, whatever the locale."""
+    sys.stdout.buffer.write(encode(line + "\n"))
+    sys.stdout.buffer.flush()

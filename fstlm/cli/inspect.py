@@ -1,0 +1,50 @@
+"""Report a grammar's size, and whether it is a total function with bounded delay."""
+
+import argparse
+from collections.abc import Callable
+
+from fstlm import LimitError, Transducer
+from fstlm.cli.grammar import add_grammar_arguments, chosen_grammar, emit
+from fstlm.strings import quote
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_grammar_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    f = chosen_grammar(arguments)
+    emit(f"maps: {f._input_unit}s to {f._output_unit}s")
+    emit(f"size: {len(f._graph.arcs):,} states, {sum(map(len, f._graph.arcs)):,} arcs")
+    functional = _report("functional", f._why_no_function, "yes", "no")
+    _report("total", lambda: _rejected(f), "yes", "no")
+    if functional:
+        _report("delay", lambda: _drift(f), "bounded", "unbounded")
+        _report("decompositions", lambda: _stall(f), "all finite", "some infinite")
+
+
+def _report(name: str, counterexample: Callable[[], str | None], good: str, bad: str) -> bool:
+    try:
+        found = counterexample()
+    except LimitError as error:
+        emit(f"{name}: unknown ({error})")
+        return False
+    emit(f"{name}: {good}" if found is None else f"{name}: {bad} ({found})")
+    return found is None
+
+
+def _rejected(f: Transducer) -> str | None:
+    rejected = f.find_rejected()
+    return None if rejected is None else f"it rejects {quote(rejected, f._input_unit)}"
+
+
+def _drift(f: Transducer) -> str | None:
+    if f._drift is None:
+        return None
+    prefix, loop = (quote(string, f._input_unit) for string in f._drift)
+    return f"after {prefix}, each further {loop} leaves more output undecided"
+
+
+def _stall(f: Transducer) -> str | None:
+    target = f._infinite_target
+    return None if target is None else f"for example that of {quote(target, f._output_unit)}"

@@ -1,0 +1,63 @@
+"""List the quotient and the remainder of the inputs whose output starts with a target."""
+
+import argparse
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import fstlm
+from fstlm.cli.grammar import add_grammar_arguments, chosen_grammar, emit
+from fstlm.corpus.grammar_files import split_rule
+from fstlm.corpus.tables import check_destination
+from fstlm.errors import whole_number
+from fstlm.files import replace_file
+from fstlm.strings import Output, Unit, quote
+
+_SOURCE, _RENDERED = (".dot", ".gv"), (".svg", ".png", ".pdf")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_grammar_arguments(parser)
+    parser.add_argument("target", metavar="TARGET", help="the start of an output")
+    parser.add_argument(
+        "--top", metavar="N", type=int, default=10, help="strings to list of each (default: 10)"
+    )
+    parser.add_argument(
+        "--draw", metavar="FILE", help=f"write a drawing: {', '.join(_SOURCE + _RENDERED)}"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    count = whole_number("--top", arguments.top, least=0)
+    if arguments.draw is not None:
+        if Path(arguments.draw).suffix.lower() not in _SOURCE + _RENDERED:
+            raise fstlm.Error(f"--draw takes a name that ends in {', '.join(_SOURCE + _RENDERED)}")
+        check_destination(arguments.draw, [split_rule(arguments.grammar)[0]])
+    f = chosen_grammar(arguments)
+    cover = f.precover(arguments.target)
+    _list("quotient", cover.quotient_strings(), cover.quotient_is_finite(), count, f._input_unit)
+    _list("remainder", cover.remainder_strings(), cover.remainder_is_finite(), count, f._input_unit)
+    if arguments.draw is not None:
+        replace_file(arguments.draw, _render(cover, Path(arguments.draw).suffix.lower()))
+
+
+def _list(name: str, strings: Iterator[Output], finite: bool, count: int, unit: Unit) -> None:
+    first = list(islice(strings, count + 1))
+    emit(f"{name}: {'empty' if not first else 'finite' if finite else 'infinite'}")
+    for string in first[:count]:
+        emit(f"  {quote(string, unit)}")
+    if len(first) > count:
+        emit("  ...")
+
+
+def _render(cover: fstlm.Precover, suffix: str) -> bytes:
+    import graphviz
+
+    picture = cover.draw()
+    try:
+        return picture.source.encode() if suffix in _SOURCE else bytes(picture.pipe(suffix[1:]))
+    except (graphviz.ExecutableNotFound, graphviz.CalledProcessError):
+        raise fstlm.Error(
+            f"drawing {suffix} needs a working Graphviz `dot` program; install Graphviz, or draw "
+            "to a .dot file"
+        ) from None
