@@ -4,6 +4,7 @@ from fstlm.automata.transducer import Transducer
 from fstlm.distribution import NextLogprobs
 from fstlm.errors import Error, LimitError
 from fstlm.model import LanguageModel, from_function, load, transduce
+from fstlm.ngrams import fit_ngram, from_arpa
 from fstlm.state import State
 from fstlm.strings import EOS
 
@@ -17,6 +18,8 @@ __all__ = [
     "NextLogprobs",
     "State",
     "Transducer",
+    "fit_ngram",
+    "from_arpa",
     "from_function",
     "load",
     "transduce",

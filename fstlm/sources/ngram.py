@@ -1,0 +1,76 @@
+"""A back-off n-gram model as a source."""
+
+from collections.abc import Iterator, Sequence
+
+from fstlm.errors import Error
+from fstlm.sources.backoff import ROOT, BackoffTable
+from fstlm.sources.source import Context, Distribution, Source
+from fstlm.sources.vocabulary import Vocabulary
+from fstlm.strings import Unit, encode
+
+CACHED_STEPS = 200_000
+
+
+class NgramSource(Source):
+    """A context is the longest suffix of the text that the table continues.
+
+    That makes no more contexts than the table has histories, however high the order.
+
+    Args:
+        table: Its tokens are the vocabulary's, the end, the start, and then any others. Those
+            after the end are never predicted.
+        separator: What follows each word in the vocabulary's data.
+    """
+
+    finite_state = True
+
+    def __init__(
+        self, name: str, vocabulary: Vocabulary, table: BackoffTable, separator: str = ""
+    ) -> None:
+        super().__init__(name, vocabulary)
+        self._table, self._separator = table, encode(separator)
+        self._by_node: dict[int, Context] = {ROOT: self.start}
+        self._nodes: dict[Context, int] = {self.start: ROOT}
+        self._steps: dict[tuple[Context, int], Context] = {}
+        self.start = self._context(table.step(ROOT, vocabulary.eos + 1))
+
+    def extend(self, context: Context, token: int) -> Context:
+        following = self._steps.get((context, token))
+        if following is None:
+            if len(self._steps) >= CACHED_STEPS:
+                self._steps.clear()
+            following = self._context(self._table.step(self._nodes[context], token))
+            self._steps[context, token] = following
+        return following
+
+    def forget(self) -> None:
+        super().forget()
+        self._steps.clear()
+
+    def tokenize(self, data: bytes) -> list[int]:
+        """Nobody types a separator after the last word."""
+        return super().tokenize(data.removesuffix(self._separator) + self._separator)
+
+    def _context(self, node: int) -> Context:
+        if node not in self._by_node:
+            prefix, token = divmod(int(self._table.keys[node]), self._table.width)
+            self._by_node[node] = Context(self._context(prefix), token)
+            self._nodes[self._by_node[node]] = node
+        return self._by_node[node]
+
+    def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]:
+        for context in contexts:
+            row = self._table.row(self._nodes[context])[: self.vocabulary.eos + 1]
+            total = row.sum()
+            if not total:
+                names = [*self.vocabulary.names, "</s>", "<s>"]
+                history = " ".join(names[token] for token in context.tokens(context.depth))
+                raise Error(
+                    f"after {history!r}, {self.name} gives no probability to any word or to </s>; "
+                    "if it all goes to <unk>, pass keep_unk=True"
+                )
+            yield context, row / total
+
+
+def word_vocabulary(words: Sequence[str], separator: str, unit: Unit) -> Vocabulary:
+    return Vocabulary(words, [encode(word + separator) for word in words], unit)
