@@ -1,1 +1,33 @@
-"""A brute-force oracle, and Hypothesis strategies for transducers and sources."""
+"""Tools for testing a grammar or a source: ready checks, Hypothesis strategies and an oracle."""
+
+try:
+    import hypothesis  # noqa: F401
+except ModuleNotFoundError as error:
+    if error.name != "hypothesis":
+        raise
+    raise ModuleNotFoundError(
+        "fstlm.testing needs Hypothesis; get it with: pip install 'fstlm[testing]'", name=error.name
+    ) from None
+
+from fstlm.testing.cases import Bimachine, RandomSource
+from fstlm.testing.checks import (
+    check_equals,
+    check_no_lookahead,
+    check_sums_to_one,
+    check_total_function,
+)
+from fstlm.testing.oracle import Oracle
+from fstlm.testing.strategies import sources, strings, transducers
+
+__all__ = [
+    "Bimachine",
+    "Oracle",
+    "RandomSource",
+    "check_equals",
+    "check_no_lookahead",
+    "check_sums_to_one",
+    "check_total_function",
+    "sources",
+    "strings",
+    "transducers",
+]

@@ -16,8 +16,13 @@ class Oracle:
 
     Args:
         fn: A source as `from_function` takes it. It must have finitely many strings.
-        f: From the source's text, as bytes, to the output; by default the text itself.
+        f: From the source's text, as bytes, to the output; by default the text itself. It
+            returns None to reject a text, whose probability is then lost: `prob` and `prefix_prob`
+            are not renormalised.
         unit: With "token", `f` is given the tuple of symbols instead.
+
+    Attributes:
+        outputs: The probability of each possible output.
     """
 
     def __init__(
@@ -27,6 +32,11 @@ class Oracle:
         *,
         unit: str = "byte",
     ) -> None:
+        for name, given in (("fn", fn), ("f", f)):
+            if not callable(given):
+                raise Error(f"{name} must be a Python function, not {given!r:.60}")
+        if unit not in ("byte", "token"):
+            raise Error(f"unit={unit!r:.60} must be 'byte' or 'token'")
         terms = defaultdict(list)
         stack: list[tuple[tuple[str, ...], float]] = [((), 1.0)]
         visited = 0
@@ -42,7 +52,8 @@ class Oracle:
                 if probability > 0 and symbol is EOS:
                     text = "".join(history).encode("utf-8", "surrogateescape")
                     output = f(history if unit == "token" else text)
-                    terms[_string(output)].append(weight * probability)
+                    if output is not None:
+                        terms[_string(output)].append(weight * probability)
                 elif probability > 0:
                     stack.append(((*history, symbol), weight * probability))
         self.outputs: dict[Any, float] = {y: math.fsum(found) for y, found in terms.items()}
@@ -57,7 +68,10 @@ class Oracle:
         return math.fsum(p for y, p in self.outputs.items() if y[: len(prefix)] == prefix)
 
     def next_probs(self, output: Any) -> dict[Any, float]:
-        """The distribution of the next symbol, keyed like `next_logprobs`."""
+        """The distribution of the next symbol, keyed like `next_logprobs`.
+
+        It is conditional on `f` accepting the text, and empty after an impossible output.
+        """
         prefix = _string(output)
         total, size = self.prefix_prob(prefix), len(prefix)
         following: dict[Any, float] = defaultdict(float)
@@ -70,4 +84,6 @@ class Oracle:
 
 
 def _string(output: Any) -> Any:
+    if isinstance(output, list):
+        return tuple(output)
     return output.encode("utf-8", "surrogateescape") if isinstance(output, str) else output

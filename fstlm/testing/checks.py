@@ -1,0 +1,190 @@
+"""Ready checks for a grammar or a source. Each raises AssertionError with a small case."""
+
+from collections.abc import Callable, Hashable, Iterable
+from numbers import Real
+from typing import Any
+
+from hypothesis.strategies import SearchStrategy
+
+from fstlm import EOS, Error, LanguageModel, Transducer
+from fstlm.automata.universality import shortest_rejected
+from fstlm.inference.settings import whole_number
+from fstlm.strings import Text, quote
+from fstlm.testing.equality import Comparison
+from fstlm.testing.function_faults import FunctionFaults
+from fstlm.testing.histories import Plan
+from fstlm.testing.model_faults import ModelFaults
+from fstlm.testing.network_faults import NetworkFaults
+
+
+def check_total_function(f: Any) -> None:
+    """Checks that every string over the alphabet has exactly one output.
+
+    The answer is exact, and a failure shows a shortest input with two outputs, or else with none.
+
+    Args:
+        f: A `Transducer`, or a `pynini.Fst`, whose alphabet is every byte.
+    """
+    f = _transducer(f)
+    _fail(_two_outputs(f) or _no_output(f))
+
+
+def check_equals(
+    f: Any,
+    function: Callable[[Any], Any],
+    inputs: SearchStrategy[Any] | Iterable[Text] | None = None,
+    *,
+    examples: Iterable[Text] = (),
+    trials: int = 2000,
+    seed: int = 0,
+) -> None:
+    """Checks that a transducer and a Python function give the same outputs, and reject alike.
+
+    Args:
+        f: A `Transducer` or a `pynini.Fst`.
+        function: From a str (a tuple, if `f` reads named symbols) to the output, or None to reject.
+        inputs: A Hypothesis strategy or a list, to try nothing else. By default inputs are made of
+            the paths of `f`, the strings in the function's code, single letters and `examples`.
+        examples: Texts to add to the default inputs, whole and in mixtures.
+        trials: How many random inputs to try.
+    """
+    f = _transducer(f)
+    if not callable(function):
+        raise Error(f"function must be a Python function of a str, not {function!r:.60}")
+    if inputs is not None and examples != ():
+        raise Error("examples adds to the default inputs and inputs replaces them; pass only one")
+    trials, seed = whole_number("trials", trials, least=1), whole_number("seed", seed, least=0)
+    _fail(_two_outputs(f))
+    comparison = Comparison(f, function)
+    if inputs is None:
+        _fail(comparison.on_default(examples, trials, seed))
+    elif isinstance(inputs, SearchStrategy):
+        _fail(comparison.on_strategy(inputs, trials, seed))
+    else:
+        _fail(comparison.on_list(inputs))
+
+
+def check_sums_to_one(
+    lm: LanguageModel | Callable[[Any], Any],
+    symbols: Iterable[str] | None = None,
+    memory: int | None = None,
+    *,
+    tokens: Iterable[Hashable] | None = None,
+    tolerance: float | None = None,
+    trials: int | None = None,
+    max_length: int = 32,
+    seed: int = 0,
+) -> None:
+    """Checks that the probabilities of what can come next, the end included, sum to one.
+
+    For a `LanguageModel`, the end and the eight likeliest symbols each get a search of their own,
+    so mass that an approximate search loses is not hidden by renormalising.
+
+    Args:
+        lm: A `LanguageModel`; or, with `symbols`, a function as `from_function` takes it; or, with
+            `tokens`, a network: a function from a list of tokens to a row of natural-log
+            probabilities for each.
+        symbols, memory: As for `from_function`.
+        tokens: What the network's inputs are made of, such as `range(vocabulary_size)`.
+        tolerance: The default is 0.01 for a model, whose search may be approximate, else 0.0001.
+        trials: How many strings to try. The default is 1,000 with `symbols`, else 40.
+        max_length: The most symbols or tokens in one.
+    """
+    _fail(_faults(lm, symbols, memory, tokens, tolerance, trials, max_length, seed).bad_sum())
+
+
+def check_no_lookahead(
+    lm: LanguageModel | Callable[[Any], Any],
+    symbols: Iterable[str] | None = None,
+    memory: int | None = None,
+    *,
+    tokens: Iterable[Hashable] | None = None,
+    tolerance: float | None = None,
+    trials: int | None = None,
+    max_length: int = 32,
+    seed: int = 0,
+) -> None:
+    """Checks that a prediction depends only on what comes before it.
+
+    A `LanguageModel` must score a prefix alike with and without a continuation; its source's cache
+    is emptied in between. A function must answer alike in any order, and alike when given only the
+    last `memory` symbols. A network's row i, of any scores, must not depend on tokens after token
+    i. The arguments are those of `check_sums_to_one`.
+    """
+    _fail(_faults(lm, symbols, memory, tokens, tolerance, trials, max_length, seed).lookahead())
+
+
+def _fail(fault: str | None) -> None:
+    __tracebackhide__ = True  # read by pytest
+    if fault is not None:
+        raise AssertionError(fault)
+
+
+def _transducer(f: Any) -> Transducer:
+    return f if isinstance(f, Transducer) else Transducer(f)
+
+
+def _two_outputs(f: Transducer) -> str | None:
+    found = f._ambiguity
+    return None if found is None else str(found.error(f._input_unit, f._output_unit))
+
+
+def _no_output(f: Transducer) -> str | None:
+    rejected = shortest_rejected(f._machine, f._domain)
+    if rejected is None:
+        return None
+    return (
+        f"the transducer is not total: it rejects {quote(rejected, f._input_unit)}; make it accept "
+        "that, or give fstlm.Transducer the alphabet that inputs are made of"
+    )
+
+
+def _faults(
+    lm: object,
+    symbols: object,
+    memory: int | None,
+    tokens: object,
+    tolerance: object,
+    trials: int | None,
+    max_length: int,
+    seed: int,
+) -> ModelFaults | FunctionFaults | NetworkFaults:
+    if tolerance is None:
+        tolerance = 0.01 if isinstance(lm, LanguageModel) else 1e-4
+    if not isinstance(tolerance, Real) or not 0 <= float(tolerance) < 1:
+        raise Error(f"tolerance={tolerance!r:.60} must be a number from 0 to below 1")
+    if trials is None:
+        trials = 40 if symbols is None else 1000
+    plan = Plan(
+        whole_number("trials", trials, least=4),
+        whole_number("max_length", max_length, least=2),
+        float(tolerance),
+        whole_number("seed", seed, least=0),
+    )
+    if isinstance(lm, LanguageModel):
+        if any(argument is not None for argument in (symbols, memory, tokens)):
+            raise Error("symbols, memory and tokens describe a function; pass a model without them")
+        return ModelFaults(lm, plan)
+    if not callable(lm):
+        raise Error(f"expected a fstlm.LanguageModel or a function, not {lm!r:.60}")
+    if (symbols is None) == (tokens is None):
+        raise Error(
+            "pass either symbols, for a function from a history to a dict, or tokens, for a "
+            "function from a list of tokens to rows of scores"
+        )
+    if tokens is not None:
+        if memory is not None:
+            raise Error(f"memory={memory!r:.60} goes with symbols, not tokens; leave it out")
+        return NetworkFaults(lm, _items("tokens", tokens, Hashable, "token ids"), plan)
+    if memory is not None:
+        memory = whole_number("memory", memory, least=0)
+        if memory >= plan.max_length:
+            raise Error(f"max_length={max_length} never tests memory={memory}; make it larger")
+    return FunctionFaults(lm, _items("symbols", symbols, str, "strings"), memory, plan)
+
+
+def _items(name: str, given: object, kind: type, described: str) -> list[Any]:
+    items = [item for item in given if item is not EOS] if isinstance(given, Iterable) else []
+    if not items or not all(isinstance(item, kind) for item in items):
+        raise Error(f"{name}={given!r:.60} must be a list of one or more {described}")
+    return sorted(items, key=repr) if isinstance(given, set | frozenset) else items

@@ -1,0 +1,78 @@
+"""Faults of a `LanguageModel`, found by comparing what separate searches say."""
+
+import math
+from typing import Any
+
+from fstlm import EOS, Error, LanguageModel, LimitError
+from fstlm.strings import Output, quote
+from fstlm.testing.histories import Plan, histories
+from fstlm.testing.shrinking import Case, Fault, smallest_fault
+
+_SEARCHED = 8  # next symbols with a search of their own; all 256 would take minutes on a network
+
+
+class ModelFaults:
+    """Each public method describes a fault, or returns None."""
+
+    def __init__(self, lm: LanguageModel, plan: Plan) -> None:
+        self._lm, self._plan, self._unit = lm, plan, lm._pipeline.unit
+
+    def bad_sum(self) -> str | None:
+        return self._smallest(self._bad_sum)
+
+    def lookahead(self) -> str | None:
+        return self._smallest(self._lookahead)
+
+    def _bad_sum(self, case: Case) -> str | None:
+        lm, output = self._lm, self._output(case)
+        before = lm.prefix_logprob(output) if case else 0.0
+        if before == -math.inf:
+            return None
+        following = lm.next_logprobs(output)
+        # An approximate search renormalises `following`, so its own sum would prove little.
+        terms = dict(following)
+        terms[EOS] = lm.logprob(output) - before
+        for symbol, _ in following.top(_SEARCHED):
+            if symbol is not EOS:
+                terms[symbol] = lm.prefix_logprob(self._output((*case, symbol))) - before
+        for what, logprobs in (("the probabilities", terms), ("next_logprobs", following)):
+            total = math.fsum(map(math.exp, logprobs.values()))
+            if not abs(total - 1) <= self._plan.tolerance:
+                return f"after the output {self._quote(case)}, {what} sum to {total:.10g}"
+        return None
+
+    def _lookahead(self, case: Case) -> str | None:
+        if len(case) < 2:
+            return None
+        whole = self._cold_logprobs(case)
+        for cut in sorted({1, len(case) // 2, len(case) - 1}):
+            for index, alone in enumerate(self._cold_logprobs(case[:cut])):
+                if not math.isclose(alone, whole[index], rel_tol=0, abs_tol=self._plan.tolerance):
+                    return (
+                        f"symbol {index} has the log probability {alone:.6g} in "
+                        f"{self._quote(case[:cut])}, but {whole[index]:.6g} in {self._quote(case)}"
+                    )
+        return None
+
+    def _cold_logprobs(self, case: Case) -> list[float]:
+        # From the source's cache, two searches would get the same numbers however those arose.
+        self._lm._pipeline.source.forget()
+        return list(self._lm.symbol_logprobs(self._output(case)))
+
+    def _smallest(self, fault: Fault) -> str | None:
+        def weights(case: Case) -> dict[Any, float]:
+            following = self._lm.next_logprobs(self._output(case))
+            return {symbol: math.exp(logprob) for symbol, logprob in following.items()}
+
+        try:
+            return smallest_fault(histories(weights, self._plan), fault)
+        except LimitError:
+            raise
+        except Error as error:  # the model's own refusal of what its source answered
+            return str(error)
+
+    def _output(self, case: Case) -> Output:
+        return b"".join(case) if self._unit == "byte" else case
+
+    def _quote(self, case: Case) -> str:
+        return quote(self._output(case), self._unit)
