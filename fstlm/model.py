@@ -31,8 +31,9 @@ if TYPE_CHECKING:
 class LanguageModel:
     """A distribution over strings of bytes, or over tuples of named symbols.
 
-    Get one from `load`, `from_function` or `transduce`. Log probabilities are natural logarithms.
-    `transform` and `surprisal` take raw text; every other method takes this model's output.
+    Get one from `load`, `from_function`, `fit_ngram`, `from_arpa` or `transduce`. Log probabilities
+    are natural logarithms. `transform` and `surprisal` take raw text; every other method takes
+    this model's output.
     """
 
     def __init__(self, pipeline: Pipeline, settings: Settings) -> None:

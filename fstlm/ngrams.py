@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable
 from numbers import Real
 
-from fstlm.errors import Error
+from fstlm.errors import Error, whole_number
 from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.settings import Settings, whole_number
-from fstlm.model import LanguageModel, _check_unit
+from fstlm.inference.settings import Settings
+from fstlm.model import LanguageModel
 from fstlm.sources.arpa import read_arpa
 from fstlm.sources.fitting import fit
-from fstlm.strings import Text, Unit
+from fstlm.strings import Text, Unit, as_unit
 
 
 def fit_ngram(
@@ -35,7 +35,7 @@ def fit_ngram(
         threshold, max_hypotheses, seed: See `transduce`. They never change an n-gram's results.
     """
     settings = Settings().override(threshold, max_hypotheses, seed)
-    _check_unit(unit)
+    unit = as_unit(unit)
     source = fit(texts, whole_number("order", order, least=1), symbols, unit)
     return LanguageModel(Pipeline(source), settings)
 
@@ -68,7 +68,7 @@ def from_arpa(
         Error: The file is malformed or cut short, or a sum is outside the tolerance.
     """
     settings = Settings().override(threshold, max_hypotheses, seed)
-    _check_unit(unit)
+    unit = as_unit(unit)
     if not isinstance(path, str | os.PathLike):
         raise Error(f"expected the path of an ARPA file, not the {type(path).__name__} given")
     if not isinstance(separator, str):

@@ -195,9 +195,3 @@ def test_every_number_counts_when_numbers_are_masked(gpt2):
     masked = gpt2 >> rule
     step = masked.symbol_logprobs("Room # ")[-1]
     assert step == pytest.approx(masked.next_logprobs("Room #")[" "], abs=0.05)
-
-
-def test_the_typed_capitals_are_never_dropped(gpt2, folded):
-    """After 'but', ' head' far outweighs ' Head', and then 'lam' turns the tables."""
-    text = "The intact Hudsons were withdrawn to Darwin but Headlam"
-    assert folded.surprisal(text).surprisal_bits.sum() < gpt2.surprisal(text).surprisal_bits.sum()

@@ -98,6 +98,7 @@ def test_the_search_widens_when_only_a_light_hypothesis_can_go_on():
     assert lm.next_logprobs("ab")["c"] == pytest.approx(math.log(1e-7))
 
 
+@pytest.mark.filterwarnings("ignore:the search dropped")
 def test_a_lower_threshold_is_closer():
     source = RandomSource(("a", "b", "ab", "ba", "aba"), seed=1, max_length=None)
     exact = source.model(threshold=0).logprob("abababaabab")
@@ -215,6 +216,16 @@ def test_many_light_tokens_are_not_lost():
     probabilities = dict.fromkeys(numbers, 0.0008) | {" ": 0.1, EOS: 0.1}
     lm = unigram(probabilities, None) >> pynini.union(pynini.cross(byte.DIGIT**3, "#"), " ").star
     assert lm.logprob("# #") == pytest.approx(math.log(0.8 * 0.1 * 0.8 * 0.1))
+
+
+def test_the_text_as_typed_is_never_dropped():
+    def source(history):
+        if len(history) != 1:
+            return {EOS: 1.0} if history else {"h": 1 - 1e-5, "H": 1e-5}
+        return {"x": 1.0} if history == ("H",) else {"x": 1e-12, EOS: 1 - 1e-12}
+
+    lm = fstlm.from_function(source, "hHx") >> grammars.lowercase()
+    assert list(lm.surprisal("Hx").surprisal_bits) == bits(1e-5 + 1e-12)
 
 
 def test_losing_much_of_the_mass_is_never_silent():

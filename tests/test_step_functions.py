@@ -1,6 +1,7 @@
 """Transducers whose states are made on demand."""
 
 import math
+import re
 
 import pynini
 import pytest
@@ -10,6 +11,7 @@ from zoo import texts
 
 import fstlm
 from fstlm import EOS, Transducer, grammars
+from fstlm.testing import check_equals
 from fstlm.testing.oracle import Oracle
 from fstlm.testing.strategies import sources, strings, transducers
 
@@ -141,3 +143,9 @@ def stepping(answer, start=0):
 def test_invalid_calls(call, message):
     with pytest.raises(fstlm.Error, match=message):
         call()
+
+
+def test_the_ready_checks_take_a_step_function():
+    check_equals(squeeze(alphabet="ab"), lambda x: re.sub(r"(.)\1+", r"\1", x))
+    with pytest.raises(AssertionError, match="aa"):
+        check_equals(squeeze(), lambda x: x.replace("bb", "b"), inputs=["ab", "aa"])

@@ -216,6 +216,7 @@ def test_shrinking_stays_among_possible_histories():
         check_sums_to_one(fstlm.from_function(table.__getitem__, "ab"))
 
 
+@pytest.mark.filterwarnings("ignore:the search dropped")
 def test_renormalising_does_not_hide_lost_mass():
     coarse = ENDLESS.model(threshold=0.5, max_hypotheses=1)
     assert sum(map(math.exp, coarse.next_logprobs("a").values())) == pytest.approx(1)
@@ -316,7 +317,7 @@ def test_other_faults_of_a_network():
         (lambda: Oracle({}), "fn must be"),
         (lambda: Oracle(coin, unit="word"), "unit='word'"),
         (lambda: Oracle(coin), "make the source end"),
-        (lambda: check_total_function(str), "not the type"),
+        (lambda: check_total_function(str), "not the function str"),
         (lambda: check_equals(DIGITS, "x"), "not 'x'"),
         (lambda: check_equals(DIGITS, len), "not the int 0"),
         (lambda: check_equals(DIGITS, str, "12"), "inputs='12'"),

@@ -1,1 +1,1 @@
-"""Transducers: Pynini in, lazy determinization, functionality and universality."""
+"""Transducers: Pynini in and out, lazy determinization, universality, precovers."""

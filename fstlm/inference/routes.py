@@ -12,7 +12,7 @@ from fstlm.sources.vocabulary import Vocabulary
 Draft: TypeAlias = dict[Site, tuple[int, ...]]
 """Sites that a search must not lose, each with the tokens expected to leave it."""
 
-_MAX_SITES = 1_000  # at one position; a step function may have no end of them
+_MAX_SITES = 300  # at one position; a step function may have no end of them
 
 
 class Routes:

@@ -124,7 +124,8 @@ class Search:
         text = target.symbols[origins[0][0] :] if self._raw is None else self._raw
         if isinstance(text, bytes):
             routes.suggest(source.tokenize(text), source.vocabulary)
-        routes.explore(target.last_events())
+        if not self._settings.exact:  # an exact search loses no route
+            routes.explore(target.last_events())
         last = max((position for position, _ in routes.found), default=0)
         return routes.draft(event for event in routes.found if event[0] == last)
 

@@ -55,8 +55,9 @@ class _Strays:
 class Settlement:
     """The hypotheses that a pool keeps at its position, with their final weights.
 
-    Arrivals are taken heaviest first, and each is kept, merged or dropped. The draft's
-    own is never dropped, nor is the heaviest at any of its sites. Tokens that write nothing add arrivals on the way.
+    Arrivals are taken heaviest first, and each is kept, merged or dropped. The draft's own is
+    never dropped, nor is the heaviest at any of its sites. Tokens that write nothing add arrivals
+    on the way.
     """
 
     def __init__(

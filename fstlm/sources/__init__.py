@@ -1,1 +1,1 @@
-"""Whatever gives next-token probabilities: Python functions and Hugging Face models."""
+"""Whatever gives next-token probabilities: Python functions, n-grams and Hugging Face models."""

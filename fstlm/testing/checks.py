@@ -7,8 +7,9 @@ from typing import Any
 from hypothesis.strategies import SearchStrategy
 
 from fstlm import EOS, Error, LanguageModel, Transducer
-from fstlm.automata.universality import shortest_rejected
-from fstlm.inference.settings import whole_number
+from fstlm.automata.functionality import not_a_function
+from fstlm.automata.transducer import as_transducer
+from fstlm.errors import whole_number
 from fstlm.strings import Text, quote
 from fstlm.testing.equality import Comparison
 from fstlm.testing.function_faults import FunctionFaults
@@ -25,7 +26,7 @@ def check_total_function(f: Any) -> None:
     Args:
         f: A `Transducer`, or a `pynini.Fst`, whose alphabet is every byte.
     """
-    f = _transducer(f)
+    f = as_transducer(f)
     _fail(_two_outputs(f) or _no_output(f))
 
 
@@ -48,7 +49,7 @@ def check_equals(
         examples: Texts to add to the default inputs, whole and in mixtures.
         trials: How many random inputs to try.
     """
-    f = _transducer(f)
+    f = as_transducer(f)
     if not callable(function):
         raise Error(f"function must be a Python function of a str, not {function!r:.60}")
     if inputs is not None and examples != ():
@@ -120,17 +121,13 @@ def _fail(fault: str | None) -> None:
         raise AssertionError(fault)
 
 
-def _transducer(f: Any) -> Transducer:
-    return f if isinstance(f, Transducer) else Transducer(f)
-
-
 def _two_outputs(f: Transducer) -> str | None:
-    found = f._ambiguity
-    return None if found is None else str(found.error(f._input_unit, f._output_unit))
+    reason = f._why_no_function()
+    return None if reason is None else str(not_a_function(reason))
 
 
 def _no_output(f: Transducer) -> str | None:
-    rejected = shortest_rejected(f._machine, f._domain)
+    rejected = f.find_rejected()
     if rejected is None:
         return None
     return (

@@ -14,7 +14,7 @@ from itertools import islice
 from types import CodeType
 
 from fstlm import Transducer
-from fstlm.automata.machine import Machine
+from fstlm.automata.machine import Machine, identity
 from fstlm.automata.paths import run
 from fstlm.strings import String, readable_first
 from fstlm.testing.shrinking import Case
@@ -29,7 +29,7 @@ class Inputs:
     """Strings over a transducer's alphabet, as tuples of characters or of named symbols."""
 
     def __init__(self, f: Transducer) -> None:
-        self._machine, self._domain = f._machine, f._domain
+        self._machine, self._domain = f._machine, identity(f._symbols)
         self.named = f._input_unit == "token"
         # The domain's own arcs give the symbols of an alphabet that the machine forgot.
         symbols = self._valid(self._paths(self._domain, every_label=True))
@@ -47,7 +47,9 @@ class Inputs:
         self, function: object, examples: list[Case], trials: int, generator: random.Random
     ) -> Iterator[Case]:
         """Each piece alone, then `trials` random mixtures."""
-        paths = self._valid(self._paths(self._machine, every_label=False))
+        paths = []  # a step function's may have no end
+        if isinstance(self._machine, Machine):
+            paths = self._valid(self._paths(self._machine, every_label=False))
         constants = self._valid(
             tuple(text.split() if self.named else text)
             for text in islice(_constants(function, depth=4), _MAX_CONSTANTS)

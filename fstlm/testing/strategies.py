@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hypothesis import strategies as st
 
 from fstlm import Error
-from fstlm.inference.settings import whole_number
+from fstlm.errors import whole_number
 from fstlm.testing.cases import Bimachine, RandomSource
 
 
