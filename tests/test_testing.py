@@ -49,7 +49,7 @@ def coin(history):
 def test_without_hypothesis_the_error_names_the_extra():
     code = "import sys; sys.modules['hypothesis'] = None; import fstlm.testing"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'fstlm[testing]'" in result.stderr.splitlines()[-1]
+    assert "pip install hypothesis" in result.stderr.splitlines()[-1]
 
 
 def test_oracle_loses_the_mass_of_rejected_texts():

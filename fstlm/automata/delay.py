@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 from fstlm.automata.graph import Graph
 from fstlm.automata.machine import Machine, push, reaching
 from fstlm.automata.square import Delay, Pair, Square, Step
-from fstlm.strings import Label, String
+from fstlm.strings import Label, String, readable_first
 
 _Word: TypeAlias = list[tuple[Label, int]]
 """An element of the free group: symbols with the exponent 1 or -1."""
@@ -103,7 +103,9 @@ def _next_outputs(machine: Machine) -> dict[int, String]:
     found: dict[int, String] = {}
     silent: dict[int, list[int]] = {}
     for state in range(len(machine.arcs)):
-        for _, output, successor in machine.leaving(state):
+        for _, output, successor in sorted(
+            machine.leaving(state), key=lambda a: readable_first(a[0])
+        ):
             if output:
                 found.setdefault(state, output[:1])
             else:

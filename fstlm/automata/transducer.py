@@ -1,45 +1,35 @@
 """The public transducer."""
 
 import os
-from collections.abc import Callable, Container, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 from fstlm.automata import bytewise, drawing, lazy, operators, storage
-from fstlm.automata.delay import Drift, find_drift, find_stall
-from fstlm.automata.functionality import Ambiguity, not_a_function, shortest_ambiguity
-from fstlm.automata.graph import Graph
-from fstlm.automata.lazy import AnyMachine, compose
-from fstlm.automata.machine import Machine, identity, restrict
+from fstlm.automata.core import Alphabet, Core, spellings_of
+from fstlm.automata.delay import find_stall
+from fstlm.automata.functionality import shortest_ambiguity
+from fstlm.automata.lazy import compose
+from fstlm.automata.machine import Machine, restrict
 from fstlm.automata.openfst import export_fst, import_fst
-from fstlm.automata.paths import Path, readable_length, run
 from fstlm.automata.precover import Precover
-from fstlm.automata.universality import Universality, shortest_rejected
 from fstlm.errors import Error, whole_number
 from fstlm.strings import (
-    Label,
     Output,
     String,
     Text,
     Unit,
-    as_bytes,
-    as_string,
     as_unit,
     pack,
-    quote,
 )
 
 if TYPE_CHECKING:
     import graphviz
     import networkx as nx
 
-Alphabet: TypeAlias = Iterable[str | bytes | int]
 
-_BYTES: tuple[String, ...] = tuple((byte,) for byte in range(256))
-
-
-class Transducer:
+class Transducer(Core):
     """A function on strings, given as a Pynini machine. It never changes.
 
     Where a method takes another machine, that may be a `Transducer` or a `pynini.Fst`. Strings
@@ -53,31 +43,13 @@ class Transducer:
             bytes, or a list of strings. The default is every byte, or every symbol of the table.
     """
 
-    _machine: AnyMachine
-    _input_unit: Unit
-    _output_unit: Unit
-    _alphabet: tuple[String, ...] | None  # None for a step function that takes any named symbol
-    _drawn: Graph | None = None  # the Fst that it was made from
-    _truncated = False  # some input has more outputs than `_machine` keeps
-    _parts: tuple["Transducer", ...] = ()  # what a lazy composition is made of
-    _max_states = 0  # for a lazy machine
-
     def __init__(self, fst: Any, token_type: Any = None, alphabet: Alphabet | None = None) -> None:
         self._drawn, self._input_unit, self._output_unit, symbols = import_fst(fst, token_type)
-        self._alphabet = _spellings(symbols if alphabet is None else alphabet, self._input_unit)
+        self._alphabet = spellings_of(symbols if alphabet is None else alphabet, self._input_unit)
         machine, self._truncated = self._drawn.close()
         if self._input_unit == "byte":
             machine = bytewise.pass_unseen_bytes(machine, copy=self._output_unit == "byte")
         self._machine = restrict(machine, self._letters)
-
-    @classmethod
-    def _of(
-        cls, machine: AnyMachine, reads: Unit, writes: Unit, alphabet: tuple[String, ...] | None
-    ) -> "Transducer":
-        self = cls.__new__(cls)
-        self._machine, self._alphabet = machine, alphabet
-        self._input_unit, self._output_unit = reads, writes
-        return self
 
     @classmethod
     def from_step(
@@ -104,7 +76,7 @@ class Transducer:
         pair = unit if isinstance(unit, tuple) and len(unit) == 2 else (unit, unit)
         reads, writes = map(as_unit, pair)
         machine = lazy.from_step(step, start, finish, reads, writes)
-        self = cls._of(machine, reads, writes, _spellings(alphabet, reads))
+        self = cls._of(machine, reads, writes, spellings_of(alphabet, reads))
         self._machine = self._within_alphabet()
         self._max_states = whole_number("max_states", max_states, least=1)
         return self
@@ -268,71 +240,6 @@ class Transducer:
     def _repr_svg_(self) -> str | None:
         return drawing.inline(self.draw) if isinstance(self._machine, Machine) else None
 
-    # What the methods above are made of
-
-    @property
-    def _symbols(self) -> tuple[String, ...]:
-        if self._alphabet is None:
-            raise Error("this needs the whole machine; give Transducer.from_step an alphabet")
-        return self._alphabet
-
-    @cached_property
-    def _letters(self) -> set[Label]:
-        return {label for symbol in self._symbols for label in symbol}
-
-    @property
-    def _names(self) -> list[Label] | None:
-        """The input's symbol table, in order."""
-        return [symbol[0] for symbol in self._symbols] if self._input_unit == "token" else None
-
-    @cached_property
-    def _whole(self) -> Machine:
-        if isinstance(self._machine, Machine):
-            return self._machine
-        return self._machine.expand(sorted(self._letters), self._max_states)
-
-    @cached_property
-    def _plain(self) -> Machine:
-        """What Pynini can express: the machine without NUL."""
-        return restrict(self._whole, self._letters - {0})
-
-    @cached_property
-    def _plain_domain(self) -> Machine:
-        return identity(symbol for symbol in self._symbols if 0 not in symbol)
-
-    @cached_property
-    def _graph(self) -> Graph:
-        return self._drawn or Graph.of(self._plain)
-
-    @cached_property
-    def _universality(self) -> Universality:
-        return Universality(self._plain, self._plain_domain)
-
-    @cached_property
-    def _by_state(self) -> tuple[Universality, dict[int, list[int]]]:
-        projection, entries = self._graph.entries()
-        language = self._plain_domain
-        if self._alphabet == _BYTES and bytewise.lacks_only_invalid(self._graph.close().machine):
-            language = bytewise.valid_utf8()
-        return Universality(projection, language), entries
-
-    @cached_property
-    def _ambiguity(self) -> Ambiguity | None:
-        if not isinstance(self._machine, Machine) and all(p.is_functional() for p in self._parts):
-            return None
-        return shortest_ambiguity(self._whole)
-
-    @cached_property
-    def _rejected(self) -> String | None:
-        if not isinstance(self._machine, Machine) and all(part.is_total() for part in self._parts):
-            return None
-        return shortest_rejected(self._whole, identity(self._symbols))
-
-    @cached_property
-    def _drift(self) -> Drift | None:
-        self._require_function()
-        return find_drift(compose(self._plain_domain, self._plain))
-
     @cached_property
     def _infinite_target(self) -> String | None:
         """A target whose quotient or remainder is infinite."""
@@ -341,85 +248,6 @@ class Transducer:
             return ()
         return find_stall(compose(self._plain_domain, self._plain))
 
-    def _derive(self, plain: Machine, alphabet: tuple[String, ...]) -> "Transducer":
-        if self._input_unit == "byte":
-            plain = bytewise.pass_unseen_bytes(plain, copy=self._output_unit == "byte")
-        machine = restrict(plain, {label for symbol in alphabet for label in symbol})
-        return Transducer._of(machine, self._input_unit, self._output_unit, alphabet)
-
-    def _over(self, alphabet: Alphabet) -> "Transducer":
-        spellings = _spellings(alphabet, self._input_unit)
-        result = Transducer._of(self._machine, self._input_unit, self._output_unit, spellings)
-        result._machine = restrict(self._whole, result._letters)
-        result._drawn, result._truncated = self._drawn, self._truncated
-        return result
-
-    def _within_alphabet(self) -> AnyMachine:
-        """A machine that raises on other symbols, where they cannot be ruled out beforehand."""
-        if self._alphabet in (None, _BYTES):
-            return self._machine
-        return lazy.guard(self._machine, self._letters, self._input_unit)
-
-    def _input(self, text: Text) -> Output:
-        return _string(text, self._input_unit)
-
-    def _output(self, text: Text) -> Output:
-        return _string(text, self._output_unit)
-
-    def _why_no_function(self) -> str | None:
-        if self._ambiguity is None:
-            return None
-        witness = self._ambiguity.describe(self._input_unit, self._output_unit)
-        loop = self._drawn.writing_loop() if self._drawn else None
-        if loop is None:
-            return witness
-        written = quote(loop[1], self._output_unit)
-        return f"a loop at state {loop[0]} writes {written} without reading, so {witness}"
-
-    def _require_function(self) -> None:
-        if (reason := self._why_no_function()) is not None:
-            raise not_a_function(reason)
-
-    def _require_complete(self, *others: "Transducer") -> None:
-        """An operation on a machine that has lost outputs could hide that it is no function."""
-        for operand in (self, *others):
-            if operand._truncated:
-                operand._require_function()
-
-    def _accepting_path(self, labels: Output, marks: Container[int] = ()) -> Path | None:
-        self._require_function()
-        return run(self._machine, labels, marks)
-
-    def _run(self, labels: Output, marks: Container[int] = ()) -> Path:
-        path = self._accepting_path(labels, marks)
-        if path is None:
-            offset = readable_length(self._machine, labels)
-            shown = quote(labels[max(0, offset - 20) : offset + 20], self._input_unit)
-            where = f"at {self._input_unit} {offset}" if offset < len(labels) else "at its end"
-            raise Error(f"the transducer rejects the input {where}, in {shown}")
-        return path
-
 
 def as_transducer(machine: Any) -> Transducer:
     return machine if isinstance(machine, Transducer) else Transducer(machine)
-
-
-def _string(text: Text, unit: Unit) -> Output:
-    return as_string(text.split() if unit == "token" and isinstance(text, str) else text, unit)
-
-
-def _spellings(alphabet: Alphabet | None, unit: Unit) -> tuple[String, ...] | None:
-    """A user's alphabet, each symbol as labels."""
-    if alphabet is None:
-        return _BYTES if unit == "byte" else None
-    if not isinstance(alphabet, Iterable):
-        raise Error(f"alphabet={alphabet!r:.60} is not a str, a bytes or a list of symbols")
-    spellings: list[Output] = []
-    for symbol in alphabet:
-        if unit == "token":
-            spellings.append(as_string((symbol,), unit))
-        elif isinstance(symbol, int) and 0 <= symbol <= 0xFF:
-            spellings.append(bytes([symbol]))
-        else:
-            spellings.append(as_bytes(symbol))
-    return tuple(dict.fromkeys(tuple(symbol) for symbol in spellings))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import subprocess
 import sys
 from typing import Any
@@ -23,7 +24,10 @@ def read_rules(path: str) -> dict[str, Any]:
         raise Error(f"cannot read the grammar {path!r}: {error.strerror}") from None
     try:
         command = [sys.executable, "-P", "-m", __name__, kind, path]
-        done = subprocess.run(command, capture_output=True, check=True, timeout=_SECONDS)
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        done = subprocess.run(
+            command, env=environment, capture_output=True, check=True, timeout=_SECONDS
+        )
     except subprocess.SubprocessError:
         raise Error(
             f"{path!r} is not an OpenFst .fst or .far file, or is damaged; save the grammar with "

@@ -20,7 +20,7 @@ from fstlm.inference.walk import Masses, Site, Walk, Walker
 from fstlm.sources.source import Context
 from fstlm.strings import BOUNDARY, Label
 
-_MUCH = 0.25
+_MUCH = 0.25  # a dropped share that is worth a warning
 _SPARE_CONTEXTS = 5_000  # what widening may spend on the next symbols that seem impossible
 
 
@@ -29,9 +29,7 @@ class Checkpoint:
     """The part of a search that holds for every target that starts with its own."""
 
     pool: Pool | None = None  # just before the first hypothesis whose walk saw the end
-    sites: list[Site] | None = (
-        None  # the same for every site, whether a hypothesis is left there or not
-    )
+    sites: list[Site] | None = None  # the same for all sites, even where no hypothesis is left
 
 
 @dataclass

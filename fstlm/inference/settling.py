@@ -29,6 +29,7 @@ DRAFT_SHARE = 0.03
 # Output that is on target but still pending has been paid for: ' for', on its way to 'e.g.'. Its
 # rivals have yet to pay, up to about this factor a symbol.
 PENDING_GAIN = 7.0
+STRAY_SHARE = 20  # thresholds' worth of light arrivals that a frontier may lose
 MAX_SILENT_TOKENS = 5_000
 
 
@@ -139,7 +140,7 @@ class Settlement:
         """Hundreds of tokens, each too light to keep, may together be most of the mass."""
         frontier = entry.arrival[3]
         if frontier not in self._strays:
-            self._strays[frontier] = _Strays(self._settings.threshold / RISK)
+            self._strays[frontier] = _Strays(STRAY_SHARE * self._settings.threshold)
         strays = self._strays[frontier]
         strays.entries.append(entry)
         strays.share += share

@@ -6,7 +6,7 @@ except ModuleNotFoundError as error:
     if error.name != "hypothesis":
         raise
     raise ModuleNotFoundError(
-        "fstlm.testing needs Hypothesis; get it with: pip install 'fstlm[testing]'", name=error.name
+        "fstlm.testing needs Hypothesis; get it with: pip install hypothesis", name=error.name
     ) from None
 
 from fstlm.testing.cases import Bimachine, RandomSource
