@@ -98,13 +98,13 @@ class Core:
 
     @cached_property
     def _ambiguity(self) -> Ambiguity | None:
-        if not isinstance(self._machine, Machine) and all(p.is_functional() for p in self._parts):
+        if not isinstance(self._machine, Machine) and not any(p._ambiguity for p in self._parts):
             return None
         return shortest_ambiguity(self._whole)
 
     @cached_property
     def _rejected(self) -> String | None:
-        if not isinstance(self._machine, Machine) and all(part.is_total() for part in self._parts):
+        if not isinstance(self._machine, Machine) and all(p._rejected is None for p in self._parts):
             return None
         return shortest_rejected(self._whole, identity(self._symbols))
 
