@@ -55,6 +55,7 @@ def main() -> None:
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--count", type=int, default=4, help="paragraphs from each file")
     parser.add_argument("--wide", type=float, default=1e-5, help="the reference's threshold")
+    parser.add_argument("--speed-only", action="store_true", help="skip the wide search")
     arguments = parser.parse_args()
     texts = [text for path in arguments.files for text in choose(path, arguments.count)]
 
@@ -89,8 +90,9 @@ def main() -> None:
                 "contexts/token": (source.tree.rows - contexts) / len(tokens),
                 "passes": source.tree.passes - passes,
             }
-            wide = fstlm.LanguageModel(model._pipeline, Settings(arguments.wide))
-            row["error, bits"] = np.abs(bits - score(wide, text)).mean()
+            if not arguments.speed_only:
+                wide = fstlm.LanguageModel(model._pipeline, Settings(arguments.wide))
+                row["error, bits"] = np.abs(bits - score(wide, text)).mean()
             rows.append(row)
             print(*(f"{v:.4g}" if isinstance(v, float) else v for v in row.values()), sep="\t")
     table = pd.DataFrame(rows).drop(columns="text").groupby("job", sort=False)

@@ -62,6 +62,7 @@ def test_a_picture_needs_graphviz(run, tmp_path, monkeypatch):
         ("precover babble.fst x", "a loop at state"),
         ("precover words a --draw cover.txt", "--draw takes"),
         ("precover words a --draw absent/cover.dot", "folder does not exist"),
+        ("precover words a --top 99999999999999999999", "above the limit"),
         ("precover words a --top -1", "--top=-1"),
     ],
 )

@@ -154,6 +154,31 @@ def test_named_symbols_go_through_everything(tmp_path):
     assert set(cover.extensions()) == {"the", "NOUN"}
 
 
+def test_exports_keep_the_numbers_of_the_symbol_table(tmp_path):
+    table = pynini.SymbolTable()
+    for label, name in ((0, "<epsilon>"), (20, "the"), (10, "cat")):
+        table.add_symbol(name, label)
+    f = Transducer(pynini.accep("the cat", token_type=table), table)
+    (f @ f).restrict(f).save(tmp_path / "f.json")
+    loaded = Transducer.load(tmp_path / "f.json")
+    for fst in (f.to_pynini(), loaded.to_pynini(), loaded.precover("the").remainder):
+        assert fst.string(table) == "the cat"
+
+
+def test_the_alphabet_binds_exports_and_whole_characters():
+    assert not ("c" @ Transducer(byte.BYTE.star, alphabet="ab").to_pynini()).num_states()
+    f = Transducer(byte.BYTE.star, alphabet="é¡")
+    assert f.priority_union(pynini.cross("á", "X"))("á") == b"X"
+
+
+def test_what_a_grammar_says_of_invalid_bytes_holds():
+    f = Transducer(pynini.union(utf8.VALID_UTF8_CHAR, pynini.cross("[255]", "?")).star)
+    assert f.is_total()
+    assert f(b"a\xff\xfe") == b"a?\xfe"
+    valid = grammars.lowercase().restrict(utf8.VALID_UTF8_CHAR.star)
+    assert outputs(valid, ["É", b"\xff"]) == ["é".encode(), None]
+
+
 def test_save_and_load(tmp_path):
     path = tmp_path / "f.json"
     folded = grammars.lowercase() @ grammars.words()
@@ -228,6 +253,8 @@ def test_notebooks_get_a_picture_where_graphviz_is_installed():
         (lambda: (tagger() @ ANY).make_total(), "cannot copy"),
         (lambda: Transducer(EVEN).precover("a").logprob("gpt2"), "LanguageModel"),
         (lambda: Transducer.load("absent.json"), "cannot read"),
+        (lambda: Transducer.load(None), "path"),
+        (lambda: two_halves().precover("a\0"), "NUL"),
         (lambda: Transducer.load(__file__), "not JSON"),
         (lambda: two_halves().save("absent/f.json"), "cannot write"),
         (lambda: Transducer(LETTER**500).draw(), "limit of 400"),

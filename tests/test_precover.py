@@ -97,7 +97,7 @@ def test_whether_every_decomposition_is_finite(f):
     if machine.has_finite_decompositions():
         assert all(finite(machine.precover(target)) for target in texts(4))
     else:
-        assert not finite(machine.precover(bytes(machine._infinite_target)))
+        assert not finite(machine.precover(machine.find_infinite_target()))
 
 
 def distance(first, second):
@@ -117,7 +117,7 @@ def test_whether_the_delay_is_bounded(f):
     if machine.has_bounded_delay():
         assert all(spread(x + loop * 60) < 50 for x in texts(1) for loop in texts(2))
     else:
-        prefix, loop = map(bytes, machine._drift)
+        prefix, loop = machine.find_drift()
         assert spread(prefix + loop * 80) >= 50
 
 

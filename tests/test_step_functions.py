@@ -85,6 +85,24 @@ def test_whole_machine_operations_stop_at_the_stated_size():
     assert run_lengths()._repr_svg_() is None
 
 
+def test_what_follows_a_step_function_may_be_partial():
+    only_a = Transducer(pynini.accep("a").star, alphabet="a")
+    assert not (squeeze(alphabet="ab") @ only_a).is_total()
+    assert only_a.precover("a").logprob(COIN >> squeeze()) == pytest.approx(math.log(0.5 * 0.5))
+    table = pynini.SymbolTable()
+    for name in ("<eps>", "a"):
+        table.add_symbol(name)
+    with pytest.raises(fstlm.Error, match="not total"):
+        COIN >> squeeze() >> Transducer(pynini.accep("a", token_type=table).star, table)
+
+
+def test_fifty_thousand_words_as_bytes():
+    names = [f"{i * 7919:x}word " for i in range(50_000)]
+    probabilities = dict.fromkeys(names, 0.9 / len(names)) | {EOS: 0.1}
+    lm = fstlm.from_function(lambda _: probabilities, names, memory=0) >> grammars.words()
+    assert lm.logprob(names[5]) == pytest.approx(math.log(0.9 / 50_000 * 0.1))
+
+
 def test_fifty_thousand_symbols():
     names = [f"w{i}" for i in range(50_000)]
     probabilities = dict.fromkeys(names, 0.9 / len(names)) | {EOS: 0.1}
@@ -103,6 +121,7 @@ def test_fifty_thousand_symbols():
     built = Transducer(fst, (table, digits))
     for f in (last_digit, built):
         assert (lm >> f).logprob(("3", "4")) == pytest.approx(math.log(0.09**2 * 0.1))
+    assert all(cover.quotient_is_finite() for cover in built.precover(()).extensions().values())
     assert len(list(built.precover(("3",)).quotient_strings())) == 5000
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from fstlm.automata.machine import Machine
+from fstlm.automata.machine import Machine, digraph
 from fstlm.strings import String
 
 
 def is_finite(acceptor: Machine) -> bool:
     import networkx as nx
 
-    return nx.is_directed_acyclic_graph(nx.DiGraph(list(acceptor.transitions())))
+    return nx.is_directed_acyclic_graph(digraph(acceptor.transitions()))
 
 
 def shortest_first(acceptor: Machine) -> Iterator[String]:

@@ -94,16 +94,39 @@ def lacks_only_invalid(machine: Machine) -> bool:
     )
 
 
-def pass_unseen_bytes(machine: Machine, *, copy: bool) -> Machine:
-    """Lets NUL through, and invalid UTF-8 too if that is all that the machine rejects.
+def _between_characters(machine: Machine) -> set[int]:
+    """The states that valid UTF-8 leads to."""
+    pairs = [(state, 0) for state in machine.start_states()]
+    seen = set(pairs)
+    for state, inside in pairs:  # grows as it is read
+        allowed = _UTF8[inside]
+        fresh = {
+            (to, allowed[int(x)]) for x, _, to in machine.leaving(state) if x in allowed
+        } - seen
+        seen |= fresh
+        pairs += fresh
+    return {state for state, inside in seen if not inside}
+
+
+def pass_unseen_bytes(machine: Machine, *, copy: bool, invalid: bool = True) -> Machine:
+    """Lets NUL through and, if `invalid`, invalid UTF-8 too where that is all the machine rejects.
 
     Such a byte ends one input and starts the next. It is copied if `copy`, and else deleted.
     """
     separators: dict[int, String] = {0: (0,) if copy else ()}
-    if not lacks_only_invalid(machine):
+    if not invalid or not lacks_only_invalid(machine):
         return _restart_on(machine, separators)
-    separators |= {_INVALID + byte: (byte,) if copy else () for byte in range(0x80, 0x100)}
-    return compose(_mark_invalid(), _restart_on(machine, separators))
+    # A byte that starts no character, yet is read between characters, has a rule of its own.
+    own = {x for q in _between_characters(machine) for x in machine.arcs[q] if x not in _UTF8[0]}
+    separators |= {_INVALID + x: (x,) if copy else () for x in range(0x80, 0x100) if x not in own}
+    marks = build(
+        [((), 0)],
+        lambda _: (
+            (x, (x - _INVALID if x - _INVALID in own else x,), 0) for x in range(2 * _INVALID)
+        ),
+        lambda _: True,
+    )
+    return compose(compose(_mark_invalid(), marks), _restart_on(machine, separators))
 
 
 def _spell(name: Label) -> bytes:

@@ -10,6 +10,7 @@ from fstlm.automata.functionality import Ambiguity, not_a_function, shortest_amb
 from fstlm.automata.graph import Graph
 from fstlm.automata.lazy import AnyMachine, compose
 from fstlm.automata.machine import Machine, identity, restrict
+from fstlm.automata.openfst import Tables
 from fstlm.automata.paths import Path, readable_length, run
 from fstlm.automata.universality import Universality, shortest_rejected
 from fstlm.errors import Error
@@ -37,6 +38,7 @@ class Core:
     _output_unit: Unit
     _alphabet: tuple[String, ...] | None  # None for a step function that takes any named symbol
     _drawn: Graph | None = None  # the Fst that it was made from
+    _tables: Tables = ((), ())
     _truncated = False  # some input has more outputs than `_machine` keeps
     _parts: tuple[Self, ...] = ()  # what a lazy composition is made of
     _max_states = 0  # for a lazy machine
@@ -60,11 +62,6 @@ class Core:
     def _letters(self) -> set[Label]:
         return {label for symbol in self._symbols for label in symbol}
 
-    @property
-    def _names(self) -> list[Label] | None:
-        """The input's symbol table, in order."""
-        return [symbol[0] for symbol in self._symbols] if self._input_unit == "token" else None
-
     @cached_property
     def _whole(self) -> Machine:
         if isinstance(self._machine, Machine):
@@ -82,7 +79,7 @@ class Core:
 
     @cached_property
     def _graph(self) -> Graph:
-        return self._drawn or Graph.of(self._plain)
+        return self._drawn.over(self._letters) if self._drawn else Graph.of(self._plain)
 
     @cached_property
     def _universality(self) -> Universality:
@@ -104,7 +101,9 @@ class Core:
 
     @cached_property
     def _rejected(self) -> String | None:
-        if not isinstance(self._machine, Machine) and all(p._rejected is None for p in self._parts):
+        narrow = any(part._alphabet not in (None, _BYTES) for part in self._parts[1:])
+        partial = any(part._rejected is not None for part in self._parts)
+        if not (isinstance(self._machine, Machine) or narrow or partial):
             return None
         return shortest_rejected(self._whole, identity(self._symbols))
 
@@ -113,16 +112,30 @@ class Core:
         self._require_function()
         return find_drift(compose(self._plain_domain, self._plain))
 
-    def _derive(self, plain: Machine, alphabet: tuple[String, ...]) -> Self:
+    def _complete(self, plain: Machine, *, invalid: bool = True) -> Machine:
+        """Applies the rule for bytes that Pynini cannot see, and then the alphabet."""
         if self._input_unit == "byte":
-            plain = bytewise.pass_unseen_bytes(plain, copy=self._output_unit == "byte")
-        machine = restrict(plain, {label for symbol in alphabet for label in symbol})
-        return self._of(machine, self._input_unit, self._output_unit, alphabet)
+            invalid = invalid and not self._letters.isdisjoint(range(0x80, 0x100))
+            copy = self._output_unit == "byte"
+            plain = bytewise.pass_unseen_bytes(plain, copy=copy, invalid=invalid)
+        return self._over_alphabet(plain)
+
+    def _over_alphabet(self, machine: Machine) -> Machine:
+        if any(len(symbol) > 1 for symbol in self._symbols):
+            return compose(identity(self._symbols), machine)
+        return restrict(machine, self._letters)
+
+    def _derive(
+        self, plain: Machine, alphabet: tuple[String, ...], *, invalid: bool = True
+    ) -> Self:
+        result = self._of(plain, self._input_unit, self._output_unit, alphabet)
+        result._machine, result._tables = result._complete(plain, invalid=invalid), self._tables
+        return result
 
     def _over(self, alphabet: Alphabet) -> Self:
         spellings = spellings_of(alphabet, self._input_unit)
         result = self._of(self._machine, self._input_unit, self._output_unit, spellings)
-        result._machine = restrict(self._whole, result._letters)
+        result._machine, result._tables = result._over_alphabet(self._whole), self._tables
         result._drawn, result._truncated = self._drawn, self._truncated
         return result
 
@@ -180,6 +193,8 @@ def spellings_of(alphabet: Alphabet | None, unit: Unit) -> tuple[String, ...] | 
     """A user's alphabet, each symbol as labels."""
     if alphabet is None:
         return _BYTES if unit == "byte" else None
+    if unit == "token" and isinstance(alphabet, str):
+        alphabet = alphabet.split()
     if not isinstance(alphabet, Iterable):
         raise Error(f"alphabet={alphabet!r:.60} is not a str, a bytes or a list of symbols")
     spellings: list[Output] = []

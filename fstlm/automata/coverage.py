@@ -104,6 +104,25 @@ class Coverage:
                 found.setdefault(tag, []).append(state)
         return found
 
+    @cached_property
+    def _entering(self) -> list[list[tuple[int, Label]]]:
+        entering: list[list[tuple[int, Label]]] = [[] for _ in self.arcs]
+        for state, row in enumerate(self.arcs):
+            for label, successor in row.items():
+                entering[successor].append((state, label))
+        return entering
+
+    def _towards(self, tag: Label | None) -> dict[int, dict[Label, int]]:
+        """The part that can reach a tag: of 50,000 extensions, each is cheap."""
+        rows: dict[int, dict[Label, int]] = {state: {} for state in self.tags.get(tag, ())}
+        states = list(rows)
+        for successor in states:  # grows as it is read
+            for state, label in self._entering[successor]:
+                if state not in rows:
+                    states.append(state)
+                rows.setdefault(state, {})[label] = successor
+        return rows
+
     def split(self, tag: Label | None) -> tuple[set[int], set[int]]:
         """The states where the quotient's strings end, and those where the remainder's do.
 
@@ -111,26 +130,28 @@ class Coverage:
         yet written the tag, but will whatever comes.
         """
         accepting = set(self.tags.get(tag, ()))
+        rows = self._towards(tag)
         failing = {
             state
-            for state, (guide, row) in enumerate(zip(self._guides, self.arcs, strict=True))
+            for state, row in rows.items()
             if tag not in self._certain[state]
             and (
-                len(row) < len(self._domain.arcs[guide])
-                or (self._domain.is_final(guide) and state not in accepting)
+                len(row) < len(self._domain.arcs[self._guides[state]])
+                or (self._domain.is_final(self._guides[state]) and state not in accepting)
             )
         }
-        arcs = ((state, to) for state, row in enumerate(self.arcs) for to in set(row.values()))
+        arcs = ((state, to) for state, row in rows.items() for to in set(row.values()))
         doubtful = reaching(failing, arcs)
         return accepting - doubtful, accepting & doubtful
 
-    def acceptor(self, finals: set[int], stops: set[int]) -> Machine:
+    def acceptor(self, tag: Label | None, finals: set[int], stops: set[int]) -> Machine:
         """The strings that reach `finals` without passing through `stops`."""
+        rows = self._towards(tag)
         return build(
             [((), 0)],
             lambda state: (
                 (label, (label,), successor)
-                for label, successor in (() if state in stops else self.arcs[state].items())
+                for label, successor in (() if state in stops else rows.get(state, {}).items())
             ),
             finals.__contains__,
         )

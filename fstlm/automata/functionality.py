@@ -23,10 +23,10 @@ class Ambiguity(NamedTuple):
 
 
 def not_a_function(reason: str) -> Error:
-    return Error(
-        f"the transducer is not a function: {reason}; make the rule choose one, for example with "
-        "a right context in cdrewrite (weights do not choose)"
-    )
+    remedy = "make the rule choose one, for example with a right context in cdrewrite"
+    if reason.startswith("a loop"):
+        remedy = "remove the closure around that insertion"
+    return Error(f"the transducer is not a function: {reason}; {remedy} (weights do not choose)")
 
 
 def shortest_ambiguity(machine: Machine) -> Ambiguity | None:

@@ -1,11 +1,11 @@
 """A transducer as its author drew it: one start, numbered states, and epsilon arcs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
-from fstlm.automata.machine import Arc, Machine, build
+from fstlm.automata.machine import Arc, Machine, build, digraph
 from fstlm.strings import Label, String
 
 GraphArc: TypeAlias = tuple[Label | None, String, int]
@@ -35,6 +35,11 @@ class Graph:
             return cls(None, arcs, machine.finals)
         entry: list[GraphArc] = [(None, output, state) for output, state in machine.starts]
         return cls(len(arcs), [*arcs, entry], machine.finals)
+
+    def over(self, letters: Container[Label]) -> "Graph":
+        """The same states, without the arcs that read anything else."""
+        arcs = [[arc for arc in row if arc[0] is None or arc[0] in letters] for row in self.arcs]
+        return Graph(self.start, arcs, self.finals)
 
     def close(self) -> Closed:
         """Removes the arcs that read nothing, joining their output to the arc before them."""
@@ -87,14 +92,15 @@ class Graph:
         """A useful state on a loop that reads nothing and writes something, and what it writes."""
         import networkx as nx
 
-        whole = nx.DiGraph((q, to) for q, row in enumerate(self.arcs) for _, _, to in row)
+        pairs = {(q, to) for q, row in enumerate(self.arcs) for _, _, to in row}
+        whole = digraph(pairs)
         whole.add_edges_from((final, -1) for final in self.finals)
         if self.start is None or self.start not in whole or -1 not in whole:
             return None
         useful = (nx.descendants(whole, self.start) | {self.start}) & nx.ancestors(whole, -1)
         silent = [(q, to, out) for q in useful for x, out, to in self.arcs[q] if x is None]
         outputs = {(state, successor): output for state, successor, output in silent}
-        epsilons = nx.DiGraph(list(outputs))
+        epsilons = digraph(outputs)
         groups = nx.strongly_connected_components(epsilons)
         group_of = {state: index for index, group in enumerate(groups) for state in group}
         for state, successor, output in silent:

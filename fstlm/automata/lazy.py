@@ -8,7 +8,7 @@ from fstlm.automata.machine import Arc, Machine, build
 from fstlm.errors import Error, LimitError
 from fstlm.strings import Label, String, Unit, as_string, quote
 
-Step: TypeAlias = Callable[[Any, Any], tuple[Any, Hashable]]
+StepFunction: TypeAlias = Callable[[Any, Any], tuple[Any, Hashable]]
 
 _DONE = object()  # the state after a guess that the input has ended, and its last output
 
@@ -31,7 +31,8 @@ class LazyMachine:
         try:
             return build(self.starts, leaving, self.is_final, max_states)
         except LimitError as error:
-            raise LimitError(f"{error}, or give Transducer.from_step a larger max_states") from None
+            way_out = ", or give from_step a larger max_states" if "states" in str(error) else ""
+            raise LimitError(f"{error}{way_out}") from None
 
 
 AnyMachine: TypeAlias = Machine | LazyMachine
@@ -95,7 +96,11 @@ def guard(machine: AnyMachine, letters: Container[Label], unit: Unit) -> LazyMac
 
 
 def from_step(
-    step: Step, start: Hashable, finish: Callable[[Any], Any] | None, reads: Unit, writes: Unit
+    step: StepFunction,
+    start: Hashable,
+    finish: Callable[[Any], Any] | None,
+    reads: Unit,
+    writes: Unit,
 ) -> LazyMachine:
     """The deterministic machine that a step function describes. It must reject nothing."""
 

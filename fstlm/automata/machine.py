@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from fstlm.errors import LimitError
 from fstlm.strings import Label, String, common_prefix
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 Arc: TypeAlias = tuple[String, Any]
 """What an arc writes, and the state that it leads to."""
@@ -90,6 +93,14 @@ def build(
     return _trim(first, rows, [numbers[state] for state in states if is_final(state)])
 
 
+def digraph(transitions: Iterable[tuple[S, S]]) -> "nx.DiGraph[S]":
+    import networkx as nx
+
+    graph: nx.DiGraph[S] = nx.DiGraph()
+    graph.add_edges_from(transitions)
+    return graph
+
+
 def reaching(goals: Iterable[S], transitions: Iterable[tuple[S, S]]) -> set[S]:
     """The goals, and every state with a path to one."""
     predecessors: dict[S, set[S]] = {}
@@ -123,7 +134,7 @@ def _trim(
     )
 
 
-def identity(spellings: Iterable[Sequence[Label]]) -> Machine:
+def identity(spellings: Iterable[Sequence[Label]], max_states: int = MAX_STATES) -> Machine:
     """Copies every concatenation of `spellings`. It is deterministic, and starts in state 0."""
     words = {tuple(spelling) for spelling in spellings}
     letters = {word[0] for word in words if len(word) == 1}
@@ -139,7 +150,7 @@ def identity(spellings: Iterable[Sequence[Label]]) -> Machine:
             yield label, (label,), frozenset(p for q in prefixes for p in trie[q].get(label, ()))
 
     start: frozenset[String] = frozenset([()])
-    return build([((), start)], leaving, lambda prefixes: () in prefixes)
+    return build([((), start)], leaving, lambda prefixes: () in prefixes, max_states)
 
 
 def restrict(machine: Machine, alphabet: Collection[Label]) -> Machine:

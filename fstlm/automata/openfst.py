@@ -1,21 +1,26 @@
 """Pynini machines in and out."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from fstlm.automata.graph import Graph, GraphArc
 from fstlm.automata.machine import Machine, build
 from fstlm.errors import Error
 from fstlm.strings import Label, String, Unit, readable_first
 
+Table: TypeAlias = tuple[tuple[int, str], ...]
+"""A symbol table's labels and names, kept so that an export composes with the user's machines."""
+
+Tables: TypeAlias = tuple[Table, Table]  # for input and output; empty for bytes
+
 
 class Imported(NamedTuple):
     graph: Graph  # with the Fst's own state numbers, and UTF-8 labels turned into bytes
     input_unit: Unit
     output_unit: Unit
-    symbols: list[str] | None  # those of the input's symbol table
+    tables: Tables
 
 
 def import_fst(fst: Any, token_type: Any) -> Imported:
@@ -53,22 +58,22 @@ def import_fst(fst: Any, token_type: Any) -> Imported:
     graph = Graph(fst.start() if fst.start() != pynini.NO_STATE_ID else None, arcs, finals)
     if _is(reads, "utf8"):
         graph = graph.spell_input(_character)
-    output_unit: Unit = "byte" if isinstance(writes, str) else "token"
-    if isinstance(reads, str):
-        return Imported(graph, "byte", output_unit, None)
-    return Imported(graph, "token", output_unit, [symbol for label, symbol in reads if label])
+    first, second = (() if isinstance(side, str) else tuple(side) for side in (reads, writes))
+    return Imported(graph, _unit(reads), _unit(writes), (first, second))
 
 
-def export_fst(graph: Graph, reads: Iterable[Label] | None, writes: Iterable[Label] | None) -> Any:
-    """An Fst with the graph's state numbers. A side with named symbols gets their table.
+def _unit(token_type: Any) -> Unit:
+    return "byte" if isinstance(token_type, str) else "token"
 
-    Arcs that read or write NUL are left out, since label 0 is epsilon.
-    """
+
+def export_fst(graph: Graph, tables: Tables = ((), ())) -> Any:
+    """An Fst with the graph's state numbers. A side with named symbols gets their table."""
     import pynini
 
     fst = pynini.Fst()
     one = pynini.Weight.one(fst.weight_type())
-    input_table, output_table = _table(reads), _table(writes)
+    input_table = _table(tables[0], {x for row in graph.arcs for x, _, _ in row})
+    output_table = _table(tables[1], {y for row in graph.arcs for _, out, _ in row for y in out})
 
     def number(label: Label | None, table: Any) -> int:
         return 0 if label is None else int(table.find(label) if table else label)
@@ -76,8 +81,8 @@ def export_fst(graph: Graph, reads: Iterable[Label] | None, writes: Iterable[Lab
     fst.add_states(len(graph.arcs))
     for state, row in enumerate(graph.arcs):
         for label, output, successor in row:
-            if label == 0 or 0 in output:
-                continue
+            if 0 in output:
+                raise Error("the transducer writes NUL, which Pynini would read as epsilon")
             at, ilabel = state, number(label, input_table)
             for index, symbol in enumerate(output or (None,), 1):
                 to = fst.add_state() if index < len(output) else successor
@@ -99,7 +104,7 @@ def minimize(acceptor: Machine) -> Machine:
         [(numbers[x], (numbers[x],), to) for x, _, to in acceptor.leaving(state)]
         for state in range(len(acceptor.arcs))
     ]
-    fst = export_fst(Graph(graph.start, arcs, graph.finals), None, None).minimize()
+    fst = export_fst(Graph(graph.start, arcs, graph.finals)).minimize()
     return build(
         [((), fst.start())] if arcs else [],
         lambda state: (
@@ -110,17 +115,21 @@ def minimize(acceptor: Machine) -> Machine:
     )
 
 
-def _table(symbols: Iterable[Label] | None) -> Any:
+def _table(known: Table, used: set[Label | None] | set[Label]) -> Any:
     import pynini
 
-    if symbols is None:
+    names = sorted(label for label in used if isinstance(label, str))
+    if not known and not names:
         return None
-    names = dict.fromkeys(map(str, symbols))
-    epsilon = "<eps>"
-    while epsilon in names:
-        epsilon += ">"
     table = pynini.SymbolTable()
-    for name in (epsilon, *names):
+    if 0 not in dict(known):
+        epsilon = "<eps>"
+        while epsilon in used or epsilon in dict(known).values():
+            epsilon += ">"
+        table.add_symbol(epsilon, 0)
+    for label, name in known:
+        table.add_symbol(name, label)
+    for name in names:
         table.add_symbol(name)
     return table
 

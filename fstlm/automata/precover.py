@@ -50,8 +50,8 @@ class Precover:
     def _parts(self) -> tuple[Machine, Machine]:
         quotient, remainder = self._coverage.split(self._tag)
         return (
-            self._coverage.acceptor(quotient, quotient),
-            self._coverage.acceptor(remainder, quotient),
+            self._coverage.acceptor(self._tag, quotient, quotient),
+            self._coverage.acceptor(self._tag, remainder, quotient),
         )
 
     @property
@@ -65,8 +65,8 @@ class Precover:
         return self._export(self._parts[1])
 
     def _export(self, part: Machine) -> Any:
-        symbols = self._transducer._names
-        return export_fst(Graph.of(minimize(part)), symbols, symbols).arcsort()
+        table = self._transducer._tables[0]
+        return export_fst(Graph.of(minimize(part)), (table, table)).arcsort()
 
     def __contains__(self, text: Text) -> bool:
         path = self._transducer._accepting_path(self._transducer._input(text))

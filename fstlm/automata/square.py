@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from fstlm.automata.machine import Machine
+from fstlm.automata.machine import Machine, digraph
 from fstlm.errors import LimitError
 from fstlm.strings import Label, String, common_prefix, readable_first
 
@@ -15,7 +15,7 @@ Delay: TypeAlias = tuple[String, String]
 
 EVEN: Delay = ((), ())
 MAX_STEPS = 300_000
-MAX_ARCS = 3_000_000
+MAX_ARC_PAIRS = 3_000_000
 
 
 class Step(NamedTuple):
@@ -65,8 +65,8 @@ class Square:
                         found.setdefault((first, second, (left, right)), label)
             self._arcs[pair] = [(label, *arc) for arc, label in found.items()]
             self._size += len(found)
-            if self._size > MAX_ARCS:
-                raise _too_large(f"{MAX_ARCS:,} pairs of arcs")
+            if self._size > MAX_ARC_PAIRS:
+                raise _too_large(f"{MAX_ARC_PAIRS:,} pairs of arcs")
         return self._arcs[pair]
 
     def search(
@@ -108,12 +108,13 @@ class Square:
         """The strongly connected sets of pairs with a loop, by arcs whose outputs are `allowed`."""
         import networkx as nx
 
-        graph = nx.DiGraph(
+        arcs = (
             (pair, successor)
             for pair in self.pairs
             for _, first, second, successor in self.leaving(pair)
             if allowed(first, second)
         )
+        graph = digraph(arcs)
         return [
             group
             for group in nx.strongly_connected_components(graph)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from fstlm.automata.graph import Graph, GraphArc
 from fstlm.automata.machine import Machine
+from fstlm.automata.openfst import Table, Tables
 from fstlm.errors import Error
-from fstlm.files import replace_file
+from fstlm.files import as_path, replace_file
 from fstlm.strings import Label, String, Unit
 
 FORMAT = "fstlm.Transducer"
@@ -21,6 +22,7 @@ class Stored(NamedTuple):
     reads: Unit
     writes: Unit
     alphabet: tuple[String, ...]
+    tables: Tables
 
 
 def save(stored: Stored, path: str | os.PathLike[str]) -> None:
@@ -33,6 +35,7 @@ def save(stored: Stored, path: str | os.PathLike[str]) -> None:
         "input": stored.reads,
         "output": stored.writes,
         "alphabet": stored.alphabet,
+        "tables": stored.tables,
         "machine": fields(Graph.of(stored.machine)),
         "drawn": stored.drawn and fields(stored.drawn),
     }
@@ -40,7 +43,7 @@ def save(stored: Stored, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Stored:
-    name = os.fspath(path)
+    name = as_path(path)
     try:
         document = json.loads(Path(path).read_bytes())
     except OSError as error:
@@ -66,10 +69,11 @@ def load(path: str | os.PathLike[str]) -> Stored:
             reads,
             writes,
             tuple(_string(symbol, reads) for symbol in document["alphabet"]),
+            (_table(document["tables"][0]), _table(document["tables"][1])),
         )
     except KeyError as error:
         raise Error(f"{name!r} is damaged: it has no field {error}") from None
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, IndexError) as error:
         raise Error(f"{name!r} is damaged: {error}") from None
 
 
@@ -88,6 +92,15 @@ def _graph(fields: Any, reads: Unit, writes: Unit) -> Graph:
     ]
     start = None if fields["start"] is None else state(fields["start"])
     return Graph(start, arcs, frozenset(map(state, fields["finals"])))
+
+
+def _table(entries: Any) -> Table:
+    table = tuple((label, name) for label, name in entries)
+    if not all(
+        type(label) is int and label >= 0 and isinstance(name, str) for label, name in table
+    ):
+        raise ValueError("a symbol table is not a list of [label, name]")
+    return table
 
 
 def _string(labels: Any, unit: Unit) -> String:

@@ -11,7 +11,7 @@ from fstlm.automata.core import Alphabet, Core, spellings_of
 from fstlm.automata.delay import find_stall
 from fstlm.automata.functionality import shortest_ambiguity
 from fstlm.automata.lazy import compose
-from fstlm.automata.machine import Machine, restrict
+from fstlm.automata.machine import Machine
 from fstlm.automata.openfst import export_fst, import_fst
 from fstlm.automata.precover import Precover
 from fstlm.errors import Error, whole_number
@@ -44,17 +44,18 @@ class Transducer(Core):
     """
 
     def __init__(self, fst: Any, token_type: Any = None, alphabet: Alphabet | None = None) -> None:
-        self._drawn, self._input_unit, self._output_unit, symbols = import_fst(fst, token_type)
-        self._alphabet = spellings_of(symbols if alphabet is None else alphabet, self._input_unit)
+        imported = import_fst(fst, token_type)
+        self._drawn, self._input_unit, self._output_unit, self._tables = imported
+        if alphabet is None and self._input_unit == "token":
+            alphabet = [name for label, name in self._tables[0] if label]
+        self._alphabet = spellings_of(alphabet, self._input_unit)
         machine, self._truncated = self._drawn.close()
-        if self._input_unit == "byte":
-            machine = bytewise.pass_unseen_bytes(machine, copy=self._output_unit == "byte")
-        self._machine = restrict(machine, self._letters)
+        self._machine = self._complete(machine)
 
     @classmethod
     def from_step(
         cls,
-        step: Callable[[Any, Any], tuple[Any, Hashable]],
+        step: lazy.StepFunction,
         start: Hashable,
         finish: Callable[[Any], Any] | None = None,
         *,
@@ -84,15 +85,18 @@ class Transducer(Core):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Transducer":
         """Opens a file that `save` wrote. It needs no Pynini."""
-        machine, drawn, reads, writes, alphabet = storage.load(path)
+        machine, drawn, reads, writes, alphabet, tables = storage.load(path)
         self = cls._of(machine, reads, writes, alphabet)
+        self._tables = tables
         self._drawn, self._truncated = drawn, drawn is not None and drawn.close().truncated
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes versioned JSON."""
         units = self._input_unit, self._output_unit
-        storage.save(storage.Stored(self._whole, self._drawn, *units, self._symbols), path)
+        storage.save(
+            storage.Stored(self._whole, self._drawn, *units, self._symbols, self._tables), path
+        )
 
     def __repr__(self) -> str:
         whole = isinstance(self._machine, Machine)
@@ -118,10 +122,9 @@ class Transducer(Core):
             left = bytewise.spell_output(left)
         if (self._output_unit, second._input_unit) == ("byte", "token"):
             right = bytewise.spell_input(second._whole)
-        elif not isinstance(left, Machine):
-            right = second._within_alphabet()
         machine = compose(left, right)
         result = Transducer._of(machine, self._input_unit, second._output_unit, self._alphabet)
+        result._tables = self._tables[0], second._tables[1]
         if not isinstance(machine, Machine):
             result._parts = (*(self._parts or [self]), *(second._parts or [second]))
             result._max_states = max(self._max_states, second._max_states)
@@ -148,7 +151,9 @@ class Transducer(Core):
                 "transducer, and attach the symbol table for named symbols"
             )
         self._require_complete()
-        return self._derive(compose(language._plain, self._plain), self._symbols)
+        # As drawn, so that an acceptor of valid UTF-8 does keep invalid bytes out.
+        accepted = language._graph.close().machine
+        return self._derive(compose(accepted, self._plain), self._symbols, invalid=False)
 
     def make_total(
         self, how: Literal["copy", "skip", "mark"] = "copy", marker: Text | None = None
@@ -212,22 +217,34 @@ class Transducer(Core):
         """Whether output ever waits on only so much more input: if so, it can be determinized."""
         return self._drift is None
 
+    def find_drift(self) -> tuple[Output, Output] | None:
+        """A prefix, and a loop after it that leaves ever more output undecided; None if none is."""
+        if self._drift is None:
+            return None
+        return pack(self._drift.prefix, self._input_unit), pack(self._drift.loop, self._input_unit)
+
     def has_finite_decompositions(self) -> bool:
         """Whether every target's quotient and remainder are finite."""
         return self._infinite_target is None
 
+    def find_infinite_target(self) -> Output | None:
+        """A target whose quotient or remainder is infinite; None if none is."""
+        target = self._infinite_target
+        return None if target is None else pack(target, self._output_unit)
+
     def precover(self, target: Text) -> Precover:
         """The inputs whose output starts with `target`. The function may be partial."""
         self._require_function()
-        return Precover(self, self._output(target))
+        output = self._output(target)
+        if 0 in output:
+            raise Error("a target cannot hold NUL, which Pynini's acceptors cannot express")
+        return Precover(self, output)
 
     # Views
 
     def to_pynini(self) -> Any:
         """An unweighted Fst with byte labels, or with its symbol tables attached."""
-        graph = self._graph
-        written = sorted({label for row in graph.arcs for _, out, _ in row for label in out})
-        return export_fst(graph, self._names, written if self._output_unit == "token" else None)
+        return export_fst(self._graph, self._tables)
 
     def to_networkx(self) -> "nx.MultiDiGraph[int]":
         """Nodes have `start` and `final`. Edges have `input` (None for epsilon) and `output`."""

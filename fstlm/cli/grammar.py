@@ -32,7 +32,7 @@ def chosen_grammar(arguments: argparse.Namespace) -> Transducer:
     f = open_grammar(arguments.grammar, arguments.token_type)
     if arguments.alphabet is None:
         return f
-    return f._over(arguments.alphabet.split() if f._input_unit == "token" else arguments.alphabet)
+    return f._over(arguments.alphabet)
 
 
 def emit(line: str) -> None:

@@ -39,12 +39,13 @@ def _rejected(f: Transducer) -> str | None:
 
 
 def _drift(f: Transducer) -> str | None:
-    if f._drift is None:
+    drift = f.find_drift()
+    if drift is None:
         return None
-    prefix, loop = (quote(string, f._input_unit) for string in f._drift)
+    prefix, loop = (quote(string, f._input_unit) for string in drift)
     return f"after {prefix}, each further {loop} leaves more output undecided"
 
 
 def _stall(f: Transducer) -> str | None:
-    target = f._infinite_target
+    target = f.find_infinite_target()
     return None if target is None else f"for example that of {quote(target, f._output_unit)}"

@@ -13,6 +13,7 @@ from fstlm.errors import whole_number
 from fstlm.files import replace_file
 from fstlm.strings import Output, Unit, quote
 
+_MAX_LISTED = 1_000_000
 _SOURCE, _RENDERED = (".dot", ".gv"), (".svg", ".png", ".pdf")
 
 
@@ -29,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     count = whole_number("--top", arguments.top, least=0)
+    if count > _MAX_LISTED:
+        raise fstlm.Error(f"--top={count} is above the limit of {_MAX_LISTED:,}")
     if arguments.draw is not None:
         if Path(arguments.draw).suffix.lower() not in _SOURCE + _RENDERED:
             raise fstlm.Error(f"--draw takes a name that ends in {', '.join(_SOURCE + _RENDERED)}")

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from fstlm.automata.machine import digraph
 from fstlm.errors import LimitError
 
 Links: TypeAlias = Sequence[tuple[int, float]]
@@ -46,7 +47,7 @@ def _groups(links: Sequence[Links]) -> list[list[int]]:
     import networkx as nx
 
     arcs = [(node, successor) for node, row in enumerate(links) for successor, _ in row]
-    components = nx.condensation(nx.DiGraph(arcs))
+    components = nx.condensation(digraph(arcs))
     return [sorted(components.nodes[c]["members"]) for c in nx.topological_sort(components)]
 
 

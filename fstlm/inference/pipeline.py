@@ -4,17 +4,20 @@ from collections.abc import Container, Sequence
 from functools import cached_property, reduce
 
 from fstlm.automata.bytewise import spell_output
+from fstlm.automata.core import spellings_of
 from fstlm.automata.coverage import YES, Coverage
 from fstlm.automata.determinize import Determinizer
 from fstlm.automata.functionality import not_a_function, shortest_ambiguity
 from fstlm.automata.lazy import AnyMachine
-from fstlm.automata.machine import Machine, identity, restrict
+from fstlm.automata.machine import MAX_STATES, Machine, identity, restrict
 from fstlm.automata.paths import Path, run
 from fstlm.automata.transducer import Transducer
 from fstlm.automata.universality import Universality, shortest_rejected
 from fstlm.errors import Error
 from fstlm.sources.source import Source
 from fstlm.strings import Label, Output, String, Text, Unit, as_bytes, as_string, decode, quote
+
+_SMALL_VOCABULARY = 1_000
 
 
 class Pipeline:
@@ -24,7 +27,8 @@ class Pipeline:
         self.source, self._transducer = source, transducer
         unit = source.vocabulary.unit
         letters = tuple((label,) for label in source.vocabulary.alphabet)
-        self._on_source = Transducer._of(identity(letters), unit, unit, letters)
+        self._letters = identity(letters)
+        self._on_source = Transducer._of(self._letters, unit, unit, letters)
         if transducer is not None:
             self._on_source @= transducer
         self.machine: AnyMachine = self._on_source._machine
@@ -38,43 +42,67 @@ class Pipeline:
         """Appends a transducer, which must be a total function on this pipeline's output."""
         if last._parts:
             return reduce(Pipeline.then, last._parts, self)
+        if not isinstance(self.machine, Machine) and isinstance(last._machine, Machine):
+            return self._after_step_function(last)
         longer = self._with_function(last)
-        rejected, unit = None, self.unit
-        if not isinstance(longer.machine, Machine):
-            # What a step function writes is not known, so what follows must take anything.
-            rejected, unit = last._rejected, last._input_unit
-        elif (witness := shortest_rejected(longer.machine, self._strings())) is not None:
-            rejected = self._output(witness)
-        if rejected is not None:
-            raise Error(
-                f"the transducer is not total: it rejects {quote(rejected, unit)}, which the "
-                "model may write; make it accept every input, with Transducer.make_total or "
-                "with pynini.lib.byte.BYTE.star as the last argument of cdrewrite"
-                + self._hint(last)
-            )
+        if isinstance(longer.machine, Machine):
+            rejected = self._rejected(longer.machine)
+            if rejected is not None:
+                raise self._not_total(last, quote(self._output(rejected), self.unit))
         return longer
+
+    def _after_step_function(self, last: Transducer) -> "Pipeline":
+        """What comes out is not known: `last` must take all its letters, and raises on others."""
+        given = last
+        if (self.unit, last._input_unit) == ("byte", "token"):
+            every = spellings_of(None, "byte")
+            last = Transducer._of(identity(every or ()), "byte", "byte", every) @ last
+        last._require_function()
+        rejected = shortest_rejected(last._whole, identity((x,) for x in last._letters))
+        if rejected is not None:
+            raise self._not_total(given, quote(rejected, last._input_unit))
+        units = last._input_unit, last._output_unit
+        return self._with_function(Transducer._of(last._within_alphabet(), *units, None))
+
+    def _not_total(self, last: Transducer, example: str) -> Error:
+        return Error(
+            f"the transducer is not total: it rejects {example}, which the model may write; make "
+            "it accept every input, with a wider alphabet, with Transducer.make_total, or with "
+            f"pynini.lib.byte.BYTE.star as the last argument of cdrewrite{self._hint(last)}"
+        )
 
     def covering(self, f: Transducer, target: Output) -> tuple["Pipeline", Sequence[Label]]:
         """A total pipeline, and a prefix that it writes just when `f` would write `target`."""
         longer = self._with_function(f)
-        if not isinstance(longer.machine, Machine) and f.is_total():
-            return self.then(f), target
+        if not isinstance(longer.machine, Machine):
+            anything = f._input_unit == self.unit and f._alphabet == spellings_of(None, self.unit)
+            if (anything or not isinstance(f._machine, Machine)) and f.is_total():
+                return self.then(f), target
         machine = longer._on_source._whole
-        vocabulary, strings = self.source.vocabulary, self._strings()
-        if shortest_rejected(machine, strings) is None:
+        if self._rejected(machine) is None:
             return longer, target
-        if self.source.batch_size and 0 not in target:
+        vocabulary = self.source.vocabulary
+        # Any language that holds the source's strings will do; a closer one ends the sum sooner.
+        strings = self._strings if vocabulary.eos <= _SMALL_VOCABULARY else self._letters
+        if self.source.batch_size:
             # A network may write NUL at any time and so restart f, and no sum would ever end.
             strings = restrict(strings, vocabulary.alphabet - {0})
-        reporter = Coverage(Universality(machine, strings), tuple(target)).reporter(
-            vocabulary.alphabet
-        )
+        coverage = Coverage(Universality(machine, strings), tuple(target))
+        reporter = coverage.reporter(vocabulary.alphabet)
         reporting = Transducer._of(reporter, vocabulary.unit, f._output_unit, None)
         return Pipeline(self.source, reporting), (*target, YES)
 
+    def _rejected(self, machine: Machine) -> String | None:
+        """A shortest string of the source's that has no output. Its letters usually settle that."""
+        if shortest_rejected(machine, self._letters) is None:
+            return None
+        return shortest_rejected(machine, self._strings)
+
+    @cached_property
     def _strings(self) -> Machine:
         """Accepts what the source can write."""
-        return identity(self.source.vocabulary.spellings)
+        spellings = self.source.vocabulary.spellings
+        return identity(spellings, MAX_STATES + sum(map(len, spellings)))
 
     def _with_function(self, last: Transducer) -> "Pipeline":
         vocabulary = self.source.vocabulary

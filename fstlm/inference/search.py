@@ -196,13 +196,14 @@ class Search:
     def _requests(self, pool: Pool, settled: Settlement, settings: Settings) -> list[Request]:
         """Sweeps on with guessed masses, only to learn which contexts will be needed."""
         pool.advance(settled, self._target)
+        floor = settings.threshold / 10 if settings.seed is None else 0.0
         while pool.logprob > -math.inf and not self._ahead.full:
-            pool.advance(self._settle(pool, settings), self._target)
+            pool.advance(self._settle(pool, settings, floor), self._target)
         requests, self._ahead = self._ahead.requests, Lookahead(self._source.batch_size)
         return requests
 
-    def _settle(self, pool: Pool, settings: Settings) -> Settlement:
-        return Settlement(pool, self._source, settings, self._draft, self._lookup)
+    def _settle(self, pool: Pool, settings: Settings, floor: float = 0.0) -> Settlement:
+        return Settlement(pool, self._source, settings, self._draft, self._lookup, floor)
 
     def _lookup(self, context: Context, site: Site) -> tuple[Walk, Masses]:
         walk = self._walker.shared(site)

@@ -58,7 +58,8 @@ class Settlement:
 
     Arrivals are taken heaviest first, and each is kept, merged or dropped. The draft's own is
     never dropped, nor is the heaviest at any of its sites. Tokens that write nothing add arrivals
-    on the way.
+    on the way. Looking ahead saves time with a `floor`: the share below which an arrival is
+    ignored, unless it is at a site of the draft.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Settlement:
         settings: Settings,
         draft: Draft,
         lookup: Lookup,
+        floor: float = 0.0,
     ) -> None:
         self.kept: list[Hypothesis] = []
         self.approximate = False
@@ -82,9 +84,11 @@ class Settlement:
         self._by_token: dict[tuple[int, Frontier], list[tuple[Context, Hypothesis]]] = {}
         self._strays: dict[Frontier, _Strays] = {}
         self._ties = count()
+        self._floor = pool.logprob + math.log(floor) if floor else -math.inf
         self._heap = [
             _Entry(-arrival[0], next(self._ties), arrival, None, arrival[0])
             for arrival in pool.arrivals.get(self._position, ())
+            if arrival[0] > self._floor or (self._position, arrival[3]) in draft
         ]
         heapq.heapify(self._heap)
         place = self._sample if settings.seed is not None else self._prune
@@ -199,8 +203,8 @@ class Settlement:
         if not self._exact and before is not None:
             self._by_token.setdefault((token, frontier), []).append((before, hypothesis))
         for (token, site), mass in zip(walk.silent, masses.silent, strict=True):
-            if mass > -math.inf:
-                weight = mass + (own_weight if logweight is None else logweight)
+            weight = mass + (own_weight if logweight is None else logweight)
+            if weight > self._floor or (weight > -math.inf and site in self._draft):
                 silent = weight, context, token, site[1]
                 heapq.heappush(
                     self._heap, _Entry(-weight, next(self._ties), silent, hypothesis, mass)
