@@ -15,7 +15,7 @@ from fstlm import grammars
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file")
-    parser.add_argument("--sizes", type=int, nargs="+", default=[1_000, 15_000, 60_000])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1_000, 10_000, 30_000])
     arguments = parser.parse_args()
     text = " ".join(read_paragraphs(arguments.file)).encode()
     lm = fstlm.load(MODEL) >> grammars.lowercase() >> grammars.words()

@@ -80,6 +80,11 @@ def test_files_as_people_save_them(run, gpt2, tmp_path, data):
     assert_table(run("in.txt")[1], gpt2.surprisal(TEXT.splitlines()))
 
 
+def test_a_no_break_space_is_pointed_out(run, tmp_path):
+    (tmp_path / "in.txt").write_text("Owls\xa0hunt.", encoding="utf-8")
+    assert "warning: 'in.txt' has U+00A0" in run("in.txt")[2]
+
+
 def test_quotation_marks_survive_the_table(run, gpt2, tmp_path):
     assert run("--text", '"Go," she said', "-o", "out.tsv")[:2] == (0, "")
     assert_table((tmp_path / "out.tsv").read_text(), gpt2.surprisal('"Go," she said'))

@@ -3,11 +3,13 @@
 import codecs
 import re
 import sys
+import warnings
 from pathlib import Path
 
 from fstlm.errors import Error
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_ODD_SPACE = re.compile(r"\S{0,20}([^\S \t\v\f])\S{0,20}")
 
 
 def read_texts(path: str) -> list[str]:
@@ -32,4 +34,11 @@ def read_texts(path: str) -> list[str]:
     texts = [line for line in lines if line]
     if not texts:
         raise Error(f"{path!r} has no text")
+    odd = next(filter(None, map(_ODD_SPACE.search, texts)), None)
+    if odd:
+        warnings.warn(
+            f"{path!r} has U+{ord(odd[1]):04X} in {odd[0]!r}; only ASCII whitespace separates "
+            "words, so replace it if those are two",
+            stacklevel=1,
+        )
     return texts
