@@ -59,7 +59,7 @@ class TreeEvaluator:
     """
 
     def __init__(self, model: Any, ids: Sequence[int], bos: int, window: int) -> None:
-        self._model, self._ids, self._bos, self._window = model, ids, bos, window
+        self._model, self._ids, self._bos = model, ids, bos
         parameters = inspect.signature(model.forward).parameters
         self._cache_argument = "cache" if "cache" in parameters else "past_key_values"
         self._selects_rows = "logits_to_keep" in parameters
