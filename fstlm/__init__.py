@@ -4,7 +4,8 @@ from fstlm.automata.precover import Precover
 from fstlm.automata.transducer import Transducer
 from fstlm.distribution import NextLogprobs
 from fstlm.errors import Error, LimitError
-from fstlm.model import LanguageModel, from_function, load, transduce
+from fstlm.loading import from_function, load
+from fstlm.model import LanguageModel, transduce
 from fstlm.ngrams import fit_ngram, from_arpa
 from fstlm.state import State
 from fstlm.strings import EOS

@@ -42,6 +42,7 @@ class Core:
     _truncated = False  # some input has more outputs than `_machine` keeps
     _parts: tuple[Self, ...] = ()  # what a lazy composition is made of
     _max_states = 0  # for a lazy machine
+    _proven = False  # known without a search to be a function that takes every string of bytes
 
     @classmethod
     def _of(

@@ -30,7 +30,10 @@ class Pipeline:
         self._letters = identity(letters)
         self._on_source = Transducer._of(self._letters, unit, unit, letters)
         if transducer is not None:
-            self._on_source @= transducer
+            whole = isinstance(transducer._machine, Machine) and transducer._input_unit == unit
+            self._on_source = (
+                _within(transducer, letters) if whole else self._on_source @ transducer
+            )
         self.machine: AnyMachine = self._on_source._machine
         self.unit: Unit = self._on_source._output_unit
 
@@ -45,7 +48,7 @@ class Pipeline:
         if not isinstance(self.machine, Machine) and isinstance(last._machine, Machine):
             return self._after_step_function(last)
         longer = self._with_function(last)
-        if isinstance(longer.machine, Machine):
+        if isinstance(longer.machine, Machine) and not last._proven:
             rejected = self._rejected(longer.machine)
             if rejected is not None:
                 raise self._not_total(last, quote(self._output(rejected), self.unit))
@@ -110,6 +113,8 @@ class Pipeline:
         if before is None and vocabulary.unit != last._input_unit:
             before = self._speller() if vocabulary.unit == "token" else self._on_source
         longer = Pipeline(self.source, last if before is None else before @ last)
+        if last._proven:
+            return longer
         if not isinstance(longer.machine, Machine):
             last._require_function()
         elif (ambiguity := shortest_ambiguity(longer.machine)) is not None:
@@ -157,3 +162,10 @@ class Pipeline:
         if self._transducer is None:
             return Path(list(string), [i for i in range(1, len(string) + 1) if i in marks])
         return run(self.machine, string, marks) or self._transducer._run(string, marks)
+
+
+def _within(f: Transducer, letters: tuple[String, ...]) -> Transducer:
+    """`f` on these letters only. Unlike composing, it costs nothing if `f` reads no others."""
+    f._require_complete()
+    machine = restrict(f._whole, {letter for (letter,) in letters})
+    return Transducer._of(machine, f._input_unit, f._output_unit, letters)
