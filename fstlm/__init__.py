@@ -4,6 +4,7 @@ from fstlm.automata.precover import Precover
 from fstlm.automata.transducer import Transducer
 from fstlm.distribution import NextLogprobs
 from fstlm.errors import Error, LimitError
+from fstlm.estimate import Estimate
 from fstlm.loading import from_function, load
 from fstlm.model import LanguageModel, transduce
 from fstlm.ngrams import fit_ngram, from_arpa
@@ -15,6 +16,7 @@ __version__ = "0.1.0"
 __all__ = [
     "EOS",
     "Error",
+    "Estimate",
     "LanguageModel",
     "LimitError",
     "NextLogprobs",

@@ -2,7 +2,6 @@
 
 import math
 import random
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +11,17 @@ from numpy.typing import NDArray
 from fstlm.automata.transducer import Transducer, as_transducer
 from fstlm.distribution import NextLogprobs
 from fstlm.errors import Error, whole_number
+from fstlm.estimate import Estimate
+from fstlm.inference.averaging import Job, run_jobs, seeded
 from fstlm.inference.batching import run_search
 from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.search import Scores, Search
+from fstlm.inference.scores import Scores
+from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
-from fstlm.inference.surprisal import word_surprisals
 from fstlm.inference.target import Target
+from fstlm.scoring import Rows, Texts, score_table, surprisal_table
 from fstlm.state import State
-from fstlm.strings import END, EOS, Label, Output, Text, as_bytes, as_string, pack
+from fstlm.strings import END, EOS, Label, Output, Text, as_string, pack, quote
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,8 +31,8 @@ class LanguageModel:
     """A distribution over strings of bytes, or over tuples of named symbols.
 
     Get one from `load`, `from_function`, `fit_ngram`, `from_arpa` or `transduce`. Log probabilities
-    are natural logarithms. `transform` and `surprisal` take raw text; every other method takes
-    this model's output.
+    are natural logarithms. `transform`, `surprisal` and `score` take raw text; every other method
+    takes this model's output.
     """
 
     def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
@@ -88,45 +90,79 @@ class LanguageModel:
             state = state.advance(symbol)
         return state._output
 
+    def estimate(
+        self, output: Text, *, given: Text = "", end: bool = False, seeds: int | None = None
+    ) -> Estimate:
+        """The log probability that `output` comes next after `given`, with its quality.
+
+        Args:
+            end: Whether the string must also end there.
+            seeds: How many unbiased runs to average, for a standard error. They count up from the
+                model's seed, or from 0.
+
+        Raises:
+            Error: `given` is impossible.
+        """
+        unit = self._pipeline.unit
+        before = as_string(given, unit)
+        symbols = pack((*before, *as_string(output, unit)), unit)
+        target = Target(symbols, following=frozenset([END] if end else []))
+        (runs,) = run_jobs(self._pipeline, seeded(self._settings, seeds), [Job(target)])
+        if runs.between(0, len(before)).logprob == -math.inf:
+            raise Error(f"given={quote(before[-40:], unit)} has probability zero")
+        return Estimate(runs, len(before), end)
+
     def surprisal(
-        self, texts: str | bytes | Iterable[str | bytes], *, progress: bool = False
+        self,
+        texts: Texts,
+        *,
+        rows: Rows | None = None,
+        quality: bool = False,
+        seeds: int | None = None,
+        progress: bool = False,
     ) -> "pd.DataFrame":
-        """A row for each whitespace-separated word of each raw text.
+        """A row for each word of each raw text.
 
         The columns are `text_id`, `word_id` (both from 0), `word` as typed, and `surprisal_bits`:
         -log2 P(the word's output, then whitespace or the end | all output before it). It is NaN
         for a word that the grammar deletes, and inf from an impossible word on.
 
         Args:
+            rows: "words" are what ASCII whitespace separates in the text, and "units" in the
+                output. Units add the columns `unit`, and `start` and `end` in the text's
+                characters. They are the default after `grammars.treebank`.
+            quality: Adds the columns `stderr_bits`, `dropped` and `merged`; see `Estimate`.
+            seeds: As for `estimate`. It implies `quality`.
             progress: Whether to show a progress bar on standard error.
         """
-        import pandas as pd
-        from tqdm.auto import tqdm
-
-        if "token" in (self._pipeline.source.vocabulary.unit, self._pipeline.unit):
-            raise Error(
-                "surprisal needs bytes in and out, to find words; drop unit='token', set "
-                "token_type='byte' for a byte grammar with symbol tables, or use symbol_logprobs"
+        if rows is None:
+            rows = (
+                "units" if getattr(self._pipeline._transducer, "_splits_words", False) else "words"
             )
-        if isinstance(texts, pd.DataFrame | Mapping):
-            raise Error(f"surprisal takes texts, not a {type(texts).__name__}; pass one column")
-        single = isinstance(texts, str | bytes) or not isinstance(texts, Iterable)
-        raws = [as_bytes(text) for text in ([texts] if single else texts)]
-        total = sum(len(raw.split()) for raw in raws)
-        with tqdm(total=total, unit="word", disable=not progress) as bar:
-            scored = word_surprisals(self._pipeline, self._settings, raws, bar.update)
-            rows = [
-                (text_id, word_id, word, bits)
-                for text_id, words in enumerate(scored)
-                for word_id, (word, bits) in enumerate(words)
-            ]
-        columns: dict[str, Any] = {
-            "text_id": "int64",
-            "word_id": "int64",
-            "word": object,
-            "surprisal_bits": float,
-        }
-        return pd.DataFrame(rows, columns=list(columns), dtype=object).astype(columns)
+        runs = seeded(self._settings, seeds)
+        return surprisal_table(self._pipeline, runs, texts, rows, quality or bool(seeds), progress)
+
+    def score(
+        self,
+        texts: Texts,
+        *,
+        end: bool = True,
+        quality: bool = False,
+        seeds: int | None = None,
+        progress: bool = False,
+    ) -> "pd.DataFrame":
+        """A row for each raw text, with the log probability of its output.
+
+        The columns are `text_id`, `logprob_nats`, the text's `bytes`, `characters` and `words` as
+        typed, and `bits_per_byte`, `bits_per_character` and `bits_per_word`.
+
+        Args:
+            end: Whether the string must end with the text, as for `logprob`.
+            quality: Adds the columns `stderr_nats`, `dropped` and `merged`; see `Estimate`.
+            seeds, progress: As for `surprisal`.
+        """
+        runs = seeded(self._settings, seeds)
+        return score_table(self._pipeline, runs, texts, end, quality or bool(seeds), progress)
 
     def _precover_logprob(self, f: Transducer, target: Output) -> float:
         pipeline, question = self._pipeline.covering(f, target)

@@ -9,7 +9,8 @@ from fstlm.errors import Error
 from fstlm.inference.batching import run_search
 from fstlm.inference.loops import log_add
 from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.search import Checkpoint, Scores, Search
+from fstlm.inference.scores import Checkpoint, Scores
+from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.strings import EOS, Label, Output, as_bytes, pack, quote
@@ -63,7 +64,7 @@ class State:
         return self._following(thorough=True)
 
     def _following(self, *, thorough: bool) -> NextLogprobs:
-        if self._resume is None and self._output and self._settings.seed is None:
+        if self._resume is None and self._output:
             self._search(Target(self._output))  # so that only the last tokens are asked everything
         scores = self._search(Target(self._output, following=None), thorough=thorough)
         if not scores.following and not thorough:

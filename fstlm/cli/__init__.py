@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import fstlm
-from fstlm.cli import inspect, precover, surprisal
+from fstlm.cli import inspect, precover, score, surprisal
 from fstlm.errors import summary
 
-_COMMANDS = {"surprisal": surprisal, "inspect": inspect, "precover": precover}
+_COMMANDS = {"surprisal": surprisal, "score": score, "inspect": inspect, "precover": precover}
 
 
 class _Parser(argparse.ArgumentParser):

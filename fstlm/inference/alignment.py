@@ -18,6 +18,11 @@ class Word(NamedTuple):
     start: int  # in the output; equal to `end` if the grammar deleted the word
     end: int
     bounded: bool  # whitespace or the end follows it in the output
+    characters: _Span = (0, 0)  # in the typed text, for a unit
+
+
+def word_spans(data: bytes) -> list[_Span]:
+    return [match.span() for match in _WORD.finditer(data)]
 
 
 def align(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
@@ -46,7 +51,7 @@ def _along_path(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[_Span]]:
     Machines that look ahead write late, so it also gets what is written in the gap after it, up to
     the first whitespace.
     """
-    words = [match.span() for match in _WORD.finditer(raw)]
+    words = word_spans(raw)
     marks = sorted({offset for word in words for offset in word} - {0})
     path = pipeline.apply(raw, set(marks))
     output = bytes(map(int, path.output))

@@ -3,7 +3,8 @@
 from collections.abc import Generator, Iterable, Iterator
 
 from fstlm.inference.lookahead import Request
-from fstlm.inference.search import Scores, Search
+from fstlm.inference.scores import Scores
+from fstlm.inference.search import Search
 from fstlm.inference.walk import Walk
 from fstlm.sources.source import Context, Source
 

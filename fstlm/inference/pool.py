@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Final, TypeAlias
 
 from fstlm.automata.determinize import Frontier
 from fstlm.inference.loops import log_add
-from fstlm.inference.target import Target
+from fstlm.inference.target import Event, Target
 from fstlm.inference.walk import Masses, Site, Walk
 from fstlm.sources.source import Context
 from fstlm.strings import Label
@@ -17,17 +17,21 @@ if TYPE_CHECKING:
 Arrival: TypeAlias = tuple[float, Context | None, int, Frontier]
 """(log weight, context, token that followed it, frontier). No context is the empty input."""
 
+NO_TOKEN: Final = -1  # in an arrival whose context already has its last token
+
 
 class Hypothesis:
     """Source prefixes that end at a token, and are scored with one context from here on."""
 
     __slots__ = ("context", "index", "links", "logweight", "masses", "silent_tokens", "walk")
 
-    def __init__(self, index: int, context: Context, walk: Walk, masses: Masses) -> None:
+    def __init__(
+        self, index: int, context: Context, walk: Walk, masses: Masses, silent_tokens: int
+    ) -> None:
         self.index, self.context, self.walk, self.masses = index, context, walk, masses
         self.logweight = -math.inf
         self.links: list[tuple[int, float]] = []
-        self.silent_tokens = 0
+        self.silent_tokens = silent_tokens  # in a row, before it
 
     def leak(self) -> float:
         """The probability of taking no link. One minus that of the links would lose a rare exit."""
@@ -64,10 +68,8 @@ class Pool:
             }
         )
 
-    def advance(self, settled: "Settlement", target: Target) -> dict[Label, float]:
-        """Expands this position's hypotheses, and returns its events, which are now complete."""
-        here = self.position
-        self.arrivals.pop(here, None)
+    def expand(self, settled: "Settlement") -> None:
+        """Sends on the hypotheses that this position keeps."""
         self.drafted = settled.drafted
         self.approximate |= settled.approximate
         for hypothesis in settled.kept:
@@ -79,10 +81,18 @@ class Pool:
                 if logp > -math.inf:
                     arrival = logweight + logp, context, token, frontier
                     self.arrivals.setdefault(position, []).append(arrival)
-            for (position, symbol), logp in zip(walk.events, masses.events, strict=True):
+            for event, logp in zip(walk.events, masses.events, strict=True):
                 if logp > -math.inf:
-                    found = self.events.setdefault(position, {})
-                    found[symbol] = log_add(found.get(symbol, -math.inf), logweight + logp)
+                    self.record(event, logweight + logp)
+
+    def record(self, event: Event, logp: float) -> None:
+        found = self.events.setdefault(event[0], {})
+        found[event[1]] = log_add(found.get(event[1], -math.inf), logp)
+
+    def advance(self, target: Target) -> dict[Label, float]:
+        """Leaves an expanded position, and returns its events, which are now complete."""
+        here = self.position
+        self.arrivals.pop(here, None)
         events = self.events.pop(here, {})
         self.logprob = (
             events.get(target.symbols[here], -math.inf) if here < target.length else -math.inf

@@ -1,56 +1,26 @@
 """One target's search: draft, sweep, ask the source for what is missing, and sweep again."""
 
 import math
-import warnings
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field, replace
-
-import numpy as np
-from numpy.typing import NDArray
+from dataclasses import replace
 
 from fstlm.errors import LimitError
+from fstlm.inference.forward import Forward
 from fstlm.inference.lookahead import Lookahead, Request
 from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.pool import Pool
+from fstlm.inference.pool import NO_TOKEN, Pool
+from fstlm.inference.pruning import Pruning
+from fstlm.inference.resampling import Resampling
 from fstlm.inference.routes import Draft, Routes
+from fstlm.inference.scores import Checkpoint, Scores
 from fstlm.inference.settings import Settings
 from fstlm.inference.settling import Settlement
 from fstlm.inference.target import Event, Target
 from fstlm.inference.walk import Masses, Site, Walk, Walker
 from fstlm.sources.source import Context
-from fstlm.strings import BOUNDARY, Label
+from fstlm.strings import BOUNDARY
 
-_MUCH = 0.25  # a dropped share that is worth a warning
 _SPARE_CONTEXTS = 5_000  # what widening may spend on the next symbols that seem impossible
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """The part of a search that holds for every target that starts with its own."""
-
-    pool: Pool | None = None  # just before the first hypothesis whose walk saw the end
-    sites: list[Site] | None = None  # the same for all sites, even where no hypothesis is left
-
-
-@dataclass
-class Scores:
-    """Log probabilities, from the position where the search began."""
-
-    first: int
-    prefixes: NDArray[np.float64]  # of the target's first `first + i` symbols
-    boundaries: dict[int, float] = field(default_factory=dict)
-    following: dict[Label, float] = field(default_factory=dict)
-    approximate: bool = False
-    dropped: float = 0.0  # the largest share that any position lost
-    checkpoint: Checkpoint = Checkpoint()
-
-    def logprob(self, event: Event, target: Target) -> float:
-        position, symbol = event
-        if symbol == BOUNDARY:
-            return self.boundaries.get(position, -math.inf)
-        if position == target.length:
-            return self.following.get(symbol, -math.inf)
-        return float(self.prefixes[max(position + 1 - self.first, 0)])
 
 
 class Search:
@@ -75,9 +45,10 @@ class Search:
         progress: Callable[[int], None] | None = None,
     ) -> None:
         self._source, self._determinizer = pipeline.source, pipeline.determinizer
+        if self._source.finite_state or settings.exact:
+            settings = Settings(threshold=0)
         self._settings, self._target, self._raw = settings, target, raw
-        # Where a sweep resumes depends on its draws, which would bias a seeded one.
-        self._resume = resume if resume and settings.seed is None else Checkpoint()
+        self._resume = resume or Checkpoint()
         self._thorough, self._progress = thorough, progress
         self._walker = Walker(self._determinizer, self._source.vocabulary, target)
         self._ahead = Lookahead(self._source.batch_size)
@@ -93,23 +64,17 @@ class Search:
         scores.checkpoint = replace(scores.checkpoint, sites=self._resume.sites)
         if scores.approximate and settings.seed is None and self._thorough:
             scores = yield from self._recover(scores)
-        if scores.dropped > _MUCH:
-            warnings.warn(
-                f"the search dropped {min(scores.dropped, 1):.0%} of the probability at one point, "
-                "so its results may be far too low; lower the threshold, or check that the "
-                "transducer's delay is bounded",
-                RuntimeWarning,
-                stacklevel=1,
-            )
+        if settings.seed is None:
+            scores.warn_of_loss()
         return scores
 
     def _first_pool(self) -> Pool:
         events, site, _ = self._walker.start()
         pool = Pool()
-        for position, symbol in events:
-            pool.events.setdefault(position, {})[symbol] = 0.0
+        for event in events:
+            pool.record(event, 0.0)
         if site is not None:
-            pool.arrivals[site[0]] = [(0.0, None, -1, site[1])]
+            pool.arrivals[site[0]] = [(0.0, None, NO_TOKEN, site[1])]
         return pool
 
     def _find_draft(self, pool: Pool) -> Draft:
@@ -168,42 +133,56 @@ class Search:
         return scores
 
     def _sweep(self, pool: Pool, settings: Settings) -> Generator[list[Request], None, Scores]:
-        target = self._target
-        scores = Scores(pool.position, np.full(target.length + 1 - pool.position, -math.inf))
-        saw_end = self._walker.start()[2]
+        target, walker = self._target, self._walker
+        scores = Scores(pool.position, target.length)
+        forward = Forward(self._source, walker) if Forward.suits(self._source) else None
+        saw_end = walker.start()[2]
         while pool.logprob > -math.inf:
-            settled = self._settle(pool, settings)
-            if self._ahead.requests:
-                yield self._requests(pool.copy(), settled, settings)
-                continue
-            if not saw_end and any(hypothesis.walk.sees_end for hypothesis in settled.kept):
-                saw_end = True
-                scores.checkpoint = Checkpoint(pool.copy())
             position = pool.position
-            scores.dropped = max(scores.dropped, settled.dropped)
+            if forward is None or not forward.expand(pool):
+                settled = self._settle(pool, settings)
+                if self._ahead.requests:
+                    yield self._requests(pool.copy(), settled, settings)
+                    continue
+                if not saw_end and self._sees_end(pool, settled):
+                    saw_end = True
+                    scores.checkpoint = Checkpoint(pool.copy())
+                scores.dropped[position - scores.first] = settled.dropped
+                scores.merged[position - scores.first] = settled.merged
+                pool.expand(settled)
             scores.prefixes[position - scores.first] = pool.logprob
-            events = pool.advance(settled, target)
+            events = pool.advance(target)
             if BOUNDARY in events:
                 scores.boundaries[position] = events.pop(BOUNDARY)
             if position == target.length:
                 scores.following = events
-            self._walker.release(position)
+            walker.release(position)
             if self._progress:
                 self._progress(position)
         scores.approximate = pool.approximate
         return scores
 
+    def _sees_end(self, pool: Pool, settled: Settlement) -> bool:
+        if self._settings.seed is None:
+            return any(hypothesis.walk.sees_end for hypothesis in settled.kept)
+        # To resume at a position because of its own draws would bias the estimate.
+        arrivals = pool.arrivals.get(pool.position, ())
+        return self._walker.may_see_end(pool.position, (arrival[3] for arrival in arrivals))
+
     def _requests(self, pool: Pool, settled: Settlement, settings: Settings) -> list[Request]:
         """Sweeps on with guessed masses, only to learn which contexts will be needed."""
-        pool.advance(settled, self._target)
-        floor = settings.threshold / 10 if settings.seed is None else 0.0
-        while pool.logprob > -math.inf and not self._ahead.full:
-            pool.advance(self._settle(pool, settings, floor), self._target)
+        while True:
+            pool.expand(settled)
+            pool.advance(self._target)
+            if pool.logprob == -math.inf or self._ahead.full:
+                break
+            settled = self._settle(pool, settings, settings.threshold / 10)
         requests, self._ahead = self._ahead.requests, Lookahead(self._source.batch_size)
         return requests
 
     def _settle(self, pool: Pool, settings: Settings, floor: float = 0.0) -> Settlement:
-        return Settlement(pool, self._source, settings, self._draft, self._lookup, floor)
+        kind = Pruning if settings.seed is None else Resampling
+        return kind(pool, self._source, settings, self._draft, self._lookup, floor)
 
     def _lookup(self, context: Context, site: Site) -> tuple[Walk, Masses]:
         walk = self._walker.shared(site)

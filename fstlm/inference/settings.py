@@ -13,6 +13,7 @@ class Settings:
     threshold: float = DEFAULT_THRESHOLD
     max_hypotheses: int | None = None
     seed: int | None = None
+    merge: bool = True  # whether a seeded search does; a benchmark measures what it gains
 
     @property
     def exact(self) -> bool:

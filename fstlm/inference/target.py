@@ -41,6 +41,12 @@ class Target:
             return _BOUNDARIES
         return _only(self.symbols[position]) if position < self.length else self.following
 
+    def question(self, position: int) -> tuple[Label, bool] | None:
+        """All that a walk can learn of a position before the end."""
+        if position >= self.length:
+            return None
+        return self.symbols[position], position in self.boundaries
+
     def match(self, position: int, output: String) -> tuple[list[Event], int | None]:
         """The events that writing `output` brings about, and where it ends if on target."""
         events: list[Event] = []

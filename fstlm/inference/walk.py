@@ -1,11 +1,13 @@
 """Walking the token trie and the machine together against the target."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from itertools import pairwise
 from math import inf, log
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fstlm.automata.determinize import Determinizer, Frontier, Row, may_write
 from fstlm.inference.target import Event, Target
@@ -22,6 +24,7 @@ Edge: TypeAlias = tuple[int, Site]
 Ranges: TypeAlias = list[tuple[int, int]]
 
 _FEW_CHILDREN = 6  # up to here, trying each child beats indexing a frontier's arcs by output
+_MANY_SITES = 100  # at one position; a step function may have no end of them
 
 
 class Masses(NamedTuple):
@@ -43,28 +46,41 @@ class Walk:
             (edge for edge in edges if edge[1][0] == position), key=lambda edge: edge[0]
         )
         self.edges = [edge for edge in edges if edge[1][0] > position]
-        self.events = list(ranges)
+        self.ranges, self.events = ranges, list(ranges)
+        self.furthest = position  # the last position of the target that it depends on
         self.sees_end = False  # if so, the walk would differ for a longer target
         self.known: dict[Context, Masses] = {}
+        self._eos = eos
+
+    @cached_property
+    def _groups(self) -> list[Ranges]:
+        """The tokens behind each of the masses."""
+        eos = self._eos
         tokens = [-1, *(token for token, _ in self.silent), eos + 1]
         rest = [(low + 1, high) for low, high in pairwise(tokens) if low + 1 < high]
-        self._groups: list[Ranges] = [
+        return [
             *([(token, token + 1)] for token, _ in self.silent + self.edges),
-            *ranges.values(),
+            *self.ranges.values(),
             rest if self.silent else [(eos, eos + 1)],
         ]
-        # Summing between cuts reads each probability once, however the ranges nest.
+
+    @cached_property
+    def _layout(self) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
+        """Summing between cuts reads each probability once, however the ranges nest."""
         bounds = [bound for group in self._groups for span in group for bound in span]
         cuts = sorted(set(bounds))
         index = {cut: i for i, cut in enumerate(cuts)}
-        self._cuts = np.array(cuts[:-1], np.intp)  # the last is the distribution's end
-        self._bounds = np.array([index[bound] for bound in bounds], np.intp)
-        self._owners = np.array([i for i, group in enumerate(self._groups) for _ in group], np.intp)
+        return (
+            np.array(cuts[:-1], np.intp),  # the last is the distribution's end
+            np.array([index[bound] for bound in bounds], np.intp),
+            np.array([i for i, group in enumerate(self._groups) for _ in group], np.intp),
+        )
 
     def measure(self, distribution: Distribution) -> Masses:
-        pieces = np.zeros(len(self._cuts) + 1)
-        pieces[:-1] = np.add.reduceat(distribution, self._cuts)
-        sums = np.bincount(self._owners, np.add.reduceat(pieces, self._bounds)[::2])
+        cuts, bounds, owners = self._layout
+        pieces = np.zeros(len(cuts) + 1)
+        pieces[:-1] = np.add.reduceat(distribution, cuts)
+        sums = np.bincount(owners, np.add.reduceat(pieces, bounds)[::2])
         return self._masses([log(mass) if mass else -inf for mass in sums.tolist()])
 
     def assume(self, tokens: Collection[int]) -> Masses:
@@ -112,6 +128,16 @@ class Walker:
             walks[site[1]] = self.walk(site)
         return walks[site[1]]
 
+    def may_see_end(self, position: int, frontiers: Iterable[Frontier]) -> bool:
+        """Whether a hypothesis at these sites can, at once or after tokens that write nothing."""
+        found = list(dict.fromkeys(frontiers))
+        for frontier in found:  # grows as it is read
+            walk = self.shared((position, frontier))
+            if walk.sees_end or len(found) > _MANY_SITES:
+                return True
+            found += {site[1]: None for _, site in walk.silent if site[1] not in found}
+        return False
+
     def release(self, position: int) -> None:
         self._walks.pop(position, None)
 
@@ -142,7 +168,7 @@ class Walker:
                 if successor is not None:
                     stack.append((child, successor))
         walk = Walk(origin[0], edges, ranges, eos)
-        walk.sees_end = self._furthest >= self.target.length
+        walk.furthest, walk.sees_end = self._furthest, self._furthest >= self.target.length
         return walk
 
     def _labels(self, row: Row, position: int, children: Collection[Label]) -> Collection[Label]:

@@ -1,0 +1,70 @@
+"""What the commands share about the model, its search and the table that comes out."""
+
+import argparse
+from collections.abc import Sequence
+
+import fstlm
+from fstlm.inference.averaging import seeded
+from fstlm.inference.settings import DEFAULT_THRESHOLD, Settings
+
+DEFAULT_MODEL = "openai-community/gpt2"
+
+
+def add_model_arguments(
+    parser: argparse.ArgumentParser, default: str | None = DEFAULT_MODEL
+) -> None:
+    group = parser.add_argument_group("the model and its search")
+    group.add_argument(
+        "--model",
+        metavar="NAME",
+        default=default,
+        required=default is None,
+        help="a Hugging Face name, or a folder" + (" (default: %(default)s)" if default else ""),
+    )
+    group.add_argument(
+        "--threshold",
+        metavar="T",
+        type=float,
+        default=DEFAULT_THRESHOLD,
+        help="lower is more accurate, and slower (default: %(default)s)",
+    )
+    group.add_argument(
+        "--max-hypotheses", metavar="N", type=int, help="how many the search keeps at a time"
+    )
+    group.add_argument("--seed", metavar="N", type=int, help="make an unbiased random estimate")
+
+
+def add_table_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the table")
+    group.add_argument(
+        "--quality", action="store_true", help="add the shares of probability dropped and merged"
+    )
+    group.add_argument(
+        "--seeds", metavar="N", type=int, help="average N unbiased runs, and add a standard error"
+    )
+    group.add_argument(
+        "-o", "--output", metavar="OUT", help="write the TSV here, not to standard output"
+    )
+
+
+def check_settings(arguments: argparse.Namespace) -> None:
+    """Refuses bad ones before the model is loaded."""
+    settings = Settings().override(arguments.threshold, arguments.max_hypotheses, arguments.seed)
+    seeded(settings, getattr(arguments, "seeds", None))
+
+
+def chosen_model(
+    arguments: argparse.Namespace, grammars: Sequence[tuple[str, fstlm.Transducer]] = ()
+) -> fstlm.LanguageModel:
+    lm = fstlm.load(
+        arguments.model,
+        threshold=arguments.threshold,
+        max_hypotheses=arguments.max_hypotheses,
+        seed=arguments.seed,
+    )
+    for name, transducer in grammars:
+        try:
+            lm >>= transducer
+        except fstlm.Error as error:
+            raise fstlm.Error(f"{name}: {error}") from None
+    return lm

@@ -1,0 +1,111 @@
+"""Searching each target with one seed or several, and what the runs say together."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fstlm.errors import whole_number
+from fstlm.inference.batching import run_searches
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.scores import Scores
+from fstlm.inference.search import Search
+from fstlm.inference.settings import Settings
+from fstlm.inference.target import Target
+from fstlm.strings import Label
+
+
+class Job(NamedTuple):
+    target: Target
+    raw: bytes | None = None
+    progress: Callable[[int], None] | None = None
+
+
+class Quality(NamedTuple):
+    """A log probability, and how far to trust it."""
+
+    logprob: float
+    stderr: float
+    dropped: float
+    merged: float
+
+
+class Runs:
+    """The searches of one target."""
+
+    def __init__(self, target: Target, runs: Sequence[Scores]) -> None:
+        self.target, self._runs = target, runs
+        self.approximate = any(run.approximate for run in runs)
+
+    def between(self, start: int, end: int, then: Label | None = None) -> Quality:
+        """The target up to `end`, and `then` a symbol, given the target up to `start`."""
+        runs = self._runs
+        before = [float(run.prefixes[start]) for run in runs]
+        after = [
+            float(run.prefixes[end]) if then is None else run.logprob((end, then), self.target)
+            for run in runs
+        ]
+        if max(after) == -math.inf:
+            logprob, stderr = -math.inf, math.nan
+        elif len(runs) == 1:
+            logprob, stderr = after[0] - before[0], math.nan
+        else:
+            logprob, stderr = _ratio_of_means(np.array(after), np.array(before))
+        if not self.approximate:
+            return Quality(logprob, 0.0, 0.0, 0.0)
+        stretch = slice(start, end + (then is not None))
+        dropped = _compound([run.dropped[stretch] for run in runs])
+        return Quality(logprob, stderr, dropped, _compound([run.merged[stretch] for run in runs]))
+
+
+def seeded(settings: Settings, seeds: int | None) -> list[Settings]:
+    """The settings of each run. `seeds` counts up from the model's own seed, or from 0."""
+    if seeds is None:
+        return [settings]
+    count = whole_number("seeds", seeds, least=2)
+    return [replace(settings, seed=(settings.seed or 0) + offset) for offset in range(count)]
+
+
+def run_jobs(pipeline: Pipeline, runs: Sequence[Settings], jobs: Iterable[Job]) -> Iterator[Runs]:
+    """Each job's runs, in order. Jobs and seeds share the source's calls."""
+    if pipeline.source.finite_state or runs[0].exact:
+        runs = runs[:1]
+    targets: dict[int, Target] = {}
+
+    def searches() -> Iterator[Search]:
+        for index, job in enumerate(jobs):
+            targets[index] = job.target
+            for settings in runs:
+                progress = job.progress if settings is runs[-1] else None
+                yield Search(pipeline, settings, job.target, raw=job.raw, progress=progress)
+
+    scores = run_searches(pipeline.source, searches())
+    for index, found in enumerate(iter(lambda: list(islice(scores, len(runs))), [])):
+        yield Runs(targets.pop(index), found)
+
+
+def _ratio_of_means(after: NDArray[np.float64], before: NDArray[np.float64]) -> tuple[float, float]:
+    """Its logarithm, and the jackknife's standard error of that.
+
+    One run often holds most of the weight. The delta method would then see no error at all.
+    """
+    logprob = float(np.logaddexp.reduce(after) - np.logaddexp.reduce(before))
+    if np.count_nonzero(after > -math.inf) < 2:
+        return logprob, math.inf
+    others = _without_each(after) - _without_each(before)
+    return logprob, float(others.std() * math.sqrt(len(others) - 1))
+
+
+def _without_each(logs: NDArray[np.float64]) -> NDArray[np.float64]:
+    left = np.logaddexp.accumulate(np.append(-math.inf, logs[:-1]))
+    right = np.logaddexp.accumulate(np.append(-math.inf, logs[:0:-1]))[::-1]
+    return np.asarray(np.logaddexp(left, right))
+
+
+def _compound(runs: list[NDArray[np.float64]]) -> float:
+    """The share that taking these shares in turn comes to, on average over the runs."""
+    return 1 - sum(math.prod(max(1 - s, 0.0) for s in run.tolist()) for run in runs) / len(runs)

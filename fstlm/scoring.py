@@ -1,0 +1,137 @@
+"""Raw texts in, tables out: a row a word, or a row a text."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from fstlm.errors import Error
+from fstlm.inference.alignment import align
+from fstlm.inference.averaging import Job, run_jobs
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.settings import Settings
+from fstlm.inference.surprisal import Progress, score_words, warn_of_zero
+from fstlm.inference.target import Target
+from fstlm.inference.units import align_units
+from fstlm.strings import END, as_bytes, decode, pack
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from tqdm import tqdm
+
+Texts: TypeAlias = str | bytes | Iterable[str | bytes]
+Rows: TypeAlias = Literal["words", "units"]
+
+_BIT = math.log(2)
+_WORDS = {"text_id": int, "word_id": int, "word": object, "surprisal_bits": float}
+_UNITS = {"unit": object, "start": int, "end": int}
+_TEXTS = {"text_id": int, "logprob_nats": float, "bytes": int, "characters": int, "words": int}
+_RATES = {"bytes": "bits_per_byte", "characters": "bits_per_character", "words": "bits_per_word"}
+_LOSSES = {"dropped": float, "merged": float}
+
+
+def surprisal_table(
+    pipeline: Pipeline,
+    runs: Sequence[Settings],
+    texts: Texts,
+    rows: Rows,
+    quality: bool,
+    progress: bool,
+) -> "pd.DataFrame":
+    if "token" in (pipeline.source.vocabulary.unit, pipeline.unit):
+        raise Error(
+            "surprisal needs bytes in and out, to find words; drop unit='token', set "
+            "token_type='byte' for a byte grammar with symbol tables, or use symbol_logprobs"
+        )
+    if rows not in ("words", "units"):
+        raise Error(f"rows={rows!r:.60} must be 'words' or 'units'")
+    raws = _raw_texts(texts)
+    aligned = ((raw, *(align if rows == "words" else align_units)(pipeline, raw)) for raw in raws)
+    with _bar(raws, progress) as bar:
+        cells = [
+            (
+                *(text_id, word_id, decode(word.typed), _bits(score.logprob)),
+                *((decode(unit), *word.characters) if rows == "units" else ()),
+                *((score.stderr / _BIT, score.dropped, score.merged) if quality else ()),
+            )
+            for text_id, scored in enumerate(score_words(pipeline, runs, aligned, bar.update))
+            for word_id, (word, unit, score) in enumerate(scored)
+        ]
+    columns = _WORDS | (_UNITS if rows == "units" else {})
+    return _table(cells, columns | ({"stderr_bits": float} | _LOSSES if quality else {}))
+
+
+def score_table(
+    pipeline: Pipeline,
+    runs: Sequence[Settings],
+    texts: Texts,
+    end: bool,
+    quality: bool,
+    progress: bool,
+) -> "pd.DataFrame":
+    raws = _raw_texts(texts)
+    cells = []
+    with _bar(raws, progress) as bar:
+
+        def jobs() -> Iterator[Job]:
+            for raw in raws:
+                output = pack(pipeline.apply(pipeline.source_string(raw)).output, pipeline.unit)
+                target = Target(output, following=frozenset([END] if end else []))
+                yield Job(target, raw, Progress(len(raw), len(output), bar.update).reach)
+
+        for text_id, found in enumerate(run_jobs(pipeline, runs, jobs())):
+            logprob, *report = found.between(0, found.target.length, END if end else None)
+            if logprob == -math.inf:
+                warn_of_zero(f"text {text_id}", found, runs)
+            raw = raws[text_id]
+            cells.append((text_id, logprob, len(raw), len(decode(raw)), len(raw.split()), *report))
+    report_columns = {"stderr_nats": float} | _LOSSES
+    table = _with_rates(_table(cells, _TEXTS | report_columns))
+    return table[[*_TEXTS, *_RATES.values(), *(report_columns if quality else ())]]
+
+
+def total(scores: "pd.DataFrame") -> "pd.DataFrame":
+    """The rows of `score_table` as one, for the texts drawn one after another."""
+    import pandas as pd
+
+    row: dict[str, Any] = {"texts": len(scores)}
+    row |= {column: scores[column].sum() for column in list(_TEXTS)[1:]}
+    table = _with_rates(pd.DataFrame([row]))
+    if "stderr_nats" in scores:
+        table["stderr_nats"] = math.hypot(*scores["stderr_nats"])
+        for column in _LOSSES:
+            table[column] = 1 - math.prod(1 - scores[column])
+    return table
+
+
+def _with_rates(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Adds the bits per byte, character and word; NaN where there is none to divide by."""
+    bits = table["logprob_nats"].map(_bits).astype(float)
+    return table.assign(
+        **{rate: bits / table[count].where(table[count] > 0) for count, rate in _RATES.items()}
+    )
+
+
+def _bits(logprob: float) -> float:
+    """Rounding can put a certain event's probability above one."""
+    return 0.0 if logprob >= 0 else -logprob / _BIT
+
+
+def _raw_texts(texts: Texts) -> list[bytes]:
+    import pandas as pd
+
+    if isinstance(texts, pd.DataFrame | Mapping):
+        raise Error(f"expected texts, not a {type(texts).__name__}; pass one column")
+    single = isinstance(texts, str | bytes) or not isinstance(texts, Iterable)
+    return [as_bytes(text) for text in ([texts] if single else texts)]
+
+
+def _bar(raws: list[bytes], shown: bool) -> "tqdm[Any]":
+    from tqdm.auto import tqdm
+
+    return tqdm(total=sum(map(len, raws)), unit="B", unit_scale=True, disable=not shown)
+
+
+def _table(cells: Sequence[tuple[Any, ...]], columns: Mapping[str, type]) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(cells, columns=list(columns), dtype=object).astype(columns)
