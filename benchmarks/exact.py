@@ -1,69 +1,54 @@
 """Exact sums over finite-state sources, against forward algorithms written for each case.
 
-python benchmarks/exact.py [wiki.valid.raw]
+python benchmarks/exact.py wiki.valid.raw
 """
 
 import argparse
-import itertools
-import math
 import random
 import statistics
-from collections import defaultdict
 
-from Bio.Seq import Seq
-from common import timed
+from common import read_paragraphs, timed
+from forward import bigram_logprob, byte_bigram, protein_logprob, random_dna_model
+from fstlm.grammars._treebank import _treebank_fst
+from sources import bigram_model, dna_model
 
-import fstlm
 from fstlm import grammars
 
-MEMORY, RESIDUES = 5, 2000
-
-
-def random_dna_model(generator: random.Random) -> dict[str, dict[str, float]]:
-    table = {}
-    for length in range(MEMORY + 1):
-        for history in itertools.product("ACGT", repeat=length):
-            weights = [generator.uniform(0.2, 1) for _ in "ACGT"]
-            table["".join(history)] = {b: w / sum(weights) for b, w in zip("ACGT", weights)}  # noqa: B905
-    return table
-
-
-def forward(table: dict[str, dict[str, float]], codons: dict[str, list[str]], protein: str) -> float:
-    weights, logprob = {"": 1.0}, 0.0
-    for residue in protein:
-        following: dict[str, float] = defaultdict(float)
-        for start, weight in weights.items():
-            for codon in codons[residue]:
-                history, p = start, weight
-                for base in codon:
-                    p *= table[history][base]
-                    history = (history + base)[-MEMORY:]
-                following[history] += p
-        total = sum(following.values())
-        weights = {history: weight / total for history, weight in following.items()}
-        logprob += math.log(total)
-    return logprob
+MEMORY, RESIDUES, PARAGRAPHS = 5, 2000, 10
 
 
 def protein() -> None:
-    generator = random.Random(0)
-    table, codons = random_dna_model(generator), defaultdict(list)
-    for codon in map("".join, itertools.product("ACGT", repeat=3)):
-        codons[str(Seq(codon).translate())].append(codon)
-    residues = "".join(generator.choices("ACDEFGHIKLMNPQRSTVWY", k=RESIDUES))
+    table = random_dna_model(MEMORY)
+    residues = "".join(random.Random(0).choices("ACDEFGHIKLMNPQRSTVWY", k=RESIDUES))
 
     def ours() -> float:
-        lm = fstlm.from_function(lambda history: table["".join(history)], "ACGT", memory=MEMORY)
-        return (lm >> grammars.translate()).prefix_logprob(residues)
+        return (dna_model(table, MEMORY) >> grammars.translate()).prefix_logprob(residues)
 
     ours()  # imports
-    rounds = [(timed(ours), timed(lambda: forward(table, codons, residues))) for _ in range(7)]
+    rounds = [
+        (timed(ours), timed(lambda: protein_logprob(table, MEMORY, residues))) for _ in range(7)
+    ]
     (found, seconds), (expected, _) = rounds[0]
     ratio = statistics.median(a[1] / b[1] for a, b in rounds)
-    print(f"protein: {found:.9f} nats, off by {abs(found - expected):.1e}")
+    print(f"{RESIDUES} residues: {found:.6f} nats, off by {abs(found - expected):.1e}")
     print(f"  {seconds:.2f} s from cold caches, {ratio:.1f} times the plain forward algorithm")
 
 
+def paragraphs(path: str) -> None:
+    texts = [text.encode() for text in read_paragraphs(path) if len(text) > 500]
+    bigram, fst = byte_bigram(texts), _treebank_fst()
+    lm = bigram_model(bigram) >> grammars.treebank()
+    outputs = [lm.transform(text) for text in texts[:PARAGRAPHS]]
+    found, seconds = timed(lambda: [lm.logprob(output) for output in outputs])
+    expected, oracle_seconds = timed(lambda: [bigram_logprob(bigram, fst, y) for y in outputs])
+    error = max(abs(a - b) for a, b in zip(found, expected, strict=True))
+    print(f"{len(outputs)} paragraphs: {sum(found):.6f} nats, each off by at most {error:.1e}")
+    print(f"  {sum(map(len, outputs))} bytes in {seconds:.1f} s; the oracle {oracle_seconds:.1f} s")
+
+
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wikitext")
+    arguments = parser.parse_args()
     protein()
+    paragraphs(arguments.wikitext)

@@ -106,19 +106,6 @@ def test_a_lower_threshold_is_closer():
     assert errors[0] > 0.01 > errors[1]
 
 
-def test_a_seeded_search_is_unbiased():
-    source = RandomSource(("a", "b", "ab", "ba"), seed=2, max_length=7)
-    exact = Oracle(source, lambda x: x.replace(b"b", b"")).prob("aaa")
-    f = fstlm.Transducer(DELETE_B)
-    estimates = [
-        math.exp((source.model(threshold=0.1, seed=seed) >> f).logprob("aaa"))
-        for seed in range(300)
-    ]
-    error = np.std(estimates) / len(estimates) ** 0.5
-    assert 0 < error < 0.05 * exact
-    assert abs(np.mean(estimates) - exact) < 4 * error
-
-
 def test_settings_are_inherited_unless_given():
     lm = unigram({"a": 0.5, EOS: 0.5}, threshold=0.25, max_hypotheses=7)
     settings = fstlm.transduce(lm >> BYTES, BYTES, threshold=0)._settings

@@ -18,6 +18,9 @@ from fstlm.inference.suffixes import Suffixes
 # is given up with probability one. It rises as a power, not exponentially, which keeps the variance
 # finite for every loop that is left.
 _PATIENCE = 256
+# Systematic sampling varies less, but any change of weight changes all its choices, so looking
+# ahead fails: GPT-2 through Treebank took several times the passes. A crowd fills a pass anyway.
+_CROWD = 32
 _LEAST_THRESHOLD = 1e-12  # what rises, when only `max_hypotheses` limits the search
 
 
@@ -100,25 +103,32 @@ class Resampling(Settlement):
         return math.inf if self._on_draft(frontier) else pending_gain(frontier)
 
     def _thin(self, groups: list[_Group], threshold: float) -> Iterator[tuple[_Group, float]]:
-        """Systematic sampling without replacement. Like groups are neighbours, so few go alike."""
+        """Keeps each light group with a chance in proportion to its weight, and makes up for it."""
         limit = self._settings.max_hypotheses
         priorities = [group.priority for group in groups if group.priority < math.inf]
         cutoff = max(threshold, _cutoff(priorities, limit) if limit else 0.0)
-        # By weight and not by hash, which differs between processes for named symbols.
-        frontiers = {f: i for i, f in enumerate({g.members[0][3]: None for g in groups})}
-        point = self._uniform("thin", groups[0])
-        for group in sorted(groups, key=lambda g: (frontiers[g.members[0][3]], g.members[0][2])):
-            chance = group.priority / cutoff
-            if chance >= 1:
-                yield group, group.logweight
-                continue
-            self.approximate = True
-            point += chance
-            if point >= 1:
-                point -= 1
-                yield group, group.logweight - math.log(chance)
+        light = [group for group in groups if group.priority < cutoff]
+        yield from ((group, group.logweight) for group in groups if group.priority >= cutoff)
+        self.approximate |= bool(light)
+        places = sum(group.priority for group in light) / cutoff
+        crowded = places > _CROWD or bool(limit and len(priorities) > limit)
+        for group, kept in (self._systematic if crowded else self._independent)(light, cutoff):
+            if kept:
+                yield group, group.logweight - math.log(group.priority / cutoff)
             else:
                 self.dropped += self._share(group.logweight)
+
+    def _systematic(self, groups: list[_Group], cutoff: float) -> Iterator[tuple[_Group, bool]]:
+        """One draw for all. Like groups are neighbours, so each kind keeps about its due."""
+        # By weight and not by hash, which differs between processes for named symbols.
+        frontiers = {f: i for i, f in enumerate({g.members[0][3]: None for g in groups})}
+        point = self._uniform("thin", groups[0]) if groups else 0.0
+        for group in sorted(groups, key=lambda g: (frontiers[g.members[0][3]], g.members[0][2])):
+            crossed, point = divmod(point + group.priority / cutoff, 1)
+            yield group, crossed > 0
+
+    def _independent(self, groups: list[_Group], cutoff: float) -> Iterator[tuple[_Group, bool]]:
+        return ((group, self._uniform("thin", group) < group.priority / cutoff) for group in groups)
 
     def _survivor(self, group: _Group) -> Arrival:
         """A member, drawn in proportion to its weight."""

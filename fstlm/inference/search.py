@@ -171,12 +171,13 @@ class Search:
 
     def _requests(self, pool: Pool, settled: Settlement, settings: Settings) -> list[Request]:
         """Sweeps on with guessed masses, only to learn which contexts will be needed."""
+        floor = settings.threshold / 10 if settings.seed is None else 0.0
         while True:
             pool.expand(settled)
             pool.advance(self._target)
             if pool.logprob == -math.inf or self._ahead.full:
                 break
-            settled = self._settle(pool, settings, settings.threshold / 10)
+            settled = self._settle(pool, settings, floor)
         requests, self._ahead = self._ahead.requests, Lookahead(self._source.batch_size)
         return requests
 

@@ -1,0 +1,72 @@
+"""Seeded estimates against exact sums, and what merging by suffix does to their spread.
+
+python benchmarks/seeds.py wiki.valid.raw
+"""
+
+import argparse
+import math
+import random
+import time
+
+import numpy as np
+from common import read_paragraphs
+from forward import byte_bigram, random_dna_model
+from sources import bigram_model, dna_model
+
+import fstlm
+from fstlm import grammars
+from fstlm.inference.settings import Settings
+
+
+def measure(lm: fstlm.LanguageModel, target: bytes, exact: float, settings: Settings, seeds: int):
+    """Cost is counted in contexts, which is what a neural source charges for."""
+    source, contexts, logprobs = lm._pipeline.source, [], []
+    evaluate = source._evaluate
+    source._evaluate = lambda batch: contexts.append(len(batch)) or evaluate(batch)
+    start = time.process_time()
+    for seed in range(seeds):
+        source.forget()
+        seeded = Settings(settings.threshold, settings.max_hypotheses, seed, settings.merge)
+        logprobs.append(fstlm.LanguageModel(lm._pipeline, seeded).prefix_logprob(target))
+    seconds = (time.process_time() - start) / seeds
+    del source._evaluate
+    ratios = np.exp(np.array(logprobs) - exact)
+    stderr = ratios.std(ddof=1) / math.sqrt(seeds)
+    print(
+        f"  merge={settings.merge!s:5} threshold={settings.threshold:<6g}",
+        f"contexts/symbol {sum(contexts) / seeds / len(target):6.1f}  {seconds:6.3f} s",
+        f" mean/exact {ratios.mean():.4f} ± {stderr:.4f}  spread {np.std(logprobs, ddof=1):.4f} nats",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wikitext")
+    parser.add_argument("--seeds", type=int, default=200)
+    arguments = parser.parse_args()
+    texts = [text.encode() for text in read_paragraphs(arguments.wikitext) if len(text) > 500]
+    bigram, treebank, translate = byte_bigram(texts), grammars.treebank(), grammars.translate()
+    protein = bytes(random.Random(0).choices(b"ACDEFGHIKLMNPQRSTVWY", k=200))
+
+    def dna(memory: int) -> list[fstlm.LanguageModel]:
+        table = random_dna_model(memory)
+        return [dna_model(table, memory, hidden=hidden) >> translate for hidden in (False, True)]
+
+    words = [bigram_model(bigram, hidden=hidden) >> treebank for hidden in (False, True)]
+    jobs = [
+        ("20 residues, memory 5", dna(5), protein[:20], arguments.seeds),
+        ("60 bytes through Treebank, bigram", words, treebank(texts[0])[:60], arguments.seeds),
+        ("200 residues, bigram", dna(1), protein, arguments.seeds // 10),
+    ]
+    for name, (declared, hidden), target, seeds in jobs:
+        exact = declared.prefix_logprob(target)
+        pruned = hidden.prefix_logprob(target)
+        print(f"{name}: {exact:.4f} nats; without a seed, off by {pruned - exact:.4f}")
+        for merge, thresholds in (True, (0.03, 0.01, 0.001)), (False, (0.1, 0.03, 0.01)):
+            for threshold in thresholds:
+                measure(hidden, target, exact, Settings(threshold, merge=merge), seeds)
+
+
+if __name__ == "__main__":
+    main()
