@@ -21,7 +21,7 @@ _ABBREVIATIONS = "capt cf col dr etc jr lt messrs mr mrs ms mt prof rev sgt sr s
 _OTHER_CASES = {"i": "İı", "s": "ſ"}
 
 # Word characters are told from others only in these blocks: alphabets up to N'Ko, punctuation and
-# symbols. Doing so everywhere multiplies the states; docs/treebank.md has the figures.
+# symbols. The exact class has six times the states, and the grammar holds three copies of it.
 _EXACT = (range(1, 0x800), range(0x2000, 0x2C00), range(0x3000, 0x3040), range(0xFE00, 0x10000))
 _EMOJI = range(0x1F000, 0x20000)
 
@@ -50,9 +50,9 @@ def _transducer(every_sentence: bool) -> Transducer:
 def _treebank_fst(every_sentence: bool = False) -> Any:
     rules = [
         *_opening_quotes(),
+        *([_sentence_stops()] if every_sentence else []),
         *_punctuation(),
         _last_stop(),
-        *([_sentence_stops()] if every_sentence else []),
         *_brackets_and_closing_quotes(),
         *_clitics(),
         *_contractions(),
