@@ -8,8 +8,7 @@ import numpy as np
 
 from fstlm.errors import Error
 from fstlm.sources.backoff import BackoffTable, Ints
-from fstlm.sources.ngram import NgramSource, word_vocabulary
-from fstlm.sources.vocabulary import Vocabulary
+from fstlm.sources.ngram import NgramSource, byte_vocabulary, word_vocabulary
 from fstlm.strings import EOS, Label, Output, Unit, as_bytes, as_string, decode, quote
 
 MAX_ORDER = 32  # beyond it, a product of back-off weights could underflow to zero
@@ -26,8 +25,7 @@ def fit(texts: object, order: int, symbols: object, unit: Unit) -> NgramSource:
     alphabet: set[Label] = set().union(*strings) if symbols is None else _alphabet(symbols, unit)
     labels = sorted(alphabet)  # the vocabulary's order
     if unit == "byte":
-        data = [bytes([int(label)]) for label in labels]
-        vocabulary, separator = Vocabulary(list(map(decode, data)), data, unit), ""
+        vocabulary, separator = byte_vocabulary(bytes(map(int, labels)), unit), ""
     else:
         vocabulary, separator = word_vocabulary(list(map(str, labels)), " ", unit), " "
     table = _witten_bell(_tokens(strings, labels, unit), vocabulary.eos, order)

@@ -6,7 +6,7 @@ from fstlm.errors import Error
 from fstlm.sources.backoff import ROOT, BackoffTable
 from fstlm.sources.source import Context, Distribution, Source
 from fstlm.sources.vocabulary import Vocabulary
-from fstlm.strings import Unit, encode
+from fstlm.strings import Unit, decode, encode
 
 CACHED_STEPS = 200_000
 
@@ -70,6 +70,11 @@ class NgramSource(Source):
                     "if it all goes to <unk>, pass keep_unk=True"
                 )
             yield context, row / total
+
+
+def byte_vocabulary(symbols: bytes, unit: Unit) -> Vocabulary:
+    data = [bytes([symbol]) for symbol in symbols]
+    return Vocabulary(list(map(decode, data)), data, unit)
 
 
 def word_vocabulary(words: Sequence[str], separator: str, unit: Unit) -> Vocabulary:

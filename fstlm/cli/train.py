@@ -1,0 +1,61 @@
+"""Train a model, and write a folder that --model and fstlm.load take."""
+
+import argparse
+import sys
+
+from fstlm.corpus.fasta import is_fasta, parse_fasta, resembles_fasta
+from fstlm.corpus.texts import read_lines
+from fstlm.errors import Error
+from fstlm.folders import check_folder
+from fstlm.sources import ngram_folder
+from fstlm.sources.fitting import MAX_ORDER, fit
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    kinds = parser.add_subparsers(metavar="KIND", required=True)
+    about = "Fit a Witten-Bell n-gram model of bytes to text, or of letters to FASTA."
+    ngram = kinds.add_parser("ngram", help=about, description=about, allow_abbrev=False)
+    ngram.set_defaults(train=_ngram)
+    ngram.add_argument(
+        "file", metavar="FILE", help="a text on each line, or FASTA; - for standard input"
+    )
+    ngram.add_argument("-o", "--output", metavar="DIR", required=True, help="the model's folder")
+    ngram.add_argument("--order", metavar="K", type=int, required=True, help="2 is a bigram model")
+    ngram.add_argument(
+        "--format",
+        choices=["text", "fasta"],
+        help="how to read FILE (default: as FASTA if it starts with a >header)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    arguments.train(arguments)
+
+
+def _ngram(arguments: argparse.Namespace) -> None:
+    if not 1 <= arguments.order <= MAX_ORDER:
+        raise Error(f"--order={arguments.order} must be from 1 to {MAX_ORDER}")
+    check_folder(arguments.output, ngram_folder.KIND)
+    lines = read_lines(arguments.file)
+    sequences = _sequences(lines, arguments.file, arguments.format)
+    if sequences is None:
+        texts = list(filter(None, lines))
+        source = fit(texts, arguments.order, range(256), "byte")
+        what = f"texts: {len(texts):,}; alphabet: every byte"
+    else:
+        source = fit(sequences, arguments.order, None, "byte")
+        what = f"FASTA records: {len(sequences):,}; alphabet: {''.join(source.vocabulary.names)}"
+    ngram_folder.save_ngram(source, arguments.output)
+    print(f"wrote {source.name} to {arguments.output!r} ({what})", file=sys.stderr)
+
+
+def _sequences(lines: list[str], path: str, form: str | None) -> list[str] | None:
+    """None if the file is text."""
+    if form == "text" or not (form or is_fasta(lines) or resembles_fasta(lines)):
+        return None
+    try:
+        return [record.sequence for record in parse_fasta(lines, path)]
+    except Error as error:
+        if form:
+            raise
+        raise Error(f"{error}, or pass --format text if the file is text") from None
