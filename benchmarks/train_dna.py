@@ -13,6 +13,7 @@ from itertools import product
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers.utils.logging import disable_progress_bar
 
 import fstlm
 from fstlm.corpus.fasta import read_fasta
@@ -99,6 +100,7 @@ def main() -> None:
     except fstlm.Error as error:
         parser.error(str(error))
 
+    disable_progress_bar()
     torch.set_num_threads(1)
     torch.manual_seed(arguments.seed)
     random.seed(arguments.seed)
