@@ -29,7 +29,9 @@ IGNORED = -100  # the label that cross_entropy skips
 def kmer_tokenizer(k: int) -> Tokenizer:
     """Single bases spell what is left after the last whole k-mer."""
     tokens = dict.fromkeys([*SPECIAL, *BASES, *map("".join, product(BASES, repeat=k))])
-    tokenizer = Tokenizer(models.WordLevel({token: i for i, token in enumerate(tokens)}))
+    vocabulary = {token: i for i, token in enumerate(tokens)}
+    # Unlike WordLevel, BPE needs no unknown token to get past other letters.
+    tokenizer = Tokenizer(models.BPE(vocabulary, [], ignore_merges=True))
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(f".{{{k}}}|."), "isolated")
     tokenizer.add_special_tokens(SPECIAL)
     return tokenizer
