@@ -9,10 +9,10 @@ import statistics
 
 from common import read_paragraphs, timed
 from forward import bigram_logprob, byte_bigram, protein_logprob, random_dna_model
-from fstlm.grammars._treebank import _treebank_fst
 from sources import bigram_model, dna_model
 
 from fstlm import grammars
+from fstlm.grammars._treebank import _treebank_fst
 
 MEMORY, RESIDUES, PARAGRAPHS = 5, 2000, 10
 

@@ -35,7 +35,8 @@ def measure(lm: fstlm.LanguageModel, target: bytes, exact: float, settings: Sett
     print(
         f"  merge={settings.merge!s:5} threshold={settings.threshold:<6g}",
         f"contexts/symbol {sum(contexts) / seeds / len(target):6.1f}  {seconds:6.3f} s",
-        f" mean/exact {ratios.mean():.4f} ± {stderr:.4f}  spread {np.std(logprobs, ddof=1):.4f} nats",
+        f" mean/exact {ratios.mean():.4f} ± {stderr:.4f}",
+        f" spread {np.std(logprobs, ddof=1):.4f} nats",
         flush=True,
     )
 

@@ -1,12 +1,15 @@
 """The distribution of the next symbol."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from fstlm.errors import Error, whole_number
-from fstlm.strings import END, EOS, EndOfString, Label, Unit, as_bytes, as_symbol
+from fstlm.strings import END, EOS, EndOfString, Label, Unit, as_bytes, as_symbol, quote
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Symbol: TypeAlias = bytes | str | EndOfString
 
@@ -72,3 +75,21 @@ class NextLogprobs(Mapping[Symbol, float]):
     def __repr__(self) -> str:
         shown = ", ".join(f"{symbol!r}: {logp:.3f}" for symbol, logp in self.top())
         return f"NextLogprobs({{{shown}{', ...' if len(self) > 5 else ''}}})"
+
+
+def profile_table(
+    positions: Sequence[Mapping[Label, float]], output: Sequence[Label], unit: Unit
+) -> "pd.DataFrame":
+    """Each position's log weights as a distribution."""
+    import numpy as np
+    import pandas as pd
+
+    reached = sum(map(bool, positions))
+    if reached < len(output):
+        shown = quote(output[:reached][-40:], unit)
+        raise Error(f"no symbol can follow {shown}, at position {reached} of the output")
+    labels = [*sorted({label for found in positions for label in found} - {END}), END]
+    logs = np.array([[found.get(x, -math.inf) for x in labels] for found in positions])
+    logs = logs.reshape(len(positions), len(labels))
+    columns = pd.Index([*map(as_symbol, labels[:-1]), EOS], dtype=object)
+    return pd.DataFrame(np.exp(logs - np.logaddexp.reduce(logs, 1, keepdims=True)), columns=columns)

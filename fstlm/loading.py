@@ -4,11 +4,13 @@ import os
 from collections.abc import Iterable
 
 from fstlm.errors import Error, whole_number
+from fstlm.folders import kind_of
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.model import LanguageModel
 from fstlm.sources.function import FunctionSource, NextSymbols
 from fstlm.sources.hub import open_pretrained
+from fstlm.sources.ngram_folder import open_ngram
 from fstlm.strings import Unit, as_unit
 
 
@@ -23,7 +25,7 @@ def load(
     """A Hugging Face causal model with a byte-level BPE tokenizer, as a model of UTF-8 bytes.
 
     Args:
-        name: A name on the hub, or a folder.
+        name: A name on the hub, or a folder, which may also be one that `fstlm train` wrote.
         unit: "token" gives a model of the tokens themselves, whose strings are tuples.
         threshold, max_hypotheses, seed: See `transduce`. The default threshold is 0.001.
     """
@@ -32,6 +34,8 @@ def load(
     if not isinstance(name, str | os.PathLike):
         raise Error(f"expected a model's name or folder, not the {type(name).__name__} given")
     name = os.path.expanduser(name)
+    if kind_of(name) is not None:
+        return LanguageModel(Pipeline(open_ngram(name, unit)), settings)
     model, tokenizer = open_pretrained(name)
 
     from fstlm.sources.transformer import TransformerSource

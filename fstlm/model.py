@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fstlm.automata.transducer import Transducer, as_transducer
-from fstlm.distribution import NextLogprobs
+from fstlm.distribution import NextLogprobs, profile_table
 from fstlm.errors import Error, whole_number
 from fstlm.estimate import Estimate
 from fstlm.inference.averaging import Job, run_jobs, seeded
@@ -70,6 +70,19 @@ class LanguageModel:
     def next_logprobs(self, output: Text = "") -> NextLogprobs:
         """The distribution of the symbol after `output`."""
         return self._after(output, self._settings).next_logprobs()
+
+    def profile(self, output: Text) -> "pd.DataFrame":
+        """The next symbol's probabilities before each symbol of `output`, from one search.
+
+        A row is a position and a column a symbol. Values are good to about the threshold, so a
+        rarer symbol may show 0; `next_logprobs` gives those.
+
+        Raises:
+            Error: `output` is impossible before its last symbol.
+        """
+        target = Target(as_string(output, self._pipeline.unit), rivals=True)
+        scores = run_search(self._pipeline.source, Search(self._pipeline, self._settings, target))
+        return profile_table(scores.rivals, target.symbols, self._pipeline.unit)
 
     def start(self) -> State:
         """The state before any output."""

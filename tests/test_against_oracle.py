@@ -37,6 +37,10 @@ def assert_agrees(lm, oracle, target):
     if prefixes[-1] > -math.inf:
         expected = {symbol: log(p) for symbol, p in oracle.next_probs(target).items()}
         assert dict(lm.next_logprobs(target)) == close(expected)
+        profile = lm.profile(target)
+        assert len(profile) == len(target)
+        for i, row in profile.iterrows():
+            assert dict(row[row > 0]) == close(oracle.next_probs(target[:i]))
 
 
 @given(sources("aé"), st.data())

@@ -9,13 +9,15 @@ import fstlm
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = ["README.md", *(f"docs/{x}.md" for x in ("models", "ngrams", "testing", "transducers"))]
+PAGES = [
+    str(page.relative_to(ROOT))
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(page.read_text("utf-8"))
+]
 
 
-def test_every_page_with_python_is_listed():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    found = {str(page.relative_to(ROOT)) for page in pages if BLOCK.search(page.read_text("utf-8"))}
-    assert found == set(PAGES)
+def test_the_examples_are_found():
+    assert {"README.md", "docs/models.md"} <= set(PAGES)
 
 
 @pytest.mark.filterwarnings("error")

@@ -7,12 +7,12 @@ import forward as oracle
 import numpy as np
 import pynini
 import pytest
-from fstlm.grammars._treebank import _treebank_fst
 from pynini.lib import byte
 from sources import bigram_model, dna_model
 
 import fstlm
 from fstlm import EOS, grammars
+from fstlm.grammars._treebank import _treebank_fst
 from fstlm.inference import forward
 
 # Model-written.

@@ -12,7 +12,7 @@ from pynini.lib import byte, pynutil
 
 import fstlm
 from fstlm import EOS, grammars
-from fstlm.inference import settling
+from fstlm.inference import pruning
 from fstlm.testing.oracle import Oracle
 from fstlm.testing.strategies import RandomSource
 
@@ -73,7 +73,7 @@ def test_long_targets_do_not_underflow():
 
 
 def test_an_endless_sum_raises(monkeypatch):
-    monkeypatch.setattr(settling, "MAX_SILENT_TOKENS", 200)
+    monkeypatch.setattr(pruning, "MAX_SILENT_TOKENS", 200)
     lm = unigram({"a": 0.5, "b": 0.25, EOS: 0.25}, memory=None) >> DELETE_B
     assert lm.logprob("aaa") == pytest.approx((COIN >> DELETE_B).logprob("aaa"), abs=1e-3)
     with pytest.raises(fstlm.LimitError, match=r"200 tokens in a row.*raise the threshold"):

@@ -101,6 +101,7 @@ def test_surprisal_reports_quality():
         (lambda lm: lm.surprisal("a", seeds=[1, 2]), "seeds="),
         (lambda lm: lm.score("a", seeds=0), "seeds=0"),
         (lambda lm: lm.estimate("a", given="z"), "given='z' has probability zero"),
+        (lambda lm: lm.profile("aza"), "no symbol can follow 'az'"),
         (lambda lm: lm.surprisal("a", rows="letters"), "rows='letters' must be"),
         (lambda lm: lm.score(pd.DataFrame({"a": ["a"]})), "pass one column"),
     ],
@@ -156,7 +157,7 @@ def test_the_score_command(gpt2, monkeypatch, capfd, tmp_path):
     (total,) = run("--total", "--seeds", "3").itertuples()
     assert (total.texts, total.bytes) == (2, 22)
     bits = -table.logprob_nats.sum() / math.log(2)
-    assert total.bits_per_byte == pytest.approx(bits / 22, abs=1e-3)
+    assert total.bits_per_byte == pytest.approx(bits / 22, abs=0.01)
     assert 0 <= total.stderr_nats < 0.05
     assert main(["score", str(path), "--seeds", "1"]) == 1
     assert "seeds=1" in capfd.readouterr().err

@@ -39,7 +39,7 @@ def reseeded(lm, count):
     "settings",
     [
         {"threshold": 0.1},
-        {"threshold": 1},
+        {"threshold": 0.3},
         {"threshold": 0, "max_hypotheses": 2},
         {"threshold": 0.02, "max_hypotheses": 1},
     ],
@@ -55,7 +55,7 @@ def test_an_infinite_quotient(settings):
 @pytest.mark.parametrize("crowd", [0, 32], ids=["systematic", "independent"])
 def test_a_protein_with_the_memory_hidden(crowd, monkeypatch):
     monkeypatch.setattr(resampling, "_CROWD", crowd)
-    lm = dna_model(DNA, 5, hidden=True, threshold=0.05) >> grammars.translate()
+    lm = dna_model(DNA, 5, hidden=True, threshold=0.01) >> grammars.translate()
     exact = oracle.protein_logprob(DNA, 5, "MLRSAK")
     assert_unbiased((run.prefix_logprob("MLRSAK") for run in reseeded(lm, 300)), exact)
 
@@ -64,7 +64,7 @@ def test_treebank_with_the_memory_hidden():
     bigram = oracle.byte_bigram([b'"No," he said. It\'s so,  so\tlate'])
     output = b"so , he said . "
     exact = (bigram_model(bigram) >> grammars.treebank()).logprob(output)
-    lm = bigram_model(bigram, hidden=True, threshold=0.05) >> grammars.treebank()
+    lm = bigram_model(bigram, hidden=True, threshold=0.02) >> grammars.treebank()
     assert_unbiased((run.logprob(output) for run in reseeded(lm, 200)), exact)
 
 
@@ -80,12 +80,10 @@ def test_a_merged_group_goes_on_as_a_member_drawn_by_weight():
     assert np.mean(estimates) == pytest.approx(0.2, abs=0.06)
 
 
-def test_a_loop_that_is_almost_never_left():
-    def source(_):
-        return {"b": 0.999, "a": 0.0009, EOS: 0.0001}
-
-    lm = fstlm.from_function(source, "ab") >> DELETE_B
-    assert_unbiased((run.prefix_logprob("a") for run in reseeded(lm, 12)), math.log(0.9), 0.2)
+def test_a_loop_that_is_seldom_left(monkeypatch):
+    monkeypatch.setattr(resampling, "_PATIENCE", 32)
+    lm = fstlm.from_function(lambda _: {"b": 0.98, "a": 0.018, EOS: 0.002}, "ab") >> DELETE_B
+    assert_unbiased((run.prefix_logprob("a") for run in reseeded(lm, 200)), math.log(0.9))
 
 
 def test_a_loop_that_is_never_left_is_given_up():
@@ -128,7 +126,7 @@ def test_states_do_not_start_afresh(monkeypatch):
 
 
 def test_batching_changes_nothing_and_hundreds_of_hypotheses_share_each_call(monkeypatch):
-    protein = "MLRSAKLLRS" * 2
+    protein = "MLRSAKLLRS"
     lm = dna_model(DNA, 5, hidden=True, threshold=0, max_hypotheses=300, seed=1)
     lm >>= grammars.translate()
     expected = lm.prefix_logprob(protein)

@@ -8,10 +8,17 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import fstlm
-from fstlm.cli import inspect, precover, score, surprisal
+from fstlm.cli import inspect, precover, protein, score, surprisal, train
 from fstlm.errors import summary
 
-_COMMANDS = {"surprisal": surprisal, "score": score, "inspect": inspect, "precover": precover}
+_COMMANDS = {
+    "surprisal": surprisal,
+    "score": score,
+    "protein": protein,
+    "train": train,
+    "inspect": inspect,
+    "precover": precover,
+}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -25,13 +25,11 @@ class Hypothesis:
 
     __slots__ = ("context", "index", "links", "logweight", "masses", "silent_tokens", "walk")
 
-    def __init__(
-        self, index: int, context: Context, walk: Walk, masses: Masses, silent_tokens: int
-    ) -> None:
+    def __init__(self, index: int, context: Context, walk: Walk, masses: Masses) -> None:
         self.index, self.context, self.walk, self.masses = index, context, walk, masses
         self.logweight = -math.inf
         self.links: list[tuple[int, float]] = []
-        self.silent_tokens = silent_tokens  # in a row, before it
+        self.silent_tokens = 0  # in a row, before it
 
     def leak(self) -> float:
         """The probability of taking no link. One minus that of the links would lose a rare exit."""

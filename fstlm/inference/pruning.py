@@ -14,6 +14,7 @@ from fstlm.inference.suffixes import Suffixes
 from fstlm.sources.source import Context
 
 STRAY_SHARE = 20  # thresholds' worth of light arrivals that a frontier may lose
+MAX_SILENT_TOKENS = 5_000
 
 
 class _Entry(NamedTuple):
@@ -130,8 +131,11 @@ class Pruning(Settlement):
     def _keep(self, entry: _Entry, context: Context, logweight: float | None = None) -> Hypothesis:
         """A new hypothesis, whose silent tokens are ranked by `logweight`."""
         own_weight, before, token, frontier = entry.arrival
-        silent_tokens = entry.parent.silent_tokens + 1 if entry.parent else 0
-        hypothesis = self._hypothesis(context, frontier, silent_tokens)
+        hypothesis = self._hypothesis(context, frontier)
+        if entry.parent and not self._source.finite_state:
+            hypothesis.silent_tokens = entry.parent.silent_tokens + 1
+        if hypothesis.silent_tokens > MAX_SILENT_TOKENS:
+            raise self._too_much(f"{MAX_SILENT_TOKENS:,} tokens in a row that write nothing")
         self._frontiers.add(frontier)
         if self._suffixes is not None and before is not None:
             self._suffixes.add((token, frontier), before, hypothesis)

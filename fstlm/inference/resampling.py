@@ -17,7 +17,7 @@ from fstlm.inference.suffixes import Suffixes
 # Past this many silent tokens in a row the threshold rises, so that even a loop that is never left
 # is given up with probability one. It rises as a power, not exponentially, which keeps the variance
 # finite for every loop that is left.
-_PATIENCE = 256
+_PATIENCE = 1024
 # Systematic sampling varies less, but any change of weight changes all its choices, so looking
 # ahead fails: GPT-2 through Treebank took several times the passes. A crowd fills a pass anyway.
 _CROWD = 32
@@ -52,7 +52,7 @@ class Resampling(Settlement):
             arrivals = []
             for group, logweight in self._thin(groups, threshold):
                 survivor = self._survivor(group)
-                kept = self._hypothesis(self._context(survivor), survivor[3], self._generation)
+                kept = self._hypothesis(self._context(survivor), survivor[3])
                 kept.logweight = logweight
                 if group.drafted:
                     self._carry_draft(kept, survivor[3])

@@ -33,6 +33,7 @@ class Scores:
         self.merged = np.zeros(length + 1 - first)
         self.boundaries: dict[int, float] = {}
         self.following: dict[Label, float] = {}
+        self.rivals: list[dict[Label, float]] = []  # each position's events, if asked for
         self.approximate = False
         self.checkpoint = Checkpoint()
 

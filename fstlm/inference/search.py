@@ -156,6 +156,8 @@ class Search:
                 scores.boundaries[position] = events.pop(BOUNDARY)
             if position == target.length:
                 scores.following = events
+            elif target.rivals:
+                scores.rivals.append(events)
             walker.release(position)
             if self._progress:
                 self._progress(position)

@@ -25,7 +25,6 @@ DRAFT_SHARE = 0.03
 # Output that is on target but still pending has been paid for: ' for', on its way to 'e.g.'. Its
 # rivals have yet to pay, up to about this factor a symbol.
 PENDING_GAIN = 7.0
-MAX_SILENT_TOKENS = 5_000
 
 
 class Settlement(ABC):
@@ -90,14 +89,12 @@ class Settlement(ABC):
             return self._source.start
         return before if token == NO_TOKEN else self._source.extend(before, token)
 
-    def _hypothesis(self, context: Context, frontier: Frontier, silent_tokens: int) -> Hypothesis:
+    def _hypothesis(self, context: Context, frontier: Frontier) -> Hypothesis:
         """A new hypothesis, with no weight yet."""
-        if silent_tokens > MAX_SILENT_TOKENS and not self._source.finite_state:
-            raise self._too_much(f"{MAX_SILENT_TOKENS:,} tokens in a row that write nothing")
         if len(self.kept) >= self._source.max_live:
             raise self._too_much(f"{self._source.max_live:,} hypotheses")
         walk, masses = self._lookup(context, (self._position, frontier))
-        self.kept.append(Hypothesis(len(self.kept), context, walk, masses, silent_tokens))
+        self.kept.append(Hypothesis(len(self.kept), context, walk, masses))
         return self.kept[-1]
 
     def _too_much(self, limit: str) -> LimitError:

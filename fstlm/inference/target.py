@@ -24,6 +24,7 @@ class Target:
         boundaries: Positions at which it also asks for the event BOUNDARY. The target itself
             must have whitespace or its end there.
         following: What it also asks about after the last symbol; None for everything.
+        rivals: Whether it also asks about every symbol that could replace one of its own.
     """
 
     def __init__(
@@ -31,12 +32,15 @@ class Target:
         symbols: Sequence[Label],
         boundaries: Collection[int] = (),
         following: frozenset[Label] | None = frozenset(),
+        rivals: bool = False,
     ) -> None:
         self.symbols, self.length = symbols, len(symbols)
-        self.boundaries, self.following = boundaries, following
+        self.boundaries, self.following, self.rivals = boundaries, following, rivals
 
     def wanted(self, position: int) -> frozenset[Label] | None:
         """The output symbols that matter at a position; None if all do."""
+        if self.rivals and position < self.length:
+            return None
         if position in self.boundaries:
             return _BOUNDARIES
         return _only(self.symbols[position]) if position < self.length else self.following
@@ -58,6 +62,8 @@ class Target:
                     events.append((position, symbol))
                 return events, None
             if symbol != self.symbols[position]:
+                if self.rivals and symbol != CUT:
+                    events.append((position, symbol))
                 return events, None
             events.append((position, symbol))
             position += 1
