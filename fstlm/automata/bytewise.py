@@ -119,14 +119,12 @@ def pass_unseen_bytes(machine: Machine, *, copy: bool, invalid: bool = True) -> 
     # A byte that starts no character, yet is read between characters, has a rule of its own.
     own = {x for q in _between_characters(machine) for x in machine.arcs[q] if x not in _UTF8[0]}
     separators |= {_INVALID + x: (x,) if copy else () for x in range(0x80, 0x100) if x not in own}
-    marks = build(
-        [((), 0)],
-        lambda _: (
-            (x, (x - _INVALID if x - _INVALID in own else x,), 0) for x in range(2 * _INVALID)
-        ),
-        lambda _: True,
-    )
-    return compose(compose(_mark_invalid(), marks), _restart_on(machine, separators))
+    marker = _mark_invalid()
+    if own:
+        unmarked = {_INVALID + int(x): x for x in own}
+        arcs = [(x, (unmarked.get(x, x),), 0) for x in range(2 * _INVALID)]
+        marker = compose(marker, build([((), 0)], lambda _: arcs, lambda _: True))
+    return compose(marker, _restart_on(machine, separators))
 
 
 def _spell(name: Label) -> bytes:

@@ -9,11 +9,11 @@ from fstlm.automata.delay import Drift, find_drift
 from fstlm.automata.functionality import Ambiguity, not_a_function, shortest_ambiguity
 from fstlm.automata.graph import Graph
 from fstlm.automata.lazy import AnyMachine, compose
-from fstlm.automata.machine import Machine, identity, restrict
+from fstlm.automata.machine import Machine, TooManyStates, identity, restrict
 from fstlm.automata.openfst import Tables
 from fstlm.automata.paths import Path, readable_length, run
 from fstlm.automata.universality import Universality, shortest_rejected
-from fstlm.errors import Error
+from fstlm.errors import Error, LimitError
 from fstlm.strings import (
     Label,
     Output,
@@ -42,6 +42,7 @@ class Core:
     _truncated = False  # some input has more outputs than `_machine` keeps
     _parts: tuple[Self, ...] = ()  # what a lazy composition is made of
     _max_states = 0  # for a lazy machine
+    _way_out = ""  # from the limit of `_max_states`
     _proven = False  # known without a search to be a function that takes every string of bytes
 
     @classmethod
@@ -67,7 +68,10 @@ class Core:
     def _whole(self) -> Machine:
         if isinstance(self._machine, Machine):
             return self._machine
-        return self._machine.expand(sorted(self._letters), self._max_states)
+        try:
+            return self._machine.expand(sorted(self._letters), self._max_states)
+        except TooManyStates as error:
+            raise LimitError(f"{error}{self._way_out}") from None
 
     @cached_property
     def _plain(self) -> Machine:
@@ -96,12 +100,20 @@ class Core:
 
     @cached_property
     def _ambiguity(self) -> Ambiguity | None:
+        if self._proven:
+            return None
         if not isinstance(self._machine, Machine) and not any(p._ambiguity for p in self._parts):
             return None
         return shortest_ambiguity(self._whole)
 
     @cached_property
+    def _writing_loop(self) -> tuple[int, String] | None:
+        return self._drawn.writing_loop() if self._drawn else None
+
+    @cached_property
     def _rejected(self) -> String | None:
+        if self._proven:
+            return None
         narrow = any(part._alphabet not in (None, _BYTES) for part in self._parts[1:])
         partial = any(part._rejected is not None for part in self._parts)
         if not (isinstance(self._machine, Machine) or narrow or partial):
@@ -156,7 +168,7 @@ class Core:
         if self._ambiguity is None:
             return None
         witness = self._ambiguity.describe(self._input_unit, self._output_unit)
-        loop = self._drawn.writing_loop() if self._drawn else None
+        loop = self._writing_loop
         if loop is None:
             return witness
         written = quote(loop[1], self._output_unit)
@@ -164,6 +176,8 @@ class Core:
 
     def _require_function(self) -> None:
         if (reason := self._why_no_function()) is not None:
+            if self._writing_loop is not None:
+                raise not_a_function(reason, "remove the closure around that insertion")
             raise not_a_function(reason)
 
     def _require_complete(self, *others: "Core") -> None:

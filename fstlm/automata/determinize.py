@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from functools import reduce
 from typing import TypeAlias
 
+from fstlm.automata.bundles import COPY
 from fstlm.automata.lazy import AnyMachine
 from fstlm.automata.machine import Arc, Machine, push
 from fstlm.strings import CUT, END, Label, String, common_prefix
@@ -122,9 +123,9 @@ class Determinizer:
             firsts: set[Label] = set()
             seen, stack = {origin}, [origin]
             while stack:
-                for _, output, successor in self.machine.leaving(stack.pop()):
+                for labels, output, successor in self.machine.bundles[stack.pop()]:
                     if output:
-                        firsts.add(output[0])
+                        firsts.update(labels if output[0] == COPY else output[:1])
                     elif successor not in seen:
                         seen.add(successor)
                         stack.append(successor)

@@ -22,10 +22,10 @@ class Ambiguity(NamedTuple):
         )
 
 
-def not_a_function(reason: str) -> Error:
-    remedy = "make the rule choose one, for example with a right context in cdrewrite"
-    if reason.startswith("a loop"):
-        remedy = "remove the closure around that insertion"
+def not_a_function(
+    reason: str,
+    remedy: str = "make the rule choose one, for example with a right context in cdrewrite",
+) -> Error:
     return Error(f"the transducer is not a function: {reason}; {remedy} (weights do not choose)")
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Container, Hashable, Iterable,
 from dataclasses import dataclass
 from typing import Any, TypeAlias, overload
 
+from fstlm.automata.composition import compose_whole
 from fstlm.automata.machine import Arc, Machine, build
-from fstlm.errors import Error, LimitError
+from fstlm.errors import Error
 from fstlm.strings import Label, String, Unit, as_string, quote
 
 StepFunction: TypeAlias = Callable[[Any, Any], tuple[Any, Hashable]]
@@ -28,11 +29,7 @@ class LazyMachine:
             for label in labels:
                 yield from ((label, output, to) for output, to in self.successors(state, label))
 
-        try:
-            return build(self.starts, leaving, self.is_final, max_states)
-        except LimitError as error:
-            way_out = ", or give from_step a larger max_states" if "states" in str(error) else ""
-            raise LimitError(f"{error}{way_out}") from None
+        return build(self.starts, leaving, self.is_final, max_states)
 
 
 AnyMachine: TypeAlias = Machine | LazyMachine
@@ -55,6 +52,8 @@ def compose(first: Machine, second: Machine) -> Machine: ...
 def compose(first: AnyMachine, second: AnyMachine) -> AnyMachine: ...
 def compose(first: AnyMachine, second: AnyMachine) -> AnyMachine:
     """Applies `first`, then `second`. The result is whole only if both are."""
+    if isinstance(first, Machine) and isinstance(second, Machine):
+        return compose_whole(first, second)
 
     def through(arcs: Iterable[Arc], paths: Collection[Arc]) -> list[Arc]:
         return [
@@ -63,21 +62,10 @@ def compose(first: AnyMachine, second: AnyMachine) -> AnyMachine:
             for output, right in read(second, paths, middle)
         ]
 
-    product = LazyMachine(
+    return LazyMachine(
         tuple(through(first.starts, second.starts)),
         lambda pair, label: through(first.successors(pair[0], label), [((), pair[1])]),
         lambda pair: first.is_final(pair[0]) and second.is_final(pair[1]),
-    )
-    if isinstance(first, LazyMachine) or isinstance(second, LazyMachine):
-        return product
-    return build(
-        product.starts,
-        lambda pair: (
-            (label, output, successor)
-            for label in first.arcs[pair[0]]
-            for output, successor in product.successors(pair, label)
-        ),
-        product.is_final,
     )
 
 

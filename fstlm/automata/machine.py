@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
+from fstlm.automata.bundles import COPY, Bundle, Labels, Rows, bundle, settle
+from fstlm.automata.bundles import Arc as Arc
 from fstlm.errors import LimitError
 from fstlm.strings import Label, String, common_prefix
 
 if TYPE_CHECKING:
     import networkx as nx
 
-Arc: TypeAlias = tuple[String, Any]
-"""What an arc writes, and the state that it leads to."""
-
 Subset: TypeAlias = frozenset[int]
 
 S = TypeVar("S", bound=Hashable)
+X = TypeVar("X", Label, Labels)
 
 MAX_STATES = 100_000
 MAX_ARCS = 2_000_000
@@ -31,6 +32,11 @@ class Machine:
     starts: tuple[Arc, ...]
     arcs: Sequence[dict[Label, tuple[Arc, ...]]]
     finals: frozenset[int]
+
+    @cached_property
+    def bundles(self) -> list[list[Bundle]]:
+        """The same arcs, with those of a state that behave alike as one."""
+        return self.arcs.bundles if isinstance(self.arcs, Rows) else bundle(self.arcs)
 
     def leaving(self, state: int) -> Iterator[tuple[Label, String, int]]:
         """The arcs of a state, as (input, output, next state)."""
@@ -59,7 +65,13 @@ class Machine:
         return {label for output, _ in (*self.starts, *arcs) for label in output}
 
     def input_labels(self) -> set[Label]:
+        if isinstance(self.arcs, Rows):
+            return set().union(*{labels for row in self.bundles for labels, _, _ in row})
         return {label for row in self.arcs for label in row}
+
+
+class TooManyStates(LimitError):
+    """The one limit on building a machine that a caller can raise."""
 
 
 def build(
@@ -69,28 +81,60 @@ def build(
     max_states: int = MAX_STATES,
 ) -> Machine:
     """The trim machine that a description with any hashable states reaches."""
+    first, rows, finals = _trim(*_explore(starts, leaving, is_final, max_states, len))
+    arcs = []
+    for row in rows:
+        table: dict[Label, list[Arc]] = {}
+        for label, output, successor in row:
+            table.setdefault(label, []).append((output, successor))
+        arcs.append({label: tuple(found) for label, found in table.items()})
+    return Machine(first, arcs, finals)
+
+
+def build_bundled(
+    starts: Iterable[tuple[String, S]],
+    leaving: Callable[[S], Iterable[tuple[Labels, String, S]]],
+    is_final: Callable[[S], bool],
+) -> Machine:
+    """Like `build`, from a description of bundles."""
+
+    def size(row: list[Bundle]) -> int:
+        return sum([len(labels) for labels, _, _ in row])
+
+    first, rows, finals = _trim(*_explore(starts, leaving, is_final, MAX_STATES, size))
+    return Machine(first, Rows(rows), finals)
+
+
+def _explore(
+    starts: Iterable[tuple[String, S]],
+    leaving: Callable[[S], Iterable[tuple[X, String, S]]],
+    is_final: Callable[[S], bool],
+    max_states: int,
+    size: Callable[[list[tuple[X, String, int]]], int],
+) -> tuple[list[Arc], list[list[tuple[X, String, int]]], list[int]]:
     numbers: dict[S, int] = {}
     states: list[S] = []
 
     def number(state: S) -> int:
-        if state not in numbers:
+        known = numbers.get(state)
+        if known is None:
             if len(states) >= max_states:
-                raise LimitError(
+                raise TooManyStates(
                     f"the machine passes the limit of {max_states:,} states; simplify it"
                 )
-            numbers[state] = len(states)
+            known = numbers[state] = len(states)
             states.append(state)
-        return numbers[state]
+        return known
 
     first = [(output, number(state)) for output, state in starts]
     rows = []
     arcs = 0
     for state in states:  # grows as it is read
         rows.append([(label, output, number(to)) for label, output, to in leaving(state)])
-        arcs += len(rows[-1])
+        arcs += size(rows[-1])
         if arcs > MAX_ARCS:
             raise LimitError(f"the machine passes the limit of {MAX_ARCS:,} arcs; simplify it")
-    return _trim(first, rows, [numbers[state] for state in states if is_final(state)])
+    return first, rows, [numbers[state] for state in states if is_final(state)]
 
 
 def digraph(transitions: Iterable[tuple[S, S]]) -> "nx.DiGraph[S]":
@@ -116,20 +160,17 @@ def reaching(goals: Iterable[S], transitions: Iterable[tuple[S, S]]) -> set[S]:
 
 
 def _trim(
-    starts: list[Arc], rows: list[list[tuple[Label, String, int]]], finals: list[int]
-) -> Machine:
-    useful = reaching(finals, ((q, to) for q, row in enumerate(rows) for _, _, to in row))
-    numbers = {state: index for index, state in enumerate(sorted(useful))}
-    arcs = []
-    for state in numbers:
-        table: dict[Label, dict[Arc, None]] = {}
-        for label, output, successor in rows[state]:
-            if successor in numbers:
-                table.setdefault(label, {})[output, numbers[successor]] = None
-        arcs.append({label: tuple(found) for label, found in table.items()})
-    return Machine(
+    starts: list[Arc], rows: list[list[tuple[X, String, int]]], finals: list[int]
+) -> tuple[tuple[Arc, ...], list[list[tuple[X, String, int]]], Subset]:
+    """Without dead ends, and without repeated arcs."""
+    pairs = ((q, to) for q, row in enumerate(rows) for to in {arc[2] for arc in row})
+    numbers = {state: index for index, state in enumerate(sorted(reaching(finals, pairs)))}
+    return (
         tuple({(output, numbers[state]): None for output, state in starts if state in numbers}),
-        arcs,
+        [
+            list({(x, output, numbers[to]): None for x, output, to in rows[state] if to in numbers})
+            for state in numbers
+        ],
         frozenset(numbers[state] for state in finals),
     )
 
@@ -157,36 +198,42 @@ def restrict(machine: Machine, alphabet: Collection[Label]) -> Machine:
     """Without the arcs that read anything outside `alphabet`."""
     if all(label in alphabet for label in machine.input_labels()):
         return machine
-    return build(
+    allowed = cache(frozenset(alphabet).intersection)
+    return build_bundled(
         machine.starts,
-        lambda state: (arc for arc in machine.leaving(state) if arc[0] in alphabet),
+        lambda state: (
+            (fewer, settle(fewer, output), successor)
+            for labels, output, successor in machine.bundles[state]
+            if (fewer := allowed(labels))
+        ),
         machine.is_final,
     )
 
 
 def push(machine: Machine) -> Machine:
     """The same relation, with each symbol written as soon as every path ahead agrees on it."""
-    entering: list[set[Arc]] = [set() for _ in machine.arcs]
-    for state in range(len(machine.arcs)):
-        for _, output, successor in machine.leaving(state):
-            entering[successor].add((output, state))
+    entering: list[list[Arc]] = [[] for _ in machine.bundles]
+    for state, row in enumerate(machine.bundles):
+        for _, output, successor in row:
+            entering[successor].append((output, state))
     certain: dict[int, String] = dict.fromkeys(machine.finals, ())
     changed = set(machine.finals)
     while changed:
         successor = changed.pop()
         for output, state in entering[successor]:
-            ahead = output + certain[successor]
+            if certain.get(state) == ():
+                continue
+            # The arcs of a bundle disagree from where they copy their labels.
+            ahead = output[: output.index(COPY)] if COPY in output else output + certain[successor]
             agreed = common_prefix(certain.get(state, ahead), ahead)
             if agreed != certain.get(state):
                 certain[state] = agreed
                 changed.add(state)
     if not any(certain.values()):
         return machine
-    return build(
-        ((output + certain[state], state) for output, state in machine.starts),
-        lambda state: (
-            (label, (output + certain[successor])[len(certain[state]) :], successor)
-            for label, output, successor in machine.leaving(state)
-        ),
-        machine.is_final,
-    )
+    rows = [
+        [(labels, (output + certain[to])[len(certain[state]) :], to) for labels, output, to in row]
+        for state, row in enumerate(machine.bundles)
+    ]
+    starts = tuple((output + certain[state], state) for output, state in machine.starts)
+    return Machine(starts, Rows(rows), machine.finals)

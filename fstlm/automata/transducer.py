@@ -80,6 +80,7 @@ class Transducer(Core):
         self = cls._of(machine, reads, writes, spellings_of(alphabet, reads))
         self._machine = self._within_alphabet()
         self._max_states = whole_number("max_states", max_states, least=1)
+        self._way_out = ", or give from_step a larger max_states"
         return self
 
     @classmethod
@@ -125,9 +126,11 @@ class Transducer(Core):
         machine = compose(left, right)
         result = Transducer._of(machine, self._input_unit, second._output_unit, self._alphabet)
         result._tables = self._tables[0], second._tables[1]
+        result._proven = self._proven and second._proven
         if not isinstance(machine, Machine):
             result._parts = (*(self._parts or [self]), *(second._parts or [second]))
-            result._max_states = max(self._max_states, second._max_states)
+            roomier = max(self, second, key=lambda f: f._max_states)
+            result._max_states, result._way_out = roomier._max_states, roomier._way_out
         return result
 
     def priority_union(self, other: Any) -> "Transducer":
