@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test
+.PHONY: install demo tables test
 
 install: .venv/installed
 
@@ -12,6 +12,9 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/fstlm surprisal --text "The horse raced past the barn fell."
+
+tables: install
+	$(BIN)/python -m fstlm.grammars._compile
 
 test: install
 	$(BIN)/ruff check .

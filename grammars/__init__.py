@@ -1,8 +1,17 @@
-"""Ready transducers, built in Pynini."""
+"""Ready transducers. Each is a total function on bytes, and loads without Pynini."""
 
 from fstlm.grammars._lowercase import lowercase
-from fstlm.grammars._translate import translate
-from fstlm.grammars._treebank import treebank
+from fstlm.grammars._mask_digits import mask_digits
+from fstlm.grammars._replace import replace
+from fstlm.grammars._strip_accents import strip_accents
+from fstlm.grammars._strip_punctuation import strip_punctuation
 from fstlm.grammars._words import words
 
-__all__ = ["lowercase", "translate", "treebank", "words"]
+__all__ = [
+    "lowercase",
+    "mask_digits",
+    "replace",
+    "strip_accents",
+    "strip_punctuation",
+    "words",
+]

@@ -1,8 +1,10 @@
 """Unicode lowercasing."""
 
 from functools import cache
+from typing import Any
 
 from fstlm import Transducer
+from fstlm.grammars._tables import load
 
 _CASED_PLANES = 2  # Unicode has no cased letter beyond U+1FFFF
 
@@ -12,8 +14,12 @@ def lowercase() -> Transducer:
     """Applies Unicode's simple lowercase mappings, and copies bytes that are not valid UTF-8.
 
     A simple mapping turns one character into one, whatever surrounds it: İ gives i, and Σ always
-    gives σ. The Unicode version is that of Python's `unicodedata`.
+    gives σ.
     """
+    return load("lowercase")
+
+
+def source() -> Any:
     import pynini
     from pynini.lib import utf8
 
@@ -23,4 +29,4 @@ def lowercase() -> Transducer:
     changed = pynini.string_map(pairs)
     capitals = pynini.project(changed, "input").optimize()
     copied = pynini.difference(utf8.VALID_UTF8_CHAR, capitals)
-    return Transducer(pynini.union(changed, copied).optimize().star.optimize())
+    return pynini.union(changed, copied).optimize().star.optimize()

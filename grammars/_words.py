@@ -1,8 +1,10 @@
 """Whitespace-separated words."""
 
 from functools import cache
+from typing import Any
 
 from fstlm import Transducer
+from fstlm.grammars._tables import load
 from fstlm.strings import WHITESPACE
 
 
@@ -12,6 +14,10 @@ def words() -> Transducer:
 
     Any run of ASCII whitespace separates words, and leading whitespace vanishes.
     """
+    return load("words")
+
+
+def source() -> Any:
     import pynini
     from pynini.lib import byte, pynutil
 
@@ -21,4 +27,4 @@ def words() -> Transducer:
     separated = word + pynini.cross(space, " ") + gap
     last = word + pynutil.insert(" ")
     # Optimizing makes the guess "this is the last word" wait for the end of the input.
-    return Transducer((gap + separated.star + last.ques).optimize())
+    return (gap + separated.star + last.ques).optimize()

@@ -3,11 +3,11 @@
 import argparse
 import sys
 
-from fstlm import Transducer, grammars
-from fstlm.corpus.grammar_files import open_grammar
+from fstlm import Transducer
+from fstlm.corpus.grammar_files import NAMES, open_grammar
 from fstlm.strings import encode
 
-GRAMMAR_HELP = f"{', '.join(grammars.__all__)}, FILE.fst, FILE.far, FILE.far:RULE or FILE.json"
+GRAMMAR_HELP = f"{', '.join(NAMES)}, FILE.fst, FILE.far, FILE.far:RULE, FILE.json or FILE.tsv"
 
 
 def add_token_type(parser: argparse.ArgumentParser) -> None:

@@ -15,10 +15,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     f = chosen_grammar(arguments)
     emit(f"maps: {f._input_unit}s to {f._output_unit}s")
-    emit(f"size: {len(f._graph.arcs):,} states, {sum(map(len, f._graph.arcs)):,} arcs")
+    try:
+        emit(f"size: {len(f._graph.arcs):,} states, {sum(map(len, f._graph.arcs)):,} arcs")
+        whole = True
+    except LimitError as error:
+        emit(f"size: unknown ({error})")
+        whole = False
     functional = _report("functional", f._why_no_function, "yes", "no")
     _report("total", lambda: _rejected(f), "yes", "no")
-    if functional:
+    if functional and whole:
         _report("delay", lambda: _drift(f), "bounded", "unbounded")
         _report("decompositions", lambda: _stall(f), "all finite", "some infinite")
 

@@ -1,31 +1,40 @@
-"""Opening a grammar by its built-in name, or from an OpenFst file."""
+"""Opening a grammar by its built-in name, or from a file."""
 
 import os
 from collections.abc import Callable
 from typing import Any
 
 from fstlm import Error, Transducer, grammars
+from fstlm.corpus.dictionaries import read_dictionary
 from fstlm.corpus.openfst_reader import read_rules
+
+NAMES = [name for name in grammars.__all__ if name != "replace"]  # those that need no argument
 
 
 def open_grammar(name: str, token_type: str | None = None) -> Transducer:
-    """`name` is a function of `fstlm.grammars`, FILE.fst, FILE.far, FILE.far:RULE or FILE.json."""
-    if name in grammars.__all__:
+    """`name` is one of `NAMES`, FILE.fst, FILE.far, FILE.far:RULE, FILE.json or FILE.tsv."""
+    if name == "replace":
+        raise Error(
+            "replace needs a dictionary; give in its place a FILE.tsv with a key, a tab and a "
+            "value on each line"
+        )
+    if name in NAMES:
         built_in: Callable[[], Transducer] = getattr(grammars, name)
         return built_in()
     path, rule = split_rule(name)
     if not os.path.exists(path):
-        if os.sep in path or path.lower().endswith((".fst", ".far", ".json")):
+        if os.sep in path or path.lower().endswith((".fst", ".far", ".json", ".tsv")):
             raise Error(f"the grammar file {path!r} does not exist")
         raise Error(
-            f"unknown grammar {name!r}; use {', '.join(grammars.__all__)}, or the path of a "
-            ".fst, .far or .json file"
+            f"unknown grammar {name!r}; use {', '.join(NAMES)}, or the path of a "
+            ".fst, .far, .json or .tsv file"
         )
     if name.lower().endswith(".json"):
         return Transducer.load(name)
-    fst = _read(path, rule)
+    entries = read_dictionary(name) if name.lower().endswith(".tsv") else None
+    fst = _read(path, rule) if entries is None else None
     try:
-        return Transducer(fst, token_type)
+        return Transducer(fst, token_type) if entries is None else grammars.replace(entries)
     except Error as error:
         raise Error(f"{name}: {error}") from None
 

@@ -1,0 +1,43 @@
+"""Reading a dictionary for `grammars.replace`: a key, a tab and a value on each line."""
+
+import codecs
+import csv
+import io
+from pathlib import Path
+
+from fstlm.errors import Error
+
+
+def read_dictionary(path: str) -> dict[str, str]:
+    """Cells may be quoted as a spreadsheet does. Whitespace around them is dropped."""
+    try:
+        data = Path(path).read_bytes()
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        content = data.decode("utf-16" if utf16 else "utf-8")
+    except OSError as error:
+        raise Error(f"cannot read {path!r}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise Error(f"{path!r} is not UTF-8; save it as UTF-8 text") from None
+    entries: dict[str, str] = {}
+    for number, line in enumerate(io.StringIO(content, newline=None), 1):
+        where = f"line {number} of {path!r}"
+        try:
+            # Joining files leaves their byte-order marks at the starts of lines.
+            row = next(csv.reader([line.lstrip("\ufeff")], delimiter="\t", strict=True))
+        except csv.Error as error:
+            raise Error(
+                f'{where} cannot be read ({error}); write a quotation mark as """"'
+            ) from None
+        cells = [cell.strip() for cell in row]
+        if not any(cells):
+            continue
+        if len(cells) < 2 or not cells[0] or any(cells[2:]):
+            raise Error(
+                f"{where} is {line.rstrip()!r:.60}; write a key, a tab, and its value or nothing"
+            )
+        key, value = cells[:2]
+        if entries.setdefault(key, value) != value:
+            raise Error(f"{where} gives {key!r:.60} a second value, {value!r:.60}; keep one")
+    if not entries:
+        raise Error(f"{path!r} has no entries")
+    return entries

@@ -1,0 +1,50 @@
+"""Compiles each built-in grammar's Pynini source to the table that is shipped: `make tables`."""
+
+import gzip
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from fstlm import Error, Transducer
+from fstlm.files import replace_file
+from fstlm.grammars import (
+    _characters,
+    _lowercase,
+    _mask_digits,
+    _strip_accents,
+    _strip_punctuation,
+    _tables,
+    _words,
+)
+
+SOURCES: dict[str, Callable[[], Any]] = {
+    "character_kinds": _characters.kinds_source,
+    "lowercase": _lowercase.source,
+    "mask_digit_runs": lambda: _mask_digits.source(runs=True),
+    "mask_digits": lambda: _mask_digits.source(runs=False),
+    "strip_accents": _strip_accents.source,
+    "strip_punctuation": _strip_punctuation.source,
+    "words": _words.source,
+}
+
+
+def main() -> None:
+    for name, source in SOURCES.items():
+        f = Transducer(source())
+        # Whoever loads a table skips these two searches.
+        f._require_function()
+        if not f.is_total():
+            raise Error(f"{name} rejects {f.find_rejected()!r}, and must be total")
+        table = _tables.tabulate(f._whole)
+        with suppress(Error):
+            if _tables.read(name) == table:  # another zlib might change the file for nothing
+                print(f"{name}: unchanged")
+                continue
+        data = gzip.compress(json.dumps(table, separators=(",", ":")).encode(), mtime=0)
+        replace_file(str(_tables.FOLDER / f"{name}.json.gz"), data)
+        print(f"{name}: {len(table['arcs']):,} states, {len(data):,} bytes")
+
+
+if __name__ == "__main__":
+    main()

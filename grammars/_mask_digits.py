@@ -1,0 +1,33 @@
+"""Hiding which number was written."""
+
+from functools import cache
+from typing import Any
+
+from fstlm import Error, Transducer
+from fstlm.grammars._characters import any_but, any_of, in_categories
+from fstlm.grammars._tables import load
+
+_load = cache(load)
+
+
+def mask_digits(*, runs: bool = False) -> Transducer:
+    """Writes `#` for each decimal digit of any script (category Nd): `3.14` gives `#.##`.
+
+    Args:
+        runs: Writes one `#` for each run of digits instead: `#.#`.
+    """
+    if not isinstance(runs, bool):
+        raise Error(f"runs={runs!r:.60} must be True or False")
+    return _load("mask_digit_runs" if runs else "mask_digits")
+
+
+def source(*, runs: bool) -> Any:
+    import pynini
+    from pynini.lib import pynutil
+
+    digit = any_of(in_categories("Nd"))
+    masked, other = pynini.cross(digit, "#"), any_but(digit)
+    if not runs:
+        return (masked | other).star.optimize()
+    run = (masked + pynutil.delete(digit).star).ques
+    return (run + (other + run).star).optimize()

@@ -1,0 +1,38 @@
+"""Taking the accents off Latin and Greek letters."""
+
+import unicodedata
+from functools import cache
+from typing import Any
+
+from fstlm import Transducer
+from fstlm.grammars._characters import any_but, any_of, in_categories
+from fstlm.grammars._tables import load
+
+# Combining Diacritical Marks, their Extended and Supplement blocks, and Combining Half Marks.
+_ACCENT_BLOCKS = (0x300, 0x36F), (0x1AB0, 0x1AFF), (0x1DC0, 0x1DFF), (0xFE20, 0xFE2F)
+
+
+@cache
+def strip_accents() -> Transducer:
+    """Takes the accents off Latin and Greek letters, whether precomposed or combining.
+
+    Nothing else changes: not `й`, `が`, `한`, `कि` or `≠`, though Unicode can take them apart, nor
+    `ø`, `ł` or `ß`, which it cannot.
+    """
+    return load("strip_accents")
+
+
+def source() -> Any:
+    import pynini
+    from pynini.lib import pynutil
+
+    marks = in_categories("M")
+    accent = any_of(c for c in marks if any(low <= ord(c) <= high for low, high in _ACCENT_BLOCKS))
+    bare = {}
+    for letter in in_categories("L"):
+        base, *own = unicodedata.normalize("NFD", letter)
+        if unicodedata.name(base, "").startswith(("LATIN ", "GREEK ")):
+            bare[letter] = base if own else letter
+    stripped = pynini.string_map(bare.items()).optimize() + pynutil.delete(accent).star
+    copied = any_but(any_of(bare) | accent) + accent.star
+    return (accent.star + (stripped | copied).star).optimize()
