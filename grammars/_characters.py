@@ -4,6 +4,7 @@ import sys
 import unicodedata
 from collections.abc import Iterable
 from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 WORD, OTHER = b"wo"
@@ -35,6 +36,27 @@ def any_but(acceptor: Any) -> Any:
     from pynini.lib import utf8
 
     return pynini.difference(utf8.VALID_UTF8_CHAR, acceptor.copy().optimize()).optimize()
+
+
+def byte_for_byte(pairs: Iterable[tuple[str, str]]) -> Any:
+    """Like `pynini.string_map`, but writing from the first byte read, on a guess if need be.
+
+    A state inside a character that has written nothing is repeated, in a composition, for every
+    state of the next grammar.
+    """
+    import pynini
+
+    fst = pynini.Fst()
+    start, final = fst.add_state(), fst.add_state()
+    fst.set_start(start).set_final(final)
+    for before, after in pairs:
+        labels = list(zip_longest(before.encode(), after.encode(), fillvalue=0))
+        at = start
+        for index, (read, written) in enumerate(labels, 1):
+            to = fst.add_state() if index < len(labels) else final
+            fst.add_arc(at, pynini.Arc(read, written, 0, to))
+            at = to
+    return fst.optimize()
 
 
 def kinds_source() -> Any:

@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 from fstlm import Transducer
+from fstlm.grammars._characters import byte_for_byte
 from fstlm.grammars._tables import load
 
 _CASED_PLANES = 2  # Unicode has no cased letter beyond U+1FFFF
@@ -26,7 +27,7 @@ def source() -> Any:
     characters = map(chr, range(_CASED_PLANES << 16))
     # str.lower applies the full mappings; the only long one, for İ, starts with the simple one.
     pairs = [(upper, upper.lower()[0]) for upper in characters if upper.lower() != upper]
-    changed = pynini.string_map(pairs)
+    changed = byte_for_byte(pairs)
     capitals = pynini.project(changed, "input").optimize()
     copied = pynini.difference(utf8.VALID_UTF8_CHAR, capitals)
     return pynini.union(changed, copied).optimize().star.optimize()

@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from fstlm import Error, Transducer
-from fstlm.grammars._characters import any_but, any_of, in_categories
+from fstlm.grammars._characters import any_but, any_of, byte_for_byte, in_categories
 from fstlm.grammars._tables import load
 
 _load = cache(load)
@@ -22,11 +22,11 @@ def mask_digits(*, runs: bool = False) -> Transducer:
 
 
 def source(*, runs: bool) -> Any:
-    import pynini
     from pynini.lib import pynutil
 
-    digit = any_of(in_categories("Nd"))
-    masked, other = pynini.cross(digit, "#"), any_but(digit)
+    digits = in_categories("Nd")
+    digit = any_of(digits)
+    masked, other = byte_for_byte((c, "#") for c in digits), any_but(digit)
     if not runs:
         return (masked | other).star.optimize()
     run = (masked + pynutil.delete(digit).star).ques

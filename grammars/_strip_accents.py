@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from fstlm import Transducer
-from fstlm.grammars._characters import any_but, any_of, in_categories
+from fstlm.grammars._characters import any_but, any_of, byte_for_byte, in_categories
 from fstlm.grammars._tables import load
 
 # Combining Diacritical Marks, their Extended and Supplement blocks, and Combining Half Marks.
@@ -23,7 +23,6 @@ def strip_accents() -> Transducer:
 
 
 def source() -> Any:
-    import pynini
     from pynini.lib import pynutil
 
     marks = in_categories("M")
@@ -33,6 +32,6 @@ def source() -> Any:
         base, *own = unicodedata.normalize("NFD", letter)
         if unicodedata.name(base, "").startswith(("LATIN ", "GREEK ")):
             bare[letter] = base if own else letter
-    stripped = pynini.string_map(bare.items()).optimize() + pynutil.delete(accent).star
+    stripped = byte_for_byte(bare.items()) + pynutil.delete(accent).star
     copied = any_but(any_of(bare) | accent) + accent.star
     return (accent.star + (stripped | copied).star).optimize()

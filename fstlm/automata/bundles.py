@@ -1,6 +1,8 @@
 """Arcs that differ only in their label, held as one. Over bytes, most arcs of a state do."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from typing import Any, Final, TypeAlias
 
 from fstlm.strings import Label, String
@@ -41,6 +43,17 @@ def bundle(rows: Iterable[Mapping[Label, Iterable[Arc]]]) -> list[list[Bundle]]:
         sets = (interned.setdefault(labels, labels) for labels in map(frozenset, alike.values()))
         states.append([(x, settle(x, out), to) for x, (out, to) in zip(sets, alike, strict=True)])
     return states
+
+
+def classes(sets: Iterable[Labels]) -> dict[Label, int]:
+    """A number for each label in any of the sets, equal for labels that are in the same ones."""
+    numbers: dict[Label, int] = {}
+    fresh = count(1)
+    for labels in sets:
+        renumbered: dict[int, int] = defaultdict(fresh.__next__)
+        for label in labels:
+            numbers[label] = renumbered[numbers.get(label, 0)]
+    return numbers
 
 
 class Rows(Sequence[dict[Label, tuple[Arc, ...]]]):

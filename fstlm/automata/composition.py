@@ -21,6 +21,7 @@ def compose_whole(first: Machine, second: Machine) -> Machine:
     def both(these: Labels, those: Labels) -> Labels:
         return these & those
 
+    @cache
     def on_label(state: int, label: Label) -> Sequence[Arc]:
         if len(rights[state]) > _FEW_BUNDLES:
             return second.successors(state, label)
@@ -49,6 +50,10 @@ def compose_whole(first: Machine, second: Machine) -> Machine:
 
     def leaving(pair: _Pair) -> Iterator[tuple[Labels, String, _Pair]]:
         for labels, middle, left in lefts[pair[0]]:
+            if len(middle) == 1 and middle[0] != COPY:  # the usual case, at half the cost
+                for output, right in on_label(pair[1], middle[0]):
+                    yield labels, output, (left, right)
+                continue
             for some, output, right in read(labels, middle, pair[1]):
                 yield some, output, (left, right)
 

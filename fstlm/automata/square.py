@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from fstlm.automata.bundles import classes
 from fstlm.automata.machine import Machine, digraph
 from fstlm.errors import LimitError
 from fstlm.strings import Label, String, common_prefix, readable_first
@@ -53,13 +54,32 @@ class Square:
         self.machine = machine
         self._arcs: dict[Pair, list[tuple[Label, String, String, Pair]]] = {}
         self._size = 0
+        self._classes: dict[int, dict[Label, int]] = {}
+
+    def _labels(self, pair: Pair) -> Iterator[Label]:
+        """The two most readable of each class of labels that both states treat alike.
+
+        Outputs that can disagree somewhere do so on one of any two labels that are copied there.
+        """
+        for state in pair:
+            if state not in self._classes:
+                found = classes(labels for labels, _, _ in self.machine.bundles[state])
+                self._classes[state] = {x: found[x] for x in sorted(found, key=readable_first)}
+        fewer, more = sorted((self._classes[state] for state in pair), key=len)
+        taken: dict[tuple[int, int], int] = {}
+        for label, number in fewer.items():
+            if label in more:
+                both = number, more[label]
+                if taken.get(both, 0) < 2:
+                    taken[both] = taken.get(both, 0) + 1
+                    yield label
 
     def leaving(self, pair: Pair) -> list[tuple[Label, String, String, Pair]]:
-        """One arc for each distinct pair of outputs and pair of next states."""
+        """One arc for each distinct pair of outputs and pair of next states, among `_labels`."""
         if pair not in self._arcs:
             lefts, rights = (self.machine.arcs[state] for state in pair)
             found: dict[tuple[String, String, Pair], Label] = {}
-            for label in sorted(lefts.keys() & rights.keys(), key=readable_first):
+            for label in self._labels(pair):
                 for first, left in lefts[label]:
                     for second, right in rights[label]:
                         found.setdefault((first, second, (left, right)), label)

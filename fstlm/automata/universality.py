@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterable
+from functools import cached_property
 
+from fstlm.automata.bundles import Labels, classes
 from fstlm.automata.machine import Machine, Subset
 from fstlm.errors import LimitError
 from fstlm.strings import Label, String, readable_first
@@ -54,6 +56,27 @@ class Universality:
             self._answers[key] = self._search(*key)
         return self._answers[key]
 
+    @cached_property
+    def _classes(self) -> dict[Label, int]:
+        """Labels of one class lead from each state to the same states."""
+        sets: set[Labels] = set()
+        for row in self.machine.bundles:
+            towards: dict[int, list[Labels]] = {}
+            for labels, _, successor in row:
+                towards.setdefault(successor, []).append(labels)
+            sets.update(first.union(*rest) if rest else first for first, *rest in towards.values())
+        return classes(sets)
+
+    def _labels(self, guide: int) -> list[Label]:
+        """Of the labels that do the same after `guide`, the most readable."""
+        if guide not in self._ordered:
+            row = self.language.arcs[guide]
+            chosen: dict[tuple[int | None, int], Label] = {}
+            for label in sorted(row, key=readable_first):
+                chosen.setdefault((self._classes.get(label), row[label][0][1]), label)
+            self._ordered[guide] = list(chosen.values())
+        return self._ordered[guide]
+
     def _search(self, guide: int, subset: Subset) -> String | None:
         machine, language = self.machine, self.language
         visited = _Antichain()
@@ -72,9 +95,7 @@ class Universality:
                     "of states; simplify it"
                 )
             visited.add(guide, subset)
-            if guide not in self._ordered:
-                self._ordered[guide] = sorted(language.arcs[guide], key=readable_first)
-            for label in self._ordered[guide]:
+            for label in self._labels(guide):
                 successor = language.arcs[guide][label][0][1], machine.step(subset, label)
                 if successor not in seen:
                     seen.add(successor)
