@@ -48,6 +48,8 @@ def replace(mapping: Mapping[str, str], *, whole_words: bool = True) -> Transduc
     kinds = _kinds(whole_words)
 
     def successors(state: tuple[int, _Scan], byte: Label) -> list[Arc]:
+        if scanner.is_stuck(state[1], byte):  # as most are, so ask before anything else
+            return []
         return [
             (output, (to, scan))
             for kind, to in kinds.successors(state[0], byte)
@@ -117,6 +119,9 @@ class _Scanner:
                 moves.append((edge[2], self._inner[edge], False))
             match = self._inner[edge]
         self._ends.add(node)
+
+    def is_stuck(self, scan: _Scan, byte: Label) -> bool:
+        return scan.match != _ROOT and (scan.match, byte) not in self._moves
 
     def is_final(self, scan: _Scan) -> bool:
         return scan.match == _ROOT and self._ends.isdisjoint(scan.banned)

@@ -114,6 +114,7 @@ def test_a_file(tmp_path, encoding):
     path = tmp_path / "us.tsv"
     path.write_bytes('grey\tgray\r\n\r\num\t\r\n"à la"\t in the \t\r\n""""\t\''.encode(encoding))
     assert open_grammar(str(path))('grey um à la "') == b"gray  in the '"
+    assert open_grammar(str(path))("a\u0300 la") == b"in the"
 
 
 @pytest.mark.parametrize(

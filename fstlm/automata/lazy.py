@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias, overload
 
 from fstlm.automata.composition import compose_whole
@@ -11,6 +12,7 @@ from fstlm.strings import Label, String, Unit, as_string, quote
 
 StepFunction: TypeAlias = Callable[[Any, Any], tuple[Any, Hashable]]
 
+_CACHED_ARCS = 2**15
 _DONE = object()  # the state after a guess that the input has ended, and its last output
 
 
@@ -62,9 +64,15 @@ def compose(first: AnyMachine, second: AnyMachine) -> AnyMachine:
             for output, right in read(second, paths, middle)
         ]
 
+    # The same state turns up in many frontiers, and each is tried with every label.
+    @lru_cache(_CACHED_ARCS)
+    def successors(pair: tuple[Any, Any], label: Label) -> Collection[Arc]:
+        arcs = first.successors(pair[0], label)
+        return through(arcs, [((), pair[1])]) if arcs else ()
+
     return LazyMachine(
         tuple(through(first.starts, second.starts)),
-        lambda pair, label: through(first.successors(pair[0], label), [((), pair[1])]),
+        successors,
         lambda pair: first.is_final(pair[0]) and second.is_final(pair[1]),
     )
 

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import unicodedata
 from pathlib import Path
 
 from fstlm.errors import Error
@@ -40,4 +41,8 @@ def read_dictionary(path: str) -> dict[str, str]:
             raise Error(f"{where} gives {key!r:.60} a second value, {value!r:.60}; keep one")
     if not entries:
         raise Error(f"{path!r} has no entries")
-    return entries
+    # Which way a file spells é is its editor's choice, and its author cannot see it.
+    forms = {
+        unicodedata.normalize(form, k): v for k, v in entries.items() for form in ("NFC", "NFD")
+    }
+    return forms | entries
