@@ -29,9 +29,9 @@ def source() -> Any:
     accent = any_of(c for c in marks if any(low <= ord(c) <= high for low, high in _ACCENT_BLOCKS))
     bare = {}
     for letter in in_categories("L"):
-        base, *own = unicodedata.normalize("NFD", letter)
-        if unicodedata.name(base, "").startswith(("LATIN ", "GREEK ")):
-            bare[letter] = base if own else letter
+        parts = unicodedata.normalize("NFD", letter)
+        if unicodedata.name(parts[0], "").startswith(("LATIN ", "GREEK ")):
+            bare[letter] = parts[0] if len(parts) > 1 else letter
     stripped = byte_for_byte(bare.items()) + pynutil.delete(accent).star
     copied = any_but(any_of(bare) | accent) + accent.star
     return (accent.star + (stripped | copied).star).optimize()
