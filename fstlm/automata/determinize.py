@@ -48,6 +48,8 @@ class Determinizer:
     def __init__(self, machine: AnyMachine, labels: Collection[Label]) -> None:
         self.machine = push(machine) if isinstance(machine, Machine) else machine
         self._labels = sorted(labels)
+        # Up to here, trying each candidate beats indexing all of a frontier's arcs by output.
+        self.few_labels = 6 if isinstance(machine, Machine) else 100
         self._rows: dict[Frontier, Row] = {}
         self._size = 0
         self._firsts: dict[int, frozenset[Label]] = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, TypeAlias, overload
 
 from fstlm.automata.composition import compose_whole
@@ -12,7 +11,6 @@ from fstlm.strings import Label, String, Unit, as_string, quote
 
 StepFunction: TypeAlias = Callable[[Any, Any], tuple[Any, Hashable]]
 
-_CACHED_ARCS = 2**15
 _DONE = object()  # the state after a guess that the input has ended, and its last output
 
 
@@ -64,8 +62,6 @@ def compose(first: AnyMachine, second: AnyMachine) -> AnyMachine:
             for output, right in read(second, paths, middle)
         ]
 
-    # The same state turns up in many frontiers, and each is tried with every label.
-    @lru_cache(_CACHED_ARCS)
     def successors(pair: tuple[Any, Any], label: Label) -> Collection[Arc]:
         arcs = first.successors(pair[0], label)
         return through(arcs, [((), pair[1])]) if arcs else ()
