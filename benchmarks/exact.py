@@ -12,7 +12,7 @@ from forward import bigram_logprob, byte_bigram, protein_logprob, random_dna_mod
 from sources import bigram_model, dna_model
 
 from fstlm import grammars
-from fstlm.grammars._treebank import _treebank_fst
+from fstlm.grammars import _treebank
 
 MEMORY, RESIDUES, PARAGRAPHS = 5, 2000, 10
 
@@ -36,7 +36,7 @@ def protein() -> None:
 
 def paragraphs(path: str) -> None:
     texts = [text.encode() for text in read_paragraphs(path) if len(text) > 500]
-    bigram, fst = byte_bigram(texts), _treebank_fst()
+    bigram, fst = byte_bigram(texts), _treebank.source()
     lm = bigram_model(bigram) >> grammars.treebank()
     outputs = [lm.transform(text) for text in texts[:PARAGRAPHS]]
     found, seconds = timed(lambda: [lm.logprob(output) for output in outputs])

@@ -150,7 +150,9 @@ class LanguageModel:
         """
         if rows is None:
             rows = (
-                "units" if getattr(self._pipeline._transducer, "_splits_words", False) else "words"
+                "units"
+                if self._pipeline._transducer and self._pipeline._transducer._splits_words
+                else "words"
             )
         runs = seeded(self._settings, seeds)
         return surprisal_table(self._pipeline, runs, texts, rows, quality or bool(seeds), progress)

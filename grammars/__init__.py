@@ -5,6 +5,8 @@ from fstlm.grammars._mask_digits import mask_digits
 from fstlm.grammars._replace import replace
 from fstlm.grammars._strip_accents import strip_accents
 from fstlm.grammars._strip_punctuation import strip_punctuation
+from fstlm.grammars._translate import translate
+from fstlm.grammars._treebank import treebank
 from fstlm.grammars._words import words
 
 __all__ = [
@@ -13,5 +15,7 @@ __all__ = [
     "replace",
     "strip_accents",
     "strip_punctuation",
+    "translate",
+    "treebank",
     "words",
 ]

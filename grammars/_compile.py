@@ -15,6 +15,7 @@ from fstlm.grammars import (
     _strip_accents,
     _strip_punctuation,
     _tables,
+    _treebank,
     _words,
 )
 
@@ -25,6 +26,8 @@ SOURCES: dict[str, Callable[[], Any]] = {
     "mask_digits": lambda: _mask_digits.source(runs=False),
     "strip_accents": _strip_accents.source,
     "strip_punctuation": _strip_punctuation.source,
+    "treebank": _treebank.source,
+    "treebank_every_sentence": lambda: _treebank.source(every_sentence=True),
     "words": _words.source,
 }
 

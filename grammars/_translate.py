@@ -6,8 +6,8 @@ from numbers import Integral
 from typing import Any, TypeAlias
 
 from fstlm import Error, Transducer
-from fstlm.automata.core import spellings_of
 from fstlm.automata.machine import build
+from fstlm.grammars._tables import proven
 from fstlm.strings import WHITESPACE, Label, String
 
 _BASES = "ACGTRYSWKMBDHVNX?"  # IUPAC's codes, Biopython's X for any base, and ? for other bytes
@@ -88,10 +88,7 @@ def _translate(code: Any, frame: int, alternative_starts: bool) -> Transducer:
         for byte, base in enumerate(bases):
             yield (byte, (), state) if byte in WHITESPACE else (byte, *arcs[base])
 
-    machine = build([((), 0)], leaving, lambda _: True)
-    f = Transducer._of(machine, "byte", "byte", spellings_of(None, "byte"))
-    f._proven = True
-    return f
+    return proven(build([((), 0)], leaving, lambda _: True))
 
 
 def _outcomes(residue: Callable[[str], str], prefix: str = "") -> _Outcomes:

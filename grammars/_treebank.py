@@ -12,6 +12,7 @@ from itertools import chain
 from typing import Any
 
 from fstlm import Error, Transducer
+from fstlm.grammars._tables import load
 
 _CLOSERS = ")]}>\"'"
 _MAX_CLOSERS = 4  # a full stop's fate is known only after its closers; a limit bounds the delay
@@ -44,10 +45,12 @@ def treebank(*, every_sentence: bool = False) -> Transducer:
 
 @cache  # apart from the check, since a cache takes 1 for True and raises on a list
 def _transducer(every_sentence: bool) -> Transducer:
-    return Transducer(_treebank_fst(every_sentence))
+    f = load("treebank_every_sentence" if every_sentence else "treebank")
+    f._splits_words = True
+    return f
 
 
-def _treebank_fst(every_sentence: bool = False) -> Any:
+def source(*, every_sentence: bool = False) -> Any:
     rules = [
         *_opening_quotes(),
         *([_sentence_stops()] if every_sentence else []),

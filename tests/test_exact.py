@@ -12,7 +12,6 @@ from sources import bigram_model, dna_model
 
 import fstlm
 from fstlm import EOS, grammars
-from fstlm.grammars._treebank import _treebank_fst
 from fstlm.inference import forward
 
 # Model-written.
@@ -46,7 +45,7 @@ def test_a_long_protein(sweep):
 
 @pytest.fixture(scope="module")
 def treebank_fst():
-    return _treebank_fst()
+    return grammars.treebank().to_pynini()
 
 
 @pytest.mark.parametrize("text", TEXTS)

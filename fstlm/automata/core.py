@@ -44,6 +44,7 @@ class Core:
     _max_states = 0  # for a lazy machine
     _way_out = ""  # from the limit of `_max_states`
     _proven = False  # known without a search to be a function that takes every string of bytes
+    _splits_words = False  # so surprisal has a row for each unit of its output
 
     @classmethod
     def _of(

@@ -127,6 +127,7 @@ class Transducer(Core):
         result = Transducer._of(machine, self._input_unit, second._output_unit, self._alphabet)
         result._tables = self._tables[0], second._tables[1]
         result._proven = self._proven and second._proven
+        result._splits_words = self._splits_words or second._splits_words
         if not isinstance(machine, Machine):
             result._parts = (*(self._parts or [self]), *(second._parts or [second]))
             roomier = max(self, second, key=lambda f: f._max_states)

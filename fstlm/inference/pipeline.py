@@ -56,6 +56,8 @@ class Pipeline:
 
     def _after_step_function(self, last: Transducer) -> "Pipeline":
         """What comes out is not known: `last` must take all its letters, and raises on others."""
+        if last._proven:
+            return self._with_function(last)
         given = last
         if (self.unit, last._input_unit) == ("byte", "token"):
             every = spellings_of(None, "byte")

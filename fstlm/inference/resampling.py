@@ -78,7 +78,8 @@ class Resampling(Settlement):
             logweight, before, token, frontier = arrival
             group, shared = suffixes.closest((token, frontier), before) if before else (None, 0)
             if group is None or self._risk(arrival, shared) >= threshold:
-                group = _Group(self._gain(frontier))
+                caution = self._caution if self._settings.merge and not shared else 1.0
+                group = _Group(self._gain(frontier) * caution)
                 groups.append(group)
                 if before and self._settings.merge:
                     suffixes.add((token, frontier), before, group)

@@ -12,7 +12,7 @@ from fstlm.inference.walk import Site
 from fstlm.strings import BOUNDARY, Label
 
 # A loss worth a warning: this share, within this many positions.
-_MUCH, _STRETCH = 0.25, 20
+_MUCH, _STRETCH = 0.2, 20
 
 
 @dataclass(frozen=True)

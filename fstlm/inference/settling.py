@@ -19,6 +19,9 @@ Lookup: TypeAlias = Callable[[Context, Site], tuple[Walk, Masses]]
 # Scoring a hypothesis as another that ends in the same L tokens errs by about RISK / L of its
 # share. Dropping one that ends like no other errs no more than L = 1, since few such go on.
 RISK = 0.3
+# With few tokens there are few endings, so one that ends like no other is cheap to keep, and often
+# goes on. Without this, a model with 64 BPE pieces of DNA lost 18 nats in 100 residues.
+LARGE_VOCABULARY, MAX_CAUTION = 50_000, 30
 # The draft is how the text was really written. However light it is now, it may predict the rest
 # far better than its rivals: ' Head' against ' head', before 'lam'.
 DRAFT_SHARE = 0.03
@@ -51,6 +54,7 @@ class Settlement(ABC):
         self._source, self._settings = source, settings
         self._draft, self._lookup = draft, lookup
         self._left: set[Frontier] = set()
+        self._caution = min(max(LARGE_VOCABULARY / (source.vocabulary.eos + 1), 1), MAX_CAUTION)
         self._floor = pool.logprob + math.log(floor) if floor else -math.inf
         arrivals = pool.arrivals.get(self._position, ())
         self._settle([arrival for arrival in arrivals if self._matters(arrival[0], arrival[3])])
@@ -75,7 +79,7 @@ class Settlement(ABC):
         share = self._share(arrival[0])
         if self._is_drafted(arrival):
             share = max(share, DRAFT_SHARE)
-        return share * RISK / max(shared, 1)
+        return share * RISK * (1 / shared if shared else self._caution)
 
     def _carry_draft(self, home: Hypothesis, frontier: Frontier) -> None:
         """Once from each site, since a text that ends in silent tokens drafts a loop."""

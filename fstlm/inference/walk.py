@@ -23,7 +23,6 @@ Edge: TypeAlias = tuple[int, Site]
 
 Ranges: TypeAlias = list[tuple[int, int]]
 
-_FEW_CHILDREN = 6  # up to here, trying each child beats indexing a frontier's arcs by output
 _MANY_SITES = 100  # at one position; a step function may have no end of them
 
 
@@ -173,7 +172,7 @@ class Walker:
 
     def _labels(self, row: Row, position: int, children: Collection[Label]) -> Collection[Label]:
         wanted = self.target.wanted(position)
-        if wanted is None or len(children) <= _FEW_CHILDREN:
+        if wanted is None or len(children) <= self._determinizer.few_labels:
             return children
         return [x for x in self._determinizer.labels_towards(row, wanted) if x in children]
 
