@@ -114,7 +114,7 @@ def test_a_token_too_rare_for_float32_is_still_possible(tmp_path):
     [
         ({"architecture": "bloom"}, "tree attention mask"),
         ({"architecture": "mistral", "sliding_window": 16}, "sliding"),
-        ({"architecture": "llama", "decoder": decoders.WordPiece()}, "not byte-level BPE"),
+        ({"architecture": "llama", "decoder": decoders.CTC()}, "CTC stage"),
         ({"vocab_size": 6}, "do not fit"),
     ],
 )

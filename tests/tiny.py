@@ -2,22 +2,29 @@
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    PreTrainedTokenizerFast,
+)
 
 SPECIAL = ["<s>", "</s>", "<stop>", "<pad>"]
 ORDINARY = ["a", "b", "Ġ", "ab", "Ġa"]
 SPELLINGS = ["a", "b", " ", "ab", " a"]
 
 
-def save(folder, architecture="gpt2", *, bos="<s>", decoder=None, **config):
-    """Returns the model. It has two ends, a padding token, and two rows that no token uses."""
+def byte_level(bos="<s>", decoder=None):
     vocabulary = {token: i for i, token in enumerate(SPECIAL + ORDINARY)}
     backend = Tokenizer(models.BPE(vocabulary, [("a", "b"), ("Ġ", "a")]))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoder or decoders.ByteLevel()
     backend.add_special_tokens(SPECIAL)
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=bos, eos_token="</s>")
-    tokenizer.save_pretrained(folder)
+    return PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=bos, eos_token="</s>")
+
+
+def network(architecture="gpt2", **config):
+    """By default it suits `byte_level`, with two ends and two rows that no token uses."""
     settings = {
         "vocab_size": 11,
         "hidden_size": 16,
@@ -31,9 +38,16 @@ def save(folder, architecture="gpt2", *, bos="<s>", decoder=None, **config):
         "eos_token_id": [1, 2],
         "pad_token_id": None,
     }
+    settings = {key: value for key, value in (settings | config).items() if value is not ...}
+    config = AutoConfig.for_model(architecture, **settings)
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(
-        AutoConfig.for_model(architecture, **settings | config)
-    )
+    kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    return kind.from_config(config).eval()
+
+
+def save(folder, architecture="gpt2", *, bos="<s>", decoder=None, **config):
+    """Returns the model."""
+    byte_level(bos, decoder).save_pretrained(folder)
+    model = network(architecture, **config)
     model.save_pretrained(folder)
-    return model.eval()
+    return model

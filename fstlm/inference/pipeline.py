@@ -1,7 +1,9 @@
 """A source and the transducers after it: composed, checked against each other, ready to search."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from copy import copy
 from functools import cached_property, reduce
+from typing import Any
 
 from fstlm.automata.bytewise import spell_output
 from fstlm.automata.core import spellings_of
@@ -9,30 +11,54 @@ from fstlm.automata.coverage import YES, Coverage
 from fstlm.automata.determinize import Determinizer
 from fstlm.automata.functionality import not_a_function, shortest_ambiguity
 from fstlm.automata.lazy import AnyMachine
-from fstlm.automata.machine import MAX_STATES, Machine, identity, restrict
+from fstlm.automata.machine import MAX_STATES, Machine, build, identity, restrict
 from fstlm.automata.paths import Path, run
 from fstlm.automata.transducer import Transducer
 from fstlm.automata.universality import Universality, shortest_rejected
 from fstlm.errors import Error
 from fstlm.sources.source import Source
-from fstlm.strings import Label, Output, String, Text, Unit, as_bytes, as_string, decode, quote
+from fstlm.strings import (
+    Label,
+    Output,
+    String,
+    Text,
+    Unit,
+    as_bytes,
+    as_string,
+    decode,
+    encode,
+    quote,
+)
 
 _SMALL_VOCABULARY = 1_000
+_SPACE = 0x20
 
 
 class Pipeline:
-    """`transducer` is the composition of all that follows the source, if anything does."""
+    """`transducer` is the composition of all that follows the source, if anything does.
 
-    def __init__(self, source: Source, transducer: Transducer | None = None) -> None:
+    It reads the text, without the source's dummy prefix, unless it is `verbatim`. `machine` always
+    reads what the tokens spell.
+    """
+
+    def __init__(
+        self, source: Source, transducer: Transducer | None = None, *, verbatim: bool = False
+    ) -> None:
         self.source, self._transducer = source, transducer
+        self._steps: tuple[Transducer, ...] = ()  # what `transducer` was composed from
         unit = source.vocabulary.unit
         letters = tuple((label,) for label in source.vocabulary.alphabet)
         self._letters = identity(letters)
-        self._on_source = Transducer._of(self._letters, unit, unit, letters)
+        self._on_source = self._unchanged = Transducer._of(self._letters, unit, unit, letters)
+        self._strips = source.dummy_prefix and unit == "byte" and not verbatim
+        if self._strips:
+            self._on_source = _without_dummy_prefix(source.vocabulary.alphabet)
         if transducer is not None:
             whole = isinstance(transducer._machine, Machine) and transducer._input_unit == unit
             self._on_source = (
-                _within(transducer, letters) if whole else self._on_source @ transducer
+                _within(transducer, letters)
+                if whole and not self._strips
+                else self._on_source @ transducer
             )
         self.machine: AnyMachine = self._on_source._machine
         self.unit: Unit = self._on_source._output_unit
@@ -40,6 +66,15 @@ class Pipeline:
     @cached_property
     def determinizer(self) -> Determinizer:
         return Determinizer(self.machine, self.source.vocabulary.alphabet)
+
+    def with_prompt(self, prompt: Any) -> "Pipeline":
+        """The same transducers after the same weights, given another prompt."""
+        source = self.source.with_prompt(prompt)
+        if source.dummy_prefix != self.source.dummy_prefix:
+            return reduce(Pipeline.then, self._steps, Pipeline(source))
+        pipeline = copy(self)
+        pipeline.source, pipeline.determinizer = source, self.determinizer
+        return pipeline
 
     def then(self, last: Transducer) -> "Pipeline":
         """Appends a transducer, which must be a total function on this pipeline's output."""
@@ -95,7 +130,7 @@ class Pipeline:
         coverage = Coverage(Universality(machine, strings), tuple(target))
         reporter = coverage.reporter(vocabulary.alphabet)
         reporting = Transducer._of(reporter, vocabulary.unit, f._output_unit, None)
-        return Pipeline(self.source, reporting), (*target, YES)
+        return Pipeline(self.source, reporting, verbatim=True), (*target, YES)
 
     def _rejected(self, machine: Machine) -> String | None:
         """A shortest string of the source's that has no output. Its letters usually settle that."""
@@ -113,8 +148,9 @@ class Pipeline:
         vocabulary = self.source.vocabulary
         before = self._transducer
         if before is None and vocabulary.unit != last._input_unit:
-            before = self._speller() if vocabulary.unit == "token" else self._on_source
+            before = self._speller() if vocabulary.unit == "token" else self._unchanged
         longer = Pipeline(self.source, last if before is None else before @ last)
+        longer._steps = (*self._steps, last)
         if last._proven:
             return longer
         if not isinstance(longer.machine, Machine):
@@ -137,7 +173,8 @@ class Pipeline:
         vocabulary = self.source.vocabulary
         data: dict[Label, bytes] = dict(zip(vocabulary.names, vocabulary.data, strict=True))
         machine = spell_output(self.machine, data.__getitem__)
-        return Transducer._of(machine, "token", "byte", self._on_source._alphabet)
+        speller = Transducer._of(machine, "token", "byte", self._on_source._alphabet)
+        return speller @ _without_dummy_prefix(range(256)) if self.source.dummy_prefix else speller
 
     def _output(self, labels: String) -> String:
         path = run(self.machine, labels)
@@ -149,21 +186,54 @@ class Pipeline:
         vocabulary = self.source.vocabulary
         if vocabulary.unit == "byte" or not isinstance(text, str | bytes):
             return as_string(text, vocabulary.unit)
-        data = as_bytes(text)
-        tokens = self.source.tokenize(data)
-        spelled = sum(len(vocabulary.data[token]) for token in tokens)
-        if spelled < len(data):
+        return tuple(vocabulary.names[token] for token in self.require_spelling(as_bytes(text)))
+
+    def require_spelling(self, data: bytes, what: str = "the text") -> list[int]:
+        """The tokens for a raw text, or an error that names the character where they give out."""
+        source = self.source
+        tokens = source.tokenize(data)
+        if len(source.text(tokens)) >= len(data):
+            return tokens
+        reach = source.vocabulary.reach
+        offset = reach(data)
+        if source.dummy_prefix:
+            offset = max(reach(b" " + data) - 1, 0 if data.startswith(b" ") else offset)
+        if offset == len(data):
+            rest = decode(data[len(source.text(tokens)) :])
             raise Error(
-                f"the model's tokens cannot spell {decode(data[spelled:][:4])[0]!r}, at byte "
-                f"{spelled} of the text"
+                f"the model's tokens cannot spell {rest!r:.60}, the end of {what}, which stops "
+                "inside a token; cut it off, or use prefix_logprob"
             )
-        return tuple(vocabulary.names[token] for token in tokens)
+        # The bytes of one character may fail only part of the way through it.
+        starts = range(max(offset - 3, 0), offset + 1)
+        offset = next(i for i in starts if i + len(encode(decode(data[i : i + 4])[0])) > offset)
+        before = f", after {decode(data[:offset])[-20:]!r}" if offset else ""
+        raise Error(
+            f"the model's tokens cannot spell {decode(data[offset : offset + 4])[0]!r}, at byte "
+            f"{offset} of {what}{before}; change the text, or use a model whose tokens have it"
+        )
 
     def apply(self, string: Output, marks: Container[int] = ()) -> Path:
         """The output for a string, which the source need not be able to write."""
         if self._transducer is None:
             return Path(list(string), [i for i in range(1, len(string) + 1) if i in marks])
-        return run(self.machine, string, marks) or self._transducer._run(string, marks)
+        if self._strips:
+            shifted = {i + 1 for i in range(1, len(string) + 1) if i in marks}
+            path = run(self.machine, (_SPACE, *string), shifted)
+        else:
+            path = run(self.machine, string, marks)
+        return path or self._transducer._run(string, marks)
+
+
+def _without_dummy_prefix(alphabet: Iterable[Label]) -> Transducer:
+    """Deletes one space at the very start, if there is one. Being total, it loses no mass."""
+    letters = tuple((label,) for label in alphabet)
+
+    def leaving(begun: bool) -> Iterator[tuple[Label, String, bool]]:
+        for (label,) in letters:
+            yield label, (label,) if begun or label != _SPACE else (), True
+
+    return Transducer._of(build([((), False)], leaving, lambda _: True), "byte", "byte", letters)
 
 
 def _within(f: Transducer, letters: tuple[String, ...]) -> Transducer:

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from fstlm.errors import Error
 from fstlm.sources.vocabulary import Vocabulary
 
 Distribution: TypeAlias = NDArray[np.floating[Any]]
@@ -54,6 +55,10 @@ class Source(ABC):
     finite_state = False  # few enough contexts recur that they can all be kept
     batch_size = 0  # contexts worth collecting for one call; 0 if a call has no fixed cost
     max_live = 100_000  # the work limit: hypotheses at one position
+    dummy_prefix = False  # a space that the tokens write first is no part of the text
+    eos_as_bos = False  # the model has no BOS, so its texts start after an EOS
+    revision: str | None = None  # of a checkpoint from the hub
+    prompt: Any = None  # what the model is given before every text
 
     def __init__(
         self, name: str, vocabulary: Vocabulary, window: int | None = None, overlap: int = 0
@@ -102,7 +107,24 @@ class Source(ABC):
 
     def tokenize(self, data: bytes) -> list[int]:
         """The tokens that the source would most expect for raw text, as far as it can spell it."""
+        if not (self.dummy_prefix and data):
+            return self.tokenize_rest(data)
+        tokens = self.tokenize_rest(b" " + data)
+        if len(self.text(tokens)) == len(data) or data.startswith(b" "):
+            return tokens
+        return max(tokens, self.tokenize_rest(data), key=lambda found: len(self.text(found)))
+
+    def tokenize_rest(self, data: bytes) -> list[int]:
+        """Like `tokenize` for the rest of a text that has begun, so with no dummy prefix."""
         return self.vocabulary.segment(data)
+
+    def text(self, tokens: Iterable[int]) -> bytes:
+        """The raw text that tokens write from the start."""
+        return self.vocabulary.spell(tokens).removeprefix(b" " if self.dummy_prefix else b"")
+
+    def with_prompt(self, prompt: Any) -> "Source":
+        """The same weights and vocabulary after another prompt."""
+        raise Error(f"{self.name} takes no prompt; only models from fstlm.load do")
 
     @abstractmethod
     def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]: ...

@@ -2,112 +2,162 @@
 
 import json
 import re
+from itertools import islice, takewhile
 from typing import Any
 
 from fstlm.errors import Error
+from fstlm.sources.spelling import BYTE_TOKEN, spell_tokens
 from fstlm.sources.vocabulary import Vocabulary
 from fstlm.strings import Unit, decode, encode
 
 # Valid text in pieces that end before a space, since the tokenizer's memory grows with its input.
 _PIECE = re.compile(r"[^\udc80-\udcff]{1,8192}[^\udc80-\udcff ]{0,1024}|[\udc80-\udcff]+")
+_WORD = re.compile(r" *[^ ]+| +")
 
 
-def _byte_characters() -> dict[str, int]:
-    """Byte-level BPE shows printable Latin-1 bytes as themselves, and the rest from U+0100 on."""
-    printable = [byte for byte in range(256) if chr(byte).isprintable() and byte != 0x20]
-    others = sorted(set(range(256)) - set(printable))
-    return {chr(byte): byte for byte in printable} | {chr(256 + i): b for i, b in enumerate(others)}
+class Tokenizer:
+    """A Hugging Face tokenizer of any family. `original` is only read, never changed.
 
-
-def _stages(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """One stage of a tokenizer's pipeline, with sequences flattened."""
-    if stage is None:
-        return []
-    if stage["type"] != "Sequence":
-        return [stage]
-    parts = next(value for value in stage.values() if isinstance(value, list))
-    return [leaf for part in parts for leaf in _stages(part)]
-
-
-class ByteLevelTokenizer:
-    """A byte-level BPE tokenizer, read from its own pipeline."""
+    Attributes:
+        ids: The model's id for each token of `vocabulary`.
+        opening: The ids that start a text: BOS, and whatever else the tokenizer puts first.
+        eos: The ids that end one.
+        eos_as_bos: The tokenizer has no BOS, so `opening` is an EOS.
+        dummy_prefix: The tokenizer puts a space before a text.
+    """
 
     def __init__(self, name: str, tokenizer: Any, model: Any, unit: Unit) -> None:
-        backend: Any = getattr(tokenizer, "backend_tokenizer", None)
-        pipeline = json.loads(backend.to_str()) if backend is not None else {}
-        decoders = [stage["type"] for stage in _stages(pipeline.get("decoder"))]
-        if decoders != ["ByteLevel"]:
-            raise Error(
-                f"the tokenizer of {name!r} is not byte-level BPE (its decoder is "
-                f"{' and '.join(decoders) or 'missing'}); use a model with a tokenizer like "
-                "GPT-2's, or wrap this one with fstlm.from_function"
-            )
-        added = {token["id"]: token for token in pipeline["added_tokens"]}
-        special = {i for i, token in added.items() if token["special"]}
-        special.update(tokenizer.all_special_ids)
-        rows = model.get_input_embeddings().num_embeddings
-        self.bos, self.eos = _start_and_ends(name, tokenizer, model, special & set(range(rows)))
+        self.name, self.original = name, tokenizer
+        self._backend, pipeline = _private_backend(tokenizer)
+        numbers = tokenizer.get_vocab()
+        self._names = {i: token for token, i in numbers.items()}
+        added = dict(tokenizer.added_tokens_decoder)
+        encoder = pipeline["model"] if pipeline else {}
+        unknown = (
+            tokenizer.unk_token_id,
+            encoder.get("unk_id"),
+            numbers.get(encoder.get("unk_token")),
+        )
+        self.unknown = {i for i in unknown if i is not None}
+        self.special = {i for i, token in added.items() if token.special}
+        self.special |= {*tokenizer.all_special_ids, *self.unknown}
 
-        characters = _byte_characters()
-        tokens = {i: token for token, i in tokenizer.get_vocab().items() if i not in special}
-        if not tokens or max(tokens) >= rows:
+        self.rows = _rows(model)
+        ordinary = self._names.keys() - self.special
+        ids = [i for i in ordinary if i < self.rows or i not in added]
+        if not ids or max(ids) >= self.rows:
             raise Error(
-                f"the tokenizer of {name!r} has {len(tokens):,} ordinary tokens, which do not fit "
-                f"the model's {rows:,} embeddings; save the model with its own tokenizer"
+                f"the tokenizer of {name!r} has {len(ids):,} ordinary tokens, which do not fit "
+                f"the model's {self.rows:,} embeddings; use the model with its own tokenizer"
             )
-        ids = sorted(tokens)
-        data = [
-            encode(tokens[i])
-            if i in added or not characters.keys() >= set(tokens[i])
-            else bytes(map(characters.__getitem__, tokens[i]))
-            for i in ids
-        ]
-        self.vocabulary = Vocabulary([tokens[i] for i in ids], data, unit)
-        self.ids = [ids[index] for index in self.vocabulary.order]  # our token -> the model's id
+        # Of tokens with one spelling the first is drafted, and `A` is far likelier than `<0x41>`.
+        ids.sort(key=lambda i: (BYTE_TOKEN.fullmatch(self._names[i]) is not None, i))
+        names = [self._names[i] for i in ids]
+        data = spell_tokens(name, pipeline, names, self._split, set(map(str, added.values())))
+        self.vocabulary = Vocabulary(names, data, unit)
+        self.ids = [ids[index] for index in self.vocabulary.order]
         self._tokens = {i: token for token, i in enumerate(self.ids)}
 
-        # A draft must spell the text as it is, so nothing may be normalised, added or cut.
-        pipeline.update(normalizer=None, post_processor=None, truncation=None, padding=None)
-        for stage in _stages(pipeline["pre_tokenizer"]):
-            if "add_prefix_space" in stage:
-                stage["add_prefix_space"] = False
-        self._backend = type(backend).from_str(json.dumps(pipeline))
-        self._backend.encode_special_tokens = True
+        words = (decode(x.strip()) for x in data if x.strip().isalnum())
+        spelled = ((word, self.vocabulary.spell(self._own(word))) for word in islice(words, 200))
+        word, spelling = next((pair for pair in spelled if pair[1].strip()), ("", b""))
+        self.dummy_prefix = spelling.startswith(b" ")
+        self._find_start_and_ends(model, word)
+
+    @property
+    def bos(self) -> int:
+        return self.opening[0]
+
+    def _find_start_and_ends(self, model: Any, word: str) -> None:
+        """Only special tokens count: some configurations name an ordinary word piece."""
+        markers = {i for i in self.special - self.unknown if i < self.rows}
+        owners = self.original, model.config, getattr(model, "generation_config", None)
+
+        def declared(attribute: str) -> list[int]:
+            found: list[Any] = []
+            for owner in owners:
+                value = getattr(owner, attribute, None)
+                found += value if isinstance(value, list | tuple) else [value]
+            return [i for i in dict.fromkeys(found) if i in self.special and i < self.rows]
+
+        framed = self.encode(word, framed=True) if word else []
+        first = list(dict.fromkeys(takewhile(markers.__contains__, framed)))
+        self.eos = declared("eos_token_id") or declared("sep_token_id")
+        self.opening = first or (declared("bos_token_id") + declared("cls_token_id") + self.eos)[:1]
+        if not self.opening:
+            raise Error(
+                f"{self.name!r} declares no special token that starts or ends a text; set the "
+                "tokenizer's bos_token or eos_token"
+            )
+        self.eos_as_bos = (
+            not first and self.bos in self.eos and self.bos != self.original.bos_token_id
+        )
+
+    def encode(self, text: str, *, framed: bool = False) -> list[int]:
+        """The tokenizer's own ids, normaliser and all. The name of a special token is text."""
+        if self._backend is not None:
+            return list(self._backend.encode(text, add_special_tokens=framed).ids)
+        # Asked for only when needed: it also turns off added tokens, which some use for k-mers.
+        split = any(self._names[i] in text for i in self.special if i in self._names)
+        options = {"split_special_tokens": True} if split else {}
+        return list(self.original.encode(text, add_special_tokens=framed, verbose=False, **options))
+
+    def _attempt(self, text: str) -> list[int]:
+        try:
+            return self.encode(text)
+        except Exception:  # one with no unknown token raises what it likes at a strange character
+            return []
+
+    def _split(self, text: str) -> list[str]:
+        return [self._names.get(i, "") for i in self._attempt(text)]
+
+    def _own(self, text: str) -> list[int]:
+        return [self._tokens[i] for i in self._attempt(text) if i in self._tokens]
 
     def tokenize(self, data: bytes) -> list[int]:
-        """The tokenizer's own tokens where they spell the text, and any that do elsewhere."""
+        """Tokens that spell just these bytes: the tokenizer's own where they do, or any others."""
         tokens: list[int] = []
-        for match in _PIECE.finditer(decode(data)):
-            piece = encode(match[0])
-            valid = not "\udc80" <= match[0][0] <= "\udcff"
-            ids = self._backend.encode(match[0], add_special_tokens=False).ids if valid else []
-            found = [self._tokens[i] for i in ids if i in self._tokens]
-            if self._spell(found) != piece:
-                found = self.vocabulary.segment(piece)
+        for piece in _PIECE.findall(decode(data)):
+            found = self._exactly(piece)
+            if found is None:
+                words = _WORD.findall(piece)
+                parts = (self._exactly(w) or self.vocabulary.segment(encode(w)) for w in words)
+                found = [token for part in parts for token in part]
             tokens += found
-            if self._spell(found) != piece:
-                break
-        return tokens
+        # A token may have to cross the cuts made here, or the text may have no spelling.
+        return tokens if self.vocabulary.spell(tokens) == data else self.vocabulary.segment(data)
 
-    def _spell(self, tokens: list[int]) -> bytes:
-        return b"".join(self.vocabulary.data[token] for token in tokens)
+    def _exactly(self, text: str) -> list[int] | None:
+        # Given a space, some tokenizers add their dummy prefix and some take the space for it.
+        for given in (text[1:], text) if self.dummy_prefix and text[0] == " " else (text,):
+            tokens = self._own(given)
+            if self.vocabulary.spell(tokens) == encode(text):
+                return tokens
+        return None
 
 
-def _start_and_ends(
-    name: str, tokenizer: Any, model: Any, special: set[int]
-) -> tuple[int, list[int]]:
-    """Only special tokens count: some configurations name an ordinary word piece."""
+def _private_backend(tokenizer: Any) -> tuple[Any, dict[str, Any] | None]:
+    """A copy that neither cuts nor pads, and its pipeline. A tokenizer in Python has neither."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None:
+        return None, None
+    try:
+        serialised = backend.to_str()
+    except Exception:  # one of its stages is written in Python
+        return None, None
+    backend = type(backend).from_str(serialised)
+    backend.no_truncation()
+    backend.no_padding()
+    backend.encode_special_tokens = True
+    if getattr(backend.model, "dropout", None):
+        backend.model.dropout = None
+    return backend, json.loads(serialised)
 
-    def declared(attribute: str) -> list[int]:
-        found: list[int | None] = []
-        for owner in (tokenizer, model.config, getattr(model, "generation_config", None)):
-            value = getattr(owner, attribute, None)
-            found += value if isinstance(value, list | tuple) else [value]
-        return [i for i in dict.fromkeys(found) if i is not None and i in special]
 
-    starts, ends = declared("bos_token_id"), declared("eos_token_id")
-    if not ends:
-        raise Error(
-            f"{name!r} declares no special token that ends a text; set the tokenizer's eos_token"
-        )
-    return (starts or ends)[0], ends
+def _rows(model: Any) -> int:
+    """How many ids the model can both read and write."""
+    sizes = (
+        getattr(model.get_input_embeddings(), "num_embeddings", None),
+        getattr(model.get_output_embeddings(), "out_features", None),
+    )
+    return int(min(filter(None, sizes), default=0) or model.config.get_text_config().vocab_size)

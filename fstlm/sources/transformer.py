@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fstlm.errors import Error, summary
 from fstlm.sources.source import Context, Distribution, Source
-from fstlm.sources.tokenizer import ByteLevelTokenizer
+from fstlm.sources.tokenizer import Tokenizer
 from fstlm.sources.tree import TreeEvaluator
 from fstlm.strings import Unit
 
@@ -25,9 +25,10 @@ class TransformerSource(Source):
 
     def __init__(self, name: str, model: Any, tokenizer: Any, unit: Unit) -> None:
         self.model = model.eval()
-        self.tokenizer = ByteLevelTokenizer(name, tokenizer, model, unit)
+        self.tokenizer = Tokenizer(name, tokenizer, model, unit)
         positions = min(getattr(model.config, "max_position_embeddings", MAX_WINDOW), MAX_WINDOW)
         super().__init__(name, self.tokenizer.vocabulary, positions - 1, positions // 2)
+        self.dummy_prefix, self.eos_as_bos = self.tokenizer.dummy_prefix, self.tokenizer.eos_as_bos
         self._columns = np.array(self.tokenizer.ids + self.tokenizer.eos)
         try:
             _require_full_attention(model.config, positions)
@@ -58,7 +59,7 @@ class TransformerSource(Source):
         super().forget()
         self.tree.forget()
 
-    def tokenize(self, data: bytes) -> list[int]:
+    def tokenize_rest(self, data: bytes) -> list[int]:
         return self.tokenizer.tokenize(data)
 
     def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]:
@@ -77,8 +78,7 @@ class TransformerSource(Source):
         np.exp(scores, out=scores)
         scores /= scores.sum()
         eos = self.vocabulary.eos
-        scores[eos] = scores[eos:].sum()
-        return scores[: eos + 1]
+        return np.append(scores[:eos], scores[eos:].sum())
 
 
 def _require_full_attention(config: Any, positions: int) -> None:

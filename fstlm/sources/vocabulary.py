@@ -1,6 +1,6 @@
 """A source's tokens, sorted by spelling, so that each node of their trie is a range."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
 
@@ -50,18 +50,26 @@ class Vocabulary:
     def _by_data(self) -> tuple[Node, Sequence[int]]:
         if self.unit == "byte":
             return self.root, range(self.eos)
-        order = sorted(range(self.eos), key=self.data.__getitem__)
+        order = sorted(range(self.eos), key=lambda token: (self.data[token], self.order[token]))
         return Node([self.data[token] for token in order], 0, self.eos, 0), order
 
     def segment(self, data: bytes) -> list[int]:
         """Tokens for the longest prefix of `data` that can be spelled, trying long ones first."""
         root, order = self._by_data
-        return [order[index] for index in _segment(root, data)]
+        return [order[index] for index in _segment(root, data)[0]]
+
+    def reach(self, data: bytes) -> int:
+        """The length of the longest prefix of `data` that some tokens' bytes start with."""
+        return _segment(self._by_data[0], data)[1]
+
+    def spell(self, tokens: Iterable[int]) -> bytes:
+        return b"".join(self.data[token] for token in tokens)
 
 
-def _segment(root: Node, string: bytes) -> list[int]:
+def _segment(root: Node, string: bytes) -> tuple[list[int], int]:
     previous: dict[int, tuple[int, int]] = {}  # offset -> (offset before, token between)
     stack = [0]
+    reach = 0
     while stack and len(string) not in previous:
         start = stack.pop()
         node: Node | None = root
@@ -69,6 +77,7 @@ def _segment(root: Node, string: bytes) -> list[int]:
             node = node.children.get(string[end - 1]) if node else None
             if node is None:
                 break
+            reach = max(reach, end)
             if node.split > node.low and end not in previous:
                 previous[end] = start, node.low
                 stack.append(end)
@@ -77,4 +86,4 @@ def _segment(root: Node, string: bytes) -> list[int]:
     while offset:
         offset, token = previous[offset]
         tokens.append(token)
-    return tokens[::-1]
+    return tokens[::-1], reach
