@@ -1,46 +1,140 @@
 """The functions that make a model from a checkpoint or from Python code."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from fstlm.errors import Error, whole_number
 from fstlm.folders import kind_of
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.model import LanguageModel
+from fstlm.sources.backend import BackendSource, NextLogprobRows
 from fstlm.sources.function import FunctionSource, NextSymbols
-from fstlm.sources.hub import open_pretrained
+from fstlm.sources.hub import commit, open_pretrained
 from fstlm.sources.ngram_folder import open_ngram
+from fstlm.sources.placement import require_placed
+from fstlm.sources.prompt import Prompt
 from fstlm.strings import Unit, as_unit
 
 
 def load(
-    name: str | os.PathLike[str],
+    name: Any,
+    tokenizer: Any = None,
     *,
+    prompt: Prompt = None,
+    device: Any = None,
+    dtype: Any = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
     unit: Unit = "byte",
     threshold: float | None = None,
     max_hypotheses: int | None = None,
     seed: int | None = None,
 ) -> LanguageModel:
-    """A Hugging Face causal model with a byte-level BPE tokenizer, as a model of UTF-8 bytes.
+    """A Hugging Face causal or encoder-decoder model, as a model of UTF-8 bytes.
 
     Args:
-        name: A name on the hub, or a folder, which may also be one that `fstlm train` wrote.
+        name: A name on the hub, a folder, or a model in memory, which is used as it is. The
+            folder may also be one that `fstlm train` wrote.
+        tokenizer: Needed with a model in memory; otherwise it replaces the checkpoint's own.
+        prompt: What comes before every text and is no part of it: a str, a list of chat messages
+            or a list of token ids. For an encoder-decoder model it is the encoder's input.
+        device: As in PyTorch. The default is a GPU if there is one.
+        dtype: The default is "float32" on a CPU, and elsewhere "auto", the checkpoint's own.
+        revision: A branch, tag or commit on the hub.
+        trust_remote_code: Whether to run Python code that comes with the checkpoint.
         unit: "token" gives a model of the tokens themselves, whose strings are tuples.
         threshold, max_hypotheses, seed: See `transduce`. The default threshold is 0.001.
     """
     settings = Settings().override(threshold, max_hypotheses, seed)
     unit = as_unit(unit)
-    if not isinstance(name, str | os.PathLike):
-        raise Error(f"expected a model's name or folder, not the {type(name).__name__} given")
-    name = os.path.expanduser(name)
-    if kind_of(name) is not None:
-        return LanguageModel(Pipeline(open_ngram(name, unit)), settings)
-    model, tokenizer = open_pretrained(name)
+    if tokenizer is not None and not hasattr(tokenizer, "added_tokens_decoder"):
+        raise Error(
+            f"tokenizer={tokenizer!r:.60} must be one of transformers', such as "
+            "AutoTokenizer.from_pretrained gives"
+        )
+    borrowed = not isinstance(name, str | os.PathLike)
+    if borrowed:
+        model, name = name, _name_in_memory(name, tokenizer, revision)
+    else:
+        name = os.path.expanduser(name)
+        if kind_of(name) is not None:
+            _require_none(
+                name,
+                tokenizer=tokenizer,
+                prompt=prompt,
+                device=device,
+                dtype=dtype,
+                revision=revision,
+            )
+            return LanguageModel(Pipeline(open_ngram(name, unit)), settings)
+        model, tokenizer = open_pretrained(
+            name,
+            tokenizer,
+            device=device,
+            dtype=dtype,
+            revision=revision,
+            trust_remote_code=trust_remote_code,
+        )
+        revision = commit(name, revision)
 
-    from fstlm.sources.transformer import TransformerSource
+    from fstlm.sources.transformer import Checkpoint, TransformerSource
 
-    return LanguageModel(Pipeline(TransformerSource(name, model, tokenizer, unit)), settings)
+    checkpoint = Checkpoint(name, model, tokenizer, unit, borrowed=borrowed, revision=revision)
+    if borrowed:
+        require_placed(checkpoint.network, device, dtype)
+    return LanguageModel(Pipeline(TransformerSource(checkpoint, prompt)), settings)
+
+
+def _require_none(name: str, **arguments: object) -> None:
+    for keyword, value in arguments.items():
+        if value is not None:
+            raise Error(f"{name!r} is no Hugging Face model, so it takes no {keyword}; drop that")
+
+
+def _name_in_memory(model: Any, tokenizer: Any, revision: str | None) -> str:
+    if not all(hasattr(model, name) for name in ("config", "get_input_embeddings")):
+        raise Error(
+            "expected a model's name or folder, or a model of transformers', not the "
+            f"{type(model).__name__} given"
+        )
+    if tokenizer is None:
+        raise Error("a model in memory needs its tokenizer: fstlm.load(model, tokenizer)")
+    if revision is not None:
+        raise Error(f"a model in memory has no revisions; drop revision={revision!r:.60}")
+    return str(model.config.name_or_path or type(model).__name__)
+
+
+def from_logprobs(
+    fn: NextLogprobRows,
+    spellings: Sequence[str | bytes | None],
+    eos: int | Iterable[int],
+    *,
+    batch_size: int = 32,
+    dummy_prefix: bool = False,
+    unit: Unit = "byte",
+    threshold: float | None = None,
+    max_hypotheses: int | None = None,
+    seed: int | None = None,
+) -> LanguageModel:
+    """A model of the bytes that another back end's tokens spell, such as an inference server's.
+
+    Args:
+        fn: From a list of contexts, each the token ids of a text so far, to a row for each of the
+            next token's log probabilities, by id. It adds BOS and any prompt itself.
+        spellings: What each id writes. One with None is masked, and the rest renormalised.
+        eos: The id or ids that end a text.
+        batch_size: The most contexts in one call.
+        dummy_prefix: Whether a space that the tokens write first is no part of the text.
+        unit: "token" gives a model of the tokens themselves, named by their spellings.
+        threshold, max_hypotheses, seed: See `transduce`. The default threshold is 0.001.
+    """
+    settings = Settings().override(threshold, max_hypotheses, seed)
+    batch_size = whole_number("batch_size", batch_size, least=1)
+    source = BackendSource(fn, spellings, eos, batch_size, as_unit(unit))
+    source.dummy_prefix = bool(dummy_prefix)
+    return LanguageModel(Pipeline(source), settings)
 
 
 def from_function(

@@ -14,16 +14,12 @@ from transformers import AutoTokenizer, ByT5Tokenizer, PreTrainedTokenizer, PreT
 
 import fstlm
 from fstlm import EOS, grammars
-from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.settings import Settings
-from fstlm.sources.transformer import TransformerSource
 
 MARKERS = ["<s>", "</s>", "<unk>"]
 
 
 def load(model, tokenizer, unit="byte", threshold=0):
-    source = TransformerSource("tiny", model, tokenizer, unit)
-    return fstlm.LanguageModel(Pipeline(source), Settings(threshold=threshold))
+    return fstlm.load(model, tokenizer, unit=unit, threshold=threshold)
 
 
 def numbered(tokens):

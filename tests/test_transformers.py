@@ -112,8 +112,6 @@ def test_a_token_too_rare_for_float32_is_still_possible(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"architecture": "bloom"}, "tree attention mask"),
-        ({"architecture": "mistral", "sliding_window": 16}, "sliding"),
         ({"architecture": "llama", "decoder": decoders.CTC()}, "CTC stage"),
         ({"vocab_size": 6}, "do not fit"),
     ],

@@ -38,8 +38,7 @@ def network(architecture="gpt2", **config):
         "eos_token_id": [1, 2],
         "pad_token_id": None,
     }
-    settings = {key: value for key, value in (settings | config).items() if value is not ...}
-    config = AutoConfig.for_model(architecture, **settings)
+    config = AutoConfig.for_model(architecture, **settings | config)
     torch.manual_seed(0)
     kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
     return kind.from_config(config).eval()

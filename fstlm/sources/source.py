@@ -124,7 +124,7 @@ class Source(ABC):
 
     def with_prompt(self, prompt: Any) -> "Source":
         """The same weights and vocabulary after another prompt."""
-        raise Error(f"{self.name} takes no prompt; only models from fstlm.load do")
+        raise Error(f"{self.name} takes no prompt; only Hugging Face models do")
 
     @abstractmethod
     def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]: ...

@@ -93,14 +93,29 @@ class Tokenizer:
             not first and self.bos in self.eos and self.bos != self.original.bos_token_id
         )
 
-    def encode(self, text: str, *, framed: bool = False) -> list[int]:
-        """The tokenizer's own ids, normaliser and all. The name of a special token is text."""
+    def encode(self, text: str, *, framed: bool = False, markup: bool = False) -> list[int]:
+        """The tokenizer's own ids, normaliser and all.
+
+        Args:
+            framed: With the special tokens that it puts around a text.
+            markup: The name of a special token means that token, and is not text.
+        """
         if self._backend is not None:
+            self._backend.encode_special_tokens = not markup
             return list(self._backend.encode(text, add_special_tokens=framed).ids)
         # Asked for only when needed: it also turns off added tokens, which some use for k-mers.
-        split = any(self._names[i] in text for i in self.special if i in self._names)
+        split = not markup and any(self._names[i] in text for i in self.special if i in self._names)
         options = {"split_special_tokens": True} if split else {}
         return list(self.original.encode(text, add_special_tokens=framed, verbose=False, **options))
+
+    def skips(self, character: str) -> bool:
+        """Whether it has no token for a character, and passes over it without a sign."""
+        normalizer = getattr(self._backend, "normalizer", None)
+        kept = normalizer.normalize_str(character) if normalizer else character
+        return bool(kept.strip()) and not self._attempt(character) and not self._spells(character)
+
+    def _spells(self, character: str) -> bool:
+        return any(encode(character) in data for data in self.vocabulary.data)
 
     def _attempt(self, text: str) -> list[int]:
         try:
@@ -148,7 +163,6 @@ def _private_backend(tokenizer: Any) -> tuple[Any, dict[str, Any] | None]:
     backend = type(backend).from_str(serialised)
     backend.no_truncation()
     backend.no_padding()
-    backend.encode_special_tokens = True
     if getattr(backend.model, "dropout", None):
         backend.model.dropout = None
     return backend, json.loads(serialised)

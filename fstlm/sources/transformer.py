@@ -1,93 +1,98 @@
-"""A Hugging Face causal language model as a source."""
+"""A Hugging Face language model as a source."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from typing import Any
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-
-from fstlm.errors import Error, summary
+from fstlm.errors import Error
+from fstlm.sources.architecture import require_unmasked
+from fstlm.sources.batches import BatchEvaluator
+from fstlm.sources.hub import quiet
+from fstlm.sources.network import Network
+from fstlm.sources.prompt import Prompt, decoder_start, read_prompt
+from fstlm.sources.softmax import Softmax
 from fstlm.sources.source import Context, Distribution, Source
 from fstlm.sources.tokenizer import Tokenizer
 from fstlm.sources.tree import TreeEvaluator
+from fstlm.sources.trials import try_out
 from fstlm.strings import Unit
 
-MAX_WINDOW = 8192  # bounds the cache for models that declare far more
-_UNDERFLOW = -80.0  # float32 holds probabilities down to exp(-87)
+
+class Checkpoint:
+    """A model and its tokenizer, read and tried out once for every prompt to share."""
+
+    def __init__(
+        self,
+        name: str,
+        model: Any,
+        tokenizer: Any,
+        unit: Unit,
+        *,
+        borrowed: bool,
+        revision: str | None,
+    ) -> None:
+        require_unmasked(name, model.config)
+        self.name, self.revision = name, revision
+        with quiet():
+            self.network = network = Network(model, borrowed=borrowed)
+            self.tokenizer = read = Tokenizer(name, tokenizer, network.base, unit)
+            self.decoder_start = decoder_start(read, network.base) if network.has_encoder else None
+            self.abilities = try_out(network, read, self.decoder_start or read.opening)
+        self.softmax = Softmax(name, read.ids, read.eos)
 
 
 class TransformerSource(Source):
-    """When the model's window is full, it restarts with BOS and the later half of the tokens."""
+    """When the window is full, it restarts with BOS, the prompt and the later half of the text."""
 
     batch_size = 256
     max_live = 4096
 
-    def __init__(self, name: str, model: Any, tokenizer: Any, unit: Unit) -> None:
-        self.model = model.eval()
-        self.tokenizer = Tokenizer(name, tokenizer, model, unit)
-        positions = min(getattr(model.config, "max_position_embeddings", MAX_WINDOW), MAX_WINDOW)
-        super().__init__(name, self.tokenizer.vocabulary, positions - 1, positions // 2)
-        self.dummy_prefix, self.eos_as_bos = self.tokenizer.dummy_prefix, self.tokenizer.eos_as_bos
-        self._columns = np.array(self.tokenizer.ids + self.tokenizer.eos)
-        try:
-            _require_full_attention(model.config, positions)
-            self.tree = TreeEvaluator(model, self.tokenizer.ids, self.tokenizer.bos, positions)
-            self._compare_with_plain_pass()
-        except Exception as error:  # an architecture that cannot take the mask fails in any way
+    def __init__(self, checkpoint: Checkpoint, prompt: Prompt = None) -> None:
+        self._checkpoint = checkpoint
+        network, self.tokenizer = checkpoint.network, checkpoint.tokenizer
+        self.model = network.model
+        opening = read_prompt(prompt, self.tokenizer, checkpoint.decoder_start)
+        positions = network.architecture.positions
+        room = positions - len(opening.ids)
+        if room < 1 or len(opening.encoder) > positions:
             raise Error(
-                f"the {model.config.model_type} model {name!r} cannot take a tree attention mask "
-                f"({summary(error)}); use a model with full attention, such as GPT-2, Pythia or "
-                "SmolLM2, or wrap this one with fstlm.from_function"
-            ) from error
+                f"the prompt takes {len(opening.encoder or opening.ids):,} tokens, and "
+                f"{checkpoint.name!r} has room for {positions - (not opening.encoder):,}; "
+                "shorten it"
+            )
+        super().__init__(checkpoint.name, self.tokenizer.vocabulary, room, (room + 1) // 2)
+        self.prompt, self.revision = deepcopy(prompt), checkpoint.revision
+        self.dummy_prefix, self.eos_as_bos = opening.dummy_prefix, opening.eos_as_bos
 
-    def _compare_with_plain_pass(self) -> None:
-        """Runs a branch whose cache slots are out of order, so that only the mask can be right."""
-        a, b, c = (self.vocabulary.eos * k // 4 for k in (1, 2, 3))
-        trunk = self.extend(self.start, a)
-        decoy, branch = self.extend(trunk, b), self.extend(self.extend(trunk, c), b)
-        list(self.tree.logits([self.extend(self.extend(decoy, a), a)]))
-        found = dict(self.tree.logits([branch, decoy]))[branch]
-        ids = [self.tokenizer.bos, *(self.tokenizer.ids[token] for token in (a, c, b))]
-        with torch.inference_mode():
-            plain = self.model(input_ids=torch.tensor([ids])).logits[0, -1].numpy()
-        self.tree.forget()
-        if not np.allclose(found, plain, rtol=1e-4, atol=2e-3 * float(plain.std())):
-            raise ValueError("its results differ from a plain forward pass")
+        ids, abilities = self.tokenizer.ids, checkpoint.abilities
+        self._tree_depth = abilities.tree_length - len(opening.ids)
+        self.tree = TreeEvaluator(network, ids, opening.ids) if self._tree_depth >= 0 else None
+        self.batches = BatchEvaluator(network, ids, opening, steps=abilities.steps)
+        self._fingerprint = network.fingerprint()
+
+    def with_prompt(self, prompt: Prompt) -> "TransformerSource":
+        return TransformerSource(self._checkpoint, prompt)
 
     def forget(self) -> None:
         super().forget()
-        self.tree.forget()
+        self.batches.forget()
+        if self.tree:
+            self.tree.forget()
 
     def tokenize_rest(self, data: bytes) -> list[int]:
         return self.tokenizer.tokenize(data)
 
+    def distributions(self, contexts: Iterable[Context]) -> Iterator[tuple[Context, Distribution]]:
+        fingerprint = self._checkpoint.network.fingerprint()
+        if fingerprint != self._fingerprint:
+            self.forget()
+            self._fingerprint = fingerprint
+        return super().distributions(contexts)
+
     def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]:
-        for context, logits in self.tree.logits(contexts):
-            yield context, self._distribution(logits)
-
-    def _distribution(self, logits: NDArray[np.float32]) -> Distribution:
-        """A softmax over the ordinary tokens and the ends, which are added up."""
-        scores: Distribution = logits.take(self._columns)
-        top = scores.max()
-        if not np.isfinite(top):
-            raise Error(f"{self.name!r} gave the logit {top}; its weights may be damaged")
-        scores -= top
-        if scores.min() < _UNDERFLOW:
-            scores = scores.astype(np.float64)
-        np.exp(scores, out=scores)
-        scores /= scores.sum()
-        eos = self.vocabulary.eos
-        return np.append(scores[:eos], scores[eos:].sum())
-
-
-def _require_full_attention(config: Any, positions: int) -> None:
-    """Refuses what a short comparison cannot show: attention that is limited only far back."""
-    kinds = getattr(config, "layer_types", None) or getattr(config, "attention_layers", None)
-    window = getattr(config, "sliding_window", None)
-    if kinds:
-        others = sorted(set(kinds) - {"full_attention"})
-        if others:
-            raise ValueError(f"it has layers of type {others[0]!r}")
-    elif window and window < positions and getattr(config, "use_sliding_window", True):
-        raise ValueError("it has a sliding window")
+        contexts = list(dict.fromkeys(contexts))
+        short = [context for context in contexts if context.depth <= self._tree_depth]
+        long = [context for context in contexts if context.depth > self._tree_depth]
+        for found in (self.tree.logits(short) if self.tree else (), self.batches.logits(long)):
+            for context, logits in found:
+                yield context, self._checkpoint.softmax(logits)

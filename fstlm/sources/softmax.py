@@ -1,0 +1,39 @@
+"""From a model's scores for its own ids to a distribution over a vocabulary."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fstlm.errors import Error
+from fstlm.sources.source import Distribution
+
+_UNDERFLOW = -80.0  # float32 holds probabilities down to exp(-87)
+
+
+class Softmax:
+    """Over the ids of the vocabulary's tokens and of the ends, which are added up."""
+
+    def __init__(self, name: str, ids: list[int], ends: list[int]) -> None:
+        self._name, self._eos, self._ends = name, len(ids), bool(ends)
+        self._columns = np.array(ids + (ends or ids[:1]))
+
+    def __call__(self, logits: NDArray[np.floating[Any]]) -> Distribution:
+        scores: Distribution = logits.take(self._columns)
+        if not self._ends:
+            scores[self._eos] = -np.inf
+        top = scores.max()
+        if top == -np.inf:
+            raise Error(f"{self._name!r} gave no probability to any ordinary token or to the end")
+        if not np.isfinite(top):
+            raise Error(
+                f"{self._name!r} gave the logit {top}; its weights may be damaged, or need "
+                "dtype='float32'"
+            )
+        scores -= top
+        if scores.min() < _UNDERFLOW:
+            scores = scores.astype(np.float64)
+        np.exp(scores, out=scores)
+        scores /= scores.sum()
+        scores[self._eos] = scores[self._eos :].sum()
+        return scores[: self._eos + 1]

@@ -1,0 +1,141 @@
+"""Short passes on loading, which show what fast ways of running a model give the plain result."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from fstlm.errors import Error, LimitError, summary
+from fstlm.sources.architecture import not_causal
+from fstlm.sources.batches import BatchEvaluator
+from fstlm.sources.network import Logits, Network, to_numpy
+from fstlm.sources.prompt import Opening
+from fstlm.sources.source import Context
+from fstlm.sources.tokenizer import Tokenizer
+from fstlm.sources.tree import TreeEvaluator
+
+_DEPTH = 5
+_DECOYS = 40
+
+
+class Abilities(NamedTuple):
+    tree_length: int  # the longest input to run in a tree
+    steps: bool  # whether the model's own cache can add a token
+
+
+def try_out(network: Network, tokenizer: Tokenizer, start: list[int]) -> Abilities:
+    """Raises if not even ordinary batches can be right. `start` opens the decoder's input."""
+    name, architecture = tokenizer.name, network.architecture
+    try:
+        trial = _Trial(network, tokenizer, start)
+        tree = architecture.tree_length >= len(start) + trial.depth and _passes(trial.tree)
+        if tree and architecture.tree_length == architecture.positions:
+            return Abilities(architecture.positions, steps=False)
+        if not trial.batches():
+            raise ValueError("its results in a batch differ from those alone")
+        steps = bool(network.cache_argument) and not architecture.virtual and _passes(trial.steps)
+        return Abilities(architecture.tree_length if tree else 0, steps)
+    except Error:
+        raise
+    except Exception as error:  # a model that is not for text fails in any way
+        raise Error(
+            f"cannot run {name!r} as a language model ({summary(error)}); use one that "
+            "AutoModelForCausalLM or AutoModelForSeq2SeqLM loads, or wrap it with "
+            "fstlm.from_logprobs"
+        ) from error
+
+
+def _passes(trial: Callable[[], bool]) -> bool:
+    try:
+        return trial()
+    except LimitError:
+        raise
+    except Exception:  # an architecture that cannot take a mask or a cache fails in any way
+        return False
+
+
+class _Trial:
+    """Two short texts that part after two tokens, and their logits from plain passes."""
+
+    def __init__(self, network: Network, tokenizer: Tokenizer, start: list[int]) -> None:
+        self._network, self._ids = network, tokenizer.ids
+        self._columns = tokenizer.ids + tokenizer.eos
+        self.depth = max(min(_DEPTH, network.architecture.positions - len(start)), 1)
+        size = len(self._ids)
+        first = [size * k // 7 for k in (3, 1, 5, 2, 4)][: self.depth]
+        fork = min(2, self.depth - 1)
+        second = first[:fork] + [(token + max(size // 2, 1)) % size for token in first[fork:]]
+        self._opening = Opening(start, [self._ids[token] for token in first] * network.has_encoder)
+        self._first = _chain(Context(None, -1), first)
+        self._second = self._first[:fork] + _chain(self._first[fork], second[fork:])
+
+        plain = [self._plain(tokens) for tokens in (first, second)]
+        if np.isnan(plain).any():
+            raise Error(
+                f"{tokenizer.name!r} gave the logit nan in {network.dtype}; its weights may be "
+                "damaged, or need dtype='float32'"
+            )
+        if not all(map(self._agree, plain[0][: fork + 1], plain[1])):
+            raise not_causal(tokenizer.name)
+        self._expected = dict(zip(self._first + self._second, [*plain[0], *plain[1]], strict=True))
+
+    def _plain(self, tokens: list[int]) -> Logits:
+        network = self._network
+        ids = network.tensor([self._opening.ids + [self._ids[token] for token in tokens]])
+        given = network.tensor([self._opening.encoder]) if network.has_encoder else ids
+        inputs: dict[str, Any] = {"decoder_input_ids": ids} if network.has_encoder else {}
+        output = network(
+            input_ids=given, attention_mask=torch.ones_like(given), use_cache=False, **inputs
+        )
+        logits = getattr(output, "logits", None)
+        if logits is None or logits.ndim != 3 or logits.shape[2] <= max(self._columns):
+            raise ValueError(f"a {type(network.base).__name__} gives no logits for the next token")
+        return to_numpy(logits[0, -len(tokens) - 1 :])
+
+    def _agree(self, found: Logits, expected: Logits) -> bool:
+        a, b = (np.maximum(x[self._columns], -1e9).astype(np.float64) for x in (found, expected))
+        live = b[b > -1e9]
+        step = torch.finfo(self._network.dtype).eps
+        if step < 1e-6:
+            return bool(np.allclose(a, b, rtol=1e-4, atol=2e-3 * live.std()))
+        # In half precision every layer rounds, and large logits are themselves far apart.
+        error = np.sqrt(np.mean((a - b) ** 2))
+        return bool(error <= step * (8 * live.std() + np.abs(live).mean()))
+
+    def _matches(self, evaluator: TreeEvaluator | BatchEvaluator, contexts: list[Context]) -> bool:
+        return all(self._agree(found, self._expected[x]) for x, found in evaluator.logits(contexts))
+
+    def tree(self) -> bool:
+        """Spreads the texts over the cache among decoys, so that only the mask can be right."""
+        network = self._network
+        if (
+            not network.cache_argument
+            or not {"position_ids", "attention_mask"} <= network.arguments
+        ):
+            return False
+        tree = TreeEvaluator(network, self._ids, self._opening.ids)
+        # Rounding could hide a layer that keeps a state in place of keys.
+        if tree.layers != network.architecture.layers:
+            return False
+        decoys = [Context(self._first[1], k % len(self._ids)) for k in range(_DECOYS)]
+        list(tree.logits([*decoys[::2], self._first[-2], *decoys[1::2]]))
+        # What is asked for is run again, so only the first two read what earlier passes stored.
+        asked = self._first[-1:], self._second[-1:], [self._second[-1], *self._first[::-1]]
+        return all(self._matches(tree, contexts) for contexts in asked)
+
+    def batches(self) -> bool:
+        batches = BatchEvaluator(self._network, self._ids, self._opening, steps=False)
+        return self._matches(batches, list(dict.fromkeys([*self._first, *self._second[:-1]])))
+
+    def steps(self) -> bool:
+        batches = BatchEvaluator(self._network, self._ids, self._opening, steps=True)
+        return all(self._matches(batches, [context]) for context in self._first)
+
+
+def _chain(context: Context, tokens: list[int]) -> list[Context]:
+    """`context`, and what it becomes with each token."""
+    chain = [context]
+    for token in tokens:
+        chain.append(Context(chain[-1], token))
+    return chain
