@@ -33,7 +33,7 @@ TABLE = {
     "alternating": ("gemma2", SLIDING, 8),
     "narrow window": ("gemma3_text", SLIDING | {"sliding_window": 3}, 0),
     "local": ("gpt_neo", LOCAL, 0),
-    "best keys": ("doge", {"keep_window_size": 8}, 0),
+    "best keys": ("doge", {"keep_window_size": 8, "attn_implementation": "eager"}, 0),
     "bloom": ("bloom", {}, 0),
     "falcon with ALiBi": ("falcon", {"alibi": True}, 0),
     "mpt": ("mpt", {"max_seq_len": 64}, 0),

@@ -30,7 +30,7 @@ def require_unmasked(name: str, config: Any) -> None:
 
 def not_causal(name: str) -> Error:
     return Error(
-        f"{name!r} is a masked language model: it looks at later tokens, and so gives no "
+        f"{name!r} looks at later tokens, as a masked language model does, and so gives no "
         "probability to a text; use a causal or an encoder-decoder model"
     )
 
