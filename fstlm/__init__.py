@@ -5,7 +5,7 @@ from fstlm.automata.transducer import Transducer
 from fstlm.distribution import NextLogprobs
 from fstlm.errors import Error, LimitError
 from fstlm.estimate import Estimate
-from fstlm.loading import from_function, load
+from fstlm.loading import from_function, from_logprobs, load
 from fstlm.model import LanguageModel, transduce
 from fstlm.ngrams import fit_ngram, from_arpa
 from fstlm.state import State
@@ -26,6 +26,7 @@ __all__ = [
     "fit_ngram",
     "from_arpa",
     "from_function",
+    "from_logprobs",
     "load",
     "transduce",
 ]

@@ -20,6 +20,7 @@ from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.scoring import Rows, Texts, score_table, surprisal_table
+from fstlm.sources.prompt import Prompt
 from fstlm.state import State
 from fstlm.strings import END, EOS, Label, Output, Text, as_string, pack, quote
 
@@ -46,6 +47,10 @@ class LanguageModel:
 
     def __rshift__(self, transducer: Any) -> "LanguageModel":
         return transduce(self, transducer)
+
+    def with_prompt(self, prompt: Prompt) -> "LanguageModel":
+        """This model after another prompt, as `load` takes one. The two share their weights."""
+        return LanguageModel(self._pipeline.with_prompt(prompt), self._settings)
 
     def transform(self, text: Text) -> Output:
         """This model's output for a raw text."""
@@ -121,7 +126,7 @@ class LanguageModel:
         symbols = pack((*before, *as_string(output, unit)), unit)
         target = Target(symbols, following=frozenset([END] if end else []))
         (runs,) = run_jobs(self._pipeline, seeded(self._settings, seeds), [Job(target)])
-        if runs.between(0, len(before)).logprob == -math.inf:
+        if runs.reach < len(before):
             raise Error(f"given={quote(before[-40:], unit)} has probability zero")
         return Estimate(runs, len(before), end)
 
@@ -149,11 +154,8 @@ class LanguageModel:
             progress: Whether to show a progress bar on standard error.
         """
         if rows is None:
-            rows = (
-                "units"
-                if self._pipeline._transducer and self._pipeline._transducer._splits_words
-                else "words"
-            )
+            grammar = self._pipeline._transducer
+            rows = "units" if grammar and grammar._splits_words else "words"
         runs = seeded(self._settings, seeds)
         return surprisal_table(self._pipeline, runs, texts, rows, quality or bool(seeds), progress)
 

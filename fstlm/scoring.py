@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from fstlm.errors import Error
 from fstlm.inference.alignment import align
-from fstlm.inference.averaging import Job, run_jobs
+from fstlm.inference.averaging import Job, Quality, run_jobs
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.inference.surprisal import Progress, score_words, warn_of_zero
@@ -27,6 +27,7 @@ _UNITS = {"unit": object, "start": int, "end": int}
 _TEXTS = {"text_id": int, "logprob_nats": float, "bytes": int, "characters": int, "words": int}
 _RATES = {"bytes": "bits_per_byte", "characters": "bits_per_character", "words": "bits_per_word"}
 _LOSSES = {"dropped": float, "merged": float}
+REPORT = ["stderr_bits", *_LOSSES]
 
 
 def surprisal_table(
@@ -45,19 +46,20 @@ def surprisal_table(
     if rows not in ("words", "units"):
         raise Error(f"rows={rows!r:.60} must be 'words' or 'units'")
     raws = _raw_texts(texts)
+    _require_spelling(pipeline, raws)
     aligned = ((raw, *(align if rows == "words" else align_units)(pipeline, raw)) for raw in raws)
     with _bar(raws, progress) as bar:
         cells = [
             (
                 *(text_id, word_id, decode(word.typed), _bits(score.logprob)),
                 *((decode(unit), *word.characters) if rows == "units" else ()),
-                *((score.stderr / _BIT, score.dropped, score.merged) if quality else ()),
+                *(in_bits(score)[1:] if quality else ()),
             )
             for text_id, scored in enumerate(score_words(pipeline, runs, aligned, bar.update))
             for word_id, (word, unit, score) in enumerate(scored)
         ]
     columns = _WORDS | (_UNITS if rows == "units" else {})
-    return _table(cells, columns | ({"stderr_bits": float} | _LOSSES if quality else {}))
+    return _table(cells, columns | dict.fromkeys(REPORT if quality else (), float))
 
 
 def score_table(
@@ -69,6 +71,8 @@ def score_table(
     progress: bool,
 ) -> "pd.DataFrame":
     raws = _raw_texts(texts)
+    if end:
+        _require_spelling(pipeline, raws)
     cells = []
     with _bar(raws, progress) as bar:
 
@@ -81,6 +85,7 @@ def score_table(
         for text_id, found in enumerate(run_jobs(pipeline, runs, jobs())):
             logprob, *report = found.between(0, found.target.length, END if end else None)
             if logprob == -math.inf:
+                pipeline.require_spelling(raws[text_id], f"text {text_id}")
                 warn_of_zero(f"text {text_id}", found, runs)
             raw = raws[text_id]
             cells.append((text_id, logprob, len(raw), len(decode(raw)), len(raw.split()), *report))
@@ -111,6 +116,11 @@ def _with_rates(table: "pd.DataFrame") -> "pd.DataFrame":
     )
 
 
+def in_bits(score: Quality) -> tuple[float, float, float, float]:
+    """The surprisal, and then the columns of `REPORT`."""
+    return _bits(score.logprob), score.stderr / _BIT, score.dropped, score.merged
+
+
 def _bits(logprob: float) -> float:
     """Rounding can put a certain event's probability above one."""
     return 0.0 if logprob >= 0 else -logprob / _BIT
@@ -123,6 +133,13 @@ def _raw_texts(texts: Texts) -> list[bytes]:
         raise Error(f"expected texts, not a {type(texts).__name__}; pass one column")
     single = isinstance(texts, str | bytes) or not isinstance(texts, Iterable)
     return [as_bytes(text) for text in ([texts] if single else texts)]
+
+
+def _require_spelling(pipeline: Pipeline, raws: list[bytes]) -> None:
+    """Before any work. Through a grammar, another text may give the same output."""
+    if pipeline._transducer is None:
+        for text_id, raw in enumerate(raws):
+            pipeline.require_spelling(raw, f"text {text_id}")
 
 
 def _bar(raws: list[bytes], shown: bool) -> "tqdm[Any]":

@@ -48,7 +48,7 @@ def treebank_fst():
     return grammars.treebank().to_pynini()
 
 
-@pytest.mark.parametrize("text", TEXTS)
+@pytest.mark.parametrize("text", TEXTS, ids=["quotes", "accents"])
 def test_treebank_under_a_byte_bigram(sweep, treebank_fst, text):
     lm = bigram_model(BIGRAM) >> grammars.treebank()
     output = lm.transform(text)

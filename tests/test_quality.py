@@ -38,7 +38,7 @@ def test_an_exact_sum_says_so(seeds):
 
 
 def test_the_dropped_share_is_what_was_lost():
-    estimate = cased(0.002).estimate("a" * 11)
+    estimate = cased(0.002, threshold=0.02).estimate("a" * 11)
     assert estimate.dropped == pytest.approx(1 - 0.998**10)
     assert estimate.logprob == pytest.approx(math.log(1 - estimate.dropped))
     assert estimate.merged == 0
@@ -57,7 +57,7 @@ def test_the_merged_share():
 
 def test_a_steady_loss_gets_a_warning_but_not_with_a_seed(recwarn):
     cased(0.05, max_hypotheses=1, seed=0).prefix_logprob("a" * 30)
-    cased(0.002).prefix_logprob("a" * 30)
+    cased(0.002, threshold=0.02).prefix_logprob("a" * 30)
     assert not recwarn
     with pytest.warns(RuntimeWarning, match="dropped 64% of the probability within 20 symbols"):
         cased(0.05, max_hypotheses=1).prefix_logprob("a" * 30)

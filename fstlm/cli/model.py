@@ -21,6 +21,18 @@ def add_model_arguments(
         required=default is None,
         help="a Hugging Face name, or a folder" + (" (default: %(default)s)" if default else ""),
     )
+    group.add_argument("--revision", help="a branch, tag or commit on the hub")
+    group.add_argument("--device", help="as in PyTorch (default: a GPU if there is one)")
+    group.add_argument("--dtype", help="such as bfloat16 (default: float32 on a CPU)")
+    group.add_argument(
+        "--trust-remote-code", action="store_true", help="run code that comes with the checkpoint"
+    )
+    group.add_argument(
+        "--prompt", metavar="TEXT", help="comes before every text, and is no part of the output"
+    )
+    group.add_argument(
+        "--chat", action="store_true", help="give the prompt as a user's message, in the template"
+    )
     group.add_argument(
         "--threshold",
         metavar="T",
@@ -51,13 +63,21 @@ def check_settings(arguments: argparse.Namespace) -> None:
     """Refuses bad ones before the model is loaded."""
     settings = Settings().override(arguments.threshold, arguments.max_hypotheses, arguments.seed)
     seeded(settings, getattr(arguments, "seeds", None))
+    if arguments.chat and arguments.prompt is None:
+        raise fstlm.Error("--chat needs a --prompt, which becomes the user's message")
 
 
 def chosen_model(
     arguments: argparse.Namespace, grammars: Sequence[tuple[str, fstlm.Transducer]] = ()
 ) -> fstlm.LanguageModel:
+    prompt = arguments.prompt
     lm = fstlm.load(
         arguments.model,
+        prompt=[{"role": "user", "content": prompt}] if arguments.chat else prompt,
+        device=arguments.device,
+        dtype=arguments.dtype,
+        revision=arguments.revision,
+        trust_remote_code=arguments.trust_remote_code,
         threshold=arguments.threshold,
         max_hypotheses=arguments.max_hypotheses,
         seed=arguments.seed,

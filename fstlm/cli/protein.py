@@ -1,20 +1,19 @@
 """Print the surprisal of proteins under a model of DNA, summed over synonymous codons."""
 
 import argparse
-import math
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
-
-import fstlm
 from fstlm import Error, LanguageModel, Transducer, grammars
+from fstlm.cli.model import add_model_arguments, add_table_arguments, check_settings, chosen_model
 from fstlm.corpus.fasta import Record, read_fasta
 from fstlm.corpus.tables import check_destination, write_tsv
-from fstlm.inference.settings import DEFAULT_THRESHOLD, Settings
+from fstlm.inference.averaging import Job, Runs, run_jobs, seeded
+from fstlm.inference.surprisal import Progress
+from fstlm.inference.target import Target
+from fstlm.scoring import REPORT, in_bits
 from fstlm.strings import as_bytes, decode
 
 if TYPE_CHECKING:
@@ -40,11 +39,6 @@ _MEANINGS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FASTA", help="amino-acid sequences; - for standard input")
-    parser.add_argument(
-        "--model",
-        required=True,
-        help="a model of DNA: a Hugging Face name or folder, or a folder from fstlm train",
-    )
     parser.add_argument(
         "--per",
         choices=["residue", "sequence"],
@@ -76,25 +70,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--amino-acids", action="store_true", help="score sequences even if they look like DNA"
     )
-    parser.add_argument(
-        "--threshold",
-        type=float,
-        default=DEFAULT_THRESHOLD,
-        help="lower is more accurate, and slower (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--seed", type=int, help="search at random, so that a sequence's probability is unbiased"
-    )
-    parser.add_argument(
-        "-o", "--output", metavar="OUT", help="write the TSV here, not to standard output"
-    )
+    add_model_arguments(parser, default=None)
+    add_table_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tqdm.auto import tqdm
-
     # Whatever can be refused is refused before the model is loaded.
-    Settings().override(arguments.threshold, None, arguments.seed)
+    check_settings(arguments)
     translate = grammars.translate(
         arguments.table, frame=arguments.frame, alternative_starts=arguments.alternative_starts
     )
@@ -108,22 +90,22 @@ def run(arguments: argparse.Namespace) -> None:
         records = [r._replace(sequence=r.sequence.removesuffix("*") + "*") for r in records]
     _require_stop_codons(translate, records, path)
 
-    dna = fstlm.load(arguments.model, threshold=arguments.threshold, seed=arguments.seed)
+    dna = chosen_model(arguments)
     _require_dna(dna, arguments.model)
-    sequences = [record.sequence for record in records]
-    bits = []
+    found = _score(dna >> translate, records, arguments.seeds)
+    _warn_of_zeros(records, found, path)
+    table = (_by_residue if arguments.per == "residue" else _by_sequence)(records, found)
+    reported = arguments.quality or arguments.seeds
+    write_tsv(table if reported else table.drop(columns=REPORT), arguments.output)
+
+
+def _score(proteins: LanguageModel, records: Sequence[Record], seeds: int | None) -> list[Runs]:
+    from tqdm.auto import tqdm
+
+    sequences = [as_bytes(record.sequence) for record in records]
     with tqdm(total=sum(map(len, sequences)), unit="residue") as bar:
-        for logprobs in _score(dna >> translate, sequences):
-            bits.append(0.0 - logprobs / math.log(2))  # a plain minus would print -0.000000
-            bar.update(len(logprobs))
-    _warn_of_zeros(records, bits, path)
-    tabulate = _by_residue if arguments.per == "residue" else _by_sequence
-    write_tsv(tabulate(records, bits), arguments.output)
-
-
-def _score(proteins: LanguageModel, sequences: Sequence[str]) -> Iterator[NDArray[np.float64]]:
-    """Each residue's log probability given those before it, a sequence at a time."""
-    return map(proteins.symbol_logprobs, sequences)
+        jobs = (Job(Target(y), None, Progress(len(y), len(y), bar.update).reach) for y in sequences)
+        return list(run_jobs(proteins._pipeline, seeded(proteins._settings, seeds), jobs))
 
 
 def _looks_like_dna(letters: str) -> bool:
@@ -192,43 +174,38 @@ def _require_dna(lm: LanguageModel, name: str) -> None:
         )
 
 
-def _warn_of_zeros(
-    records: Sequence[Record], bits: Sequence[NDArray[np.float64]], path: str
-) -> None:
-    impossible = [(r, row) for r, row in zip(records, bits, strict=True) if np.isinf(row[-1])]
-    if impossible:
-        record, row = impossible[0]
+def _warn_of_zeros(records: Sequence[Record], found: Sequence[Runs], path: str) -> None:
+    lost = [
+        (r, runs) for r, runs in zip(records, found, strict=True) if runs.reach < len(r.sequence)
+    ]
+    if lost:
+        record, runs = lost[0]
         warnings.warn(
-            f"no DNA of the model's was found for {len(impossible):,} of {len(records):,} records; "
-            f"for one, {record.describe(path)} has inf from position {np.isinf(row).argmax() + 1}",
+            f"no DNA of the model's was found for {len(lost):,} of {len(records):,} records; "
+            f"for one, {record.describe(path)} has inf from position {runs.reach + 1}",
             stacklevel=1,
         )
 
 
-def _by_residue(records: Sequence[Record], bits: Sequence[NDArray[np.float64]]) -> "pd.DataFrame":
+def _by_residue(records: Sequence[Record], found: Sequence[Runs]) -> "pd.DataFrame":
     import pandas as pd
 
-    lengths = [len(record.sequence) for record in records]
-    return pd.DataFrame(
-        {
-            "record_id": np.repeat([record.number for record in records], lengths),
-            "name": np.repeat(np.array([record.id for record in records], object), lengths),
-            "position": np.concatenate([np.arange(1, length + 1) for length in lengths]),
-            "residue": [residue for record in records for residue in record.sequence],
-            "surprisal_bits": np.concatenate(bits),
-        }
-    )
+    rows = [
+        (record.number, record.id, at + 1, residue, *in_bits(runs.between(at, at + 1)))
+        for record, runs in zip(records, found, strict=True)
+        for at, residue in enumerate(record.sequence)
+    ]
+    columns = ["record_id", "name", "position", "residue", "surprisal_bits", *REPORT]
+    return pd.DataFrame(rows, columns=columns)
 
 
-def _by_sequence(records: Sequence[Record], bits: Sequence[NDArray[np.float64]]) -> "pd.DataFrame":
+def _by_sequence(records: Sequence[Record], found: Sequence[Runs]) -> "pd.DataFrame":
     import pandas as pd
 
-    return pd.DataFrame(
-        {
-            "record_id": [record.number for record in records],
-            "name": [record.id for record in records],
-            "length": [len(row) for row in bits],
-            "surprisal_bits": [row.sum() for row in bits],
-            "bits_per_residue": [row.mean() for row in bits],
-        }
-    )
+    rows = []
+    for record, runs in zip(records, found, strict=True):
+        length = len(record.sequence)
+        bits, *report = in_bits(runs.between(0, length))
+        rows.append((record.number, record.id, length, bits, bits / length, *report))
+    columns = ["record_id", "name", "length", "surprisal_bits", "bits_per_residue", *REPORT]
+    return pd.DataFrame(rows, columns=columns)

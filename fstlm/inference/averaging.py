@@ -40,6 +40,8 @@ class Runs:
     def __init__(self, target: Target, runs: Sequence[Scores]) -> None:
         self.target, self._runs = target, runs
         self.approximate = any(run.approximate for run in runs)
+        # How many of the target's symbols have some probability.
+        self.reach = max(int(np.count_nonzero(run.prefixes > -math.inf)) for run in runs) - 1
 
     def between(self, start: int, end: int, then: Label | None = None) -> Quality:
         """The target up to `end`, and `then` a symbol, given the target up to `start`."""

@@ -86,7 +86,9 @@ class Search:
         routes = Routes(self._walker, origins)
         text = target.symbols[origins[0][0] :] if self._raw is None else self._raw
         if isinstance(text, bytes):
-            routes.suggest(source.tokenize(text), source.vocabulary)
+            begun = self._raw is None and origins[0][0] > 0
+            tokens = source.tokenize_rest(text) if begun else source.tokenize(text)
+            routes.suggest(tokens, source.vocabulary)
         if not self._settings.exact:  # an exact search loses no route
             routes.explore(target.last_events())
         last = max((position for position, _ in routes.found), default=0)

@@ -38,11 +38,12 @@ def score_words(
             yield Job(Target(output[:length], boundaries), raw, counter.reach)
 
     for text_id, found in enumerate(run_jobs(pipeline, runs, jobs())):
-        (_, output, words), counter = waiting.popleft()
+        (raw, output, words), counter = waiting.popleft()
         counter.finish()
         rows = [(word, output[word.start : word.end], _score(word, found)) for word in words]
         lost = next((word for word, _, score in rows if score.logprob == -math.inf), None)
         if lost is not None:
+            pipeline.require_spelling(raw, f"text {text_id}")
             warn_of_zero(f"text {text_id} as far as {decode(lost.typed)!r:.60}", found, runs)
         yield rows
 
@@ -51,7 +52,7 @@ def warn_of_zero(what: str, found: Runs, runs: Sequence[Settings]) -> None:
     if found.approximate and runs[0].seed is not None:
         message = f"no draw found a way to write {what}; use more seeds, or none"
     else:
-        message = f"the model cannot write {what}; its tokens may lack one of the characters"
+        message = f"the model cannot write {what}"
     warnings.warn(f"{message} (the surprisal from there on is inf)", RuntimeWarning, stacklevel=1)
 
 
