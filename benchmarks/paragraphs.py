@@ -56,6 +56,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=4, help="paragraphs from each file")
     parser.add_argument("--wide", type=float, default=1e-5, help="the reference's threshold")
     parser.add_argument("--speed-only", action="store_true", help="skip the wide search")
+    parser.add_argument("--job", action="append", help="run only this row of the table")
     arguments = parser.parse_args()
     texts = [text for path in arguments.files for text in choose(path, arguments.count)]
 
@@ -65,7 +66,10 @@ def main() -> None:
         "bytes": (lm, byte_bits),
         "words": (lm, word_bits),
         "lowercase, words": (lm >> grammars.lowercase() >> grammars.words(), word_bits),
+        "treebank": (lm >> grammars.treebank(), word_bits),
+        "treebank, every sentence": (lm >> grammars.treebank(every_sentence=True), word_bits),
     }
+    jobs = {job: jobs[job] for job in arguments.job or jobs}
     lm.surprisal("Imports and first calls are not timed.")
     rows = []
     for text in texts or [PARAGRAPH]:

@@ -7,6 +7,7 @@ import argparse
 import math
 import random
 import time
+from pathlib import Path
 
 import numpy as np
 from common import read_paragraphs
@@ -47,7 +48,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=200)
     arguments = parser.parse_args()
     texts = [text.encode() for text in read_paragraphs(arguments.wikitext) if len(text) > 500]
-    bigram, treebank, translate = byte_bigram(texts), grammars.treebank(), grammars.translate()
+    # With WikiText's spaced punctuation too, so that the output leaves the text in doubt.
+    bigram = byte_bigram([*texts, Path(arguments.wikitext).read_bytes()])
+    treebank, translate = grammars.treebank(), grammars.translate()
     protein = bytes(random.Random(0).choices(b"ACDEFGHIKLMNPQRSTVWY", k=200))
 
     def dna(memory: int) -> list[fstlm.LanguageModel]:
@@ -57,7 +60,7 @@ def main() -> None:
     words = [bigram_model(bigram, hidden=hidden) >> treebank for hidden in (False, True)]
     jobs = [
         ("20 residues, memory 5", dna(5), protein[:20], arguments.seeds),
-        ("60 bytes through Treebank, bigram", words, treebank(texts[0])[:60], arguments.seeds),
+        ("120 bytes through Treebank, bigram", words, treebank(texts[0])[:120], arguments.seeds),
         ("200 residues, bigram", dna(1), protein, arguments.seeds // 10),
     ]
     for name, (declared, hidden), target, seeds in jobs:
