@@ -49,10 +49,10 @@ the sources of the data.
 
 - The divergence is between two distributions of the next symbol, in nats, averaged over positions:
   that at the threshold, and that at {reference:g}, which is itself an estimate.
-- Throughput is that of `LanguageModel.profile`, which gives the whole distribution at every position
-  of a known output, from cold caches. Scoring only the output's own symbols is faster.
-- Bytes and Treebank units come from GPT-2 small, on the first {bytes} bytes of {texts} evenly spaced
-  WikiText paragraphs.
+- Throughput is that of `LanguageModel.profile`, which gives the whole distribution at every
+  position of a known output, from cold caches. Scoring only the output's own symbols is faster.
+- Bytes and Treebank units come from GPT-2 small, on the first {bytes} bytes of {texts} evenly
+  spaced WikiText paragraphs.
 - Amino acids come from the two-layer model with BPE tokens that the command first trains, on the
   first {residues} residues of {texts} evenly spaced genes, which are not held out.
 - The machine was {machine}, with {threads} threads.

@@ -7,7 +7,9 @@ import pytest
 from pynini.lib import pynutil
 from zoo import ZOO
 
+import fstlm
 from fstlm.cli import main
+from fstlm.corpus.grammar_files import open_grammar
 
 
 @pytest.fixture
@@ -70,3 +72,23 @@ def test_a_mistake_gets_one_line(run, arguments, message):
     status, out, err = run(*arguments.split())
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err
+
+
+def test_a_built_in_grammar_takes_options():
+    assert open_grammar("treebank:every-sentence")("Go. Now") == b"Go . Now "
+    assert open_grammar("mask_digits:runs=false")("12") == b"##"
+    assert open_grammar("translate:table=11,frame=2,alternative_starts")("AGTGGTG") == b"MV"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("treebank:sentences", "no option 'sentences'; choose from every_sentence"),
+        ("words:x=1", "it has none"),
+        ("translate:table", "table=True is no NCBI genetic code"),
+        ("treebank:every_sentence=maybe", "must be True or False"),
+    ],
+)
+def test_a_bad_option(name, message):
+    with pytest.raises(fstlm.Error, match=message):
+        open_grammar(name)

@@ -3,10 +3,9 @@
 import argparse
 
 import fstlm
-from fstlm import grammars
 from fstlm.cli.grammar import GRAMMAR_HELP, add_token_type
 from fstlm.cli.model import add_model_arguments, add_table_arguments, check_settings, chosen_model
-from fstlm.corpus.grammar_files import open_grammar, split_rule
+from fstlm.corpus.grammar_files import is_built_in, open_grammar, split_rule
 from fstlm.corpus.tables import check_destination
 from fstlm.corpus.texts import read_texts
 
@@ -37,6 +36,6 @@ def texts_and_model(arguments: argparse.Namespace) -> tuple[list[str], fstlm.Lan
         raise fstlm.Error("--text has no words")
     named = [(name, open_grammar(name, arguments.token_type)) for name in arguments.grammar]
     if arguments.output is not None:
-        inputs = [split_rule(name)[0] for name in arguments.grammar if name not in grammars.__all__]
+        inputs = [split_rule(name)[0] for name in arguments.grammar if not is_built_in(name)]
         check_destination(arguments.output, [arguments.file or "", *inputs])
     return texts, chosen_model(arguments, named)

@@ -1,5 +1,6 @@
 """Opening a grammar by its built-in name, or from a file."""
 
+import inspect
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,15 +13,14 @@ NAMES = [name for name in grammars.__all__ if name != "replace"]  # those that n
 
 
 def open_grammar(name: str, token_type: str | None = None) -> Transducer:
-    """`name` is one of `NAMES`, FILE.fst, FILE.far, FILE.far:RULE, FILE.json or FILE.tsv."""
+    """`name` is NAME[:OPTIONS], FILE.fst, FILE.far, FILE.far:RULE, FILE.json or FILE.tsv."""
     if name == "replace":
         raise Error(
             "replace needs a dictionary; give in its place a FILE.tsv with a key, a tab and a "
             "value on each line"
         )
-    if name in NAMES:
-        built_in: Callable[[], Transducer] = getattr(grammars, name)
-        return built_in()
+    if is_built_in(name):
+        return _built_in(*name.partition(":")[::2])
     path, rule = split_rule(name)
     if not os.path.exists(path):
         if os.sep in path or path.lower().endswith((".fst", ".far", ".json", ".tsv")):
@@ -37,6 +37,26 @@ def open_grammar(name: str, token_type: str | None = None) -> Transducer:
         return Transducer(fst, token_type) if entries is None else grammars.replace(entries)
     except Error as error:
         raise Error(f"{name}: {error}") from None
+
+
+def is_built_in(name: str) -> bool:
+    return name.partition(":")[0] in NAMES
+
+
+def _built_in(name: str, options: str) -> Transducer:
+    """Options are keywords, as in `translate:table=11,alternative_starts`."""
+    function: Callable[..., Transducer] = getattr(grammars, name)
+    known = inspect.signature(function).parameters
+    keywords: dict[str, object] = {}
+    for option in filter(None, options.split(",")):
+        keyword, given, value = option.partition("=")
+        if (keyword := keyword.replace("-", "_")) not in known:
+            choices = f"choose from {', '.join(known)}" if known else "it has none"
+            raise Error(f"the grammar {name} has no option {keyword!r}; {choices}")
+        words = {"true": True, "false": False}
+        parsed = int(value) if value.isdecimal() else words.get(value.lower(), value)
+        keywords[keyword] = parsed if given else True
+    return function(**keywords)
 
 
 def split_rule(name: str) -> tuple[str, str | None]:
