@@ -12,6 +12,7 @@ from test_tokenizers import enumerate_texts, network, sentencepiece_bpe
 
 import fstlm
 from fstlm import grammars
+from fstlm.cli import main
 from fstlm.sources.placement import placement
 
 TEMPLATE = (
@@ -212,3 +213,13 @@ def test_a_checkpoints_code_runs_only_when_asked(tmp_path, monkeypatch):
     assert not sign.exists()
     assert_plain(model, fstlm.load(folder, trust_remote_code=True, device="cpu"))
     assert sign.exists()
+
+
+def test_a_trained_folder_takes_no_keywords_of_a_checkpoints(tmp_path):
+    (tmp_path / "data").write_text("a b\n")
+    assert (
+        main(["train", "ngram", str(tmp_path / "data"), "-o", str(tmp_path / "m"), "--order", "2"])
+        == 0
+    )
+    with pytest.raises(fstlm.Error, match="takes no prompt"):
+        fstlm.load(tmp_path / "m", prompt="a")
