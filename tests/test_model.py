@@ -225,8 +225,11 @@ def test_losing_much_of_the_mass_is_never_silent():
 
 def test_impossible_output():
     assert list(COIN.symbol_logprobs("aza")) == [math.log(0.5), -math.inf, -math.inf]
+    with pytest.raises(fstlm.Error, match="cannot spell 'z', at byte 2 of text 1"):
+        LETTERS.surprisal(["a", "a z a"])
+    never_z = fstlm.from_function(lambda _: {"a": 0.5, " ": 0.25, EOS: 0.25}, "az ")
     with pytest.warns(RuntimeWarning, match="text 0 as far as 'z'"):
-        assert list(LETTERS.surprisal("a z a").surprisal_bits)[1:] == [math.inf, math.inf]
+        assert list(never_z.surprisal("a z a").surprisal_bits)[1:] == [math.inf, math.inf]
 
 
 def answering(answer):

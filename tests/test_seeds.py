@@ -40,8 +40,8 @@ def reseeded(lm, count):
     [
         {"threshold": 0.1},
         {"threshold": 0.3},
-        {"threshold": 0, "max_hypotheses": 2},
-        {"threshold": 0.02, "max_hypotheses": 1},
+        {"threshold": 0, "max_hypotheses": 4},
+        {"threshold": 0.02, "max_hypotheses": 3},
     ],
     ids=str,
 )

@@ -219,8 +219,8 @@ def test_shrinking_stays_among_possible_histories():
 @pytest.mark.filterwarnings("ignore:the search dropped")
 def test_renormalising_does_not_hide_lost_mass():
     coarse = ENDLESS.model(threshold=0.5, max_hypotheses=1)
-    assert sum(map(math.exp, coarse.next_logprobs("a").values())) == pytest.approx(1)
-    with fails("after the output 'a', the probabilities sum to 0."):
+    assert sum(map(math.exp, coarse.next_logprobs("ba").values())) == pytest.approx(1)
+    with fails("after the output 'ba', the probabilities sum to 0."):
         check_sums_to_one(coarse)
 
 

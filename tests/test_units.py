@@ -1,6 +1,7 @@
 """A row for each unit of the output, with its span in the typed text."""
 
 import math
+import string
 
 import pytest
 from hypothesis import given
@@ -13,7 +14,7 @@ from fstlm.inference.units import align_units
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
 
-ANYTHING = fstlm.fit_ngram("a", 1, symbols=range(256))
+ANYTHING = fstlm.fit_ngram("a", 1, symbols=string.printable + "ÉéëİZ\u0308")
 TREEBANK = ANYTHING >> grammars.treebank()
 PIECES = [*"aÉé9.,:\"'`()?- \n\u00a0", "n't", "'s", "cannot", "...", "''", "我"]
 
