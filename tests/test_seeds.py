@@ -68,13 +68,15 @@ def test_treebank_with_the_memory_hidden():
     assert_unbiased((run.logprob(output) for run in reseeded(lm, 200)), exact)
 
 
-def test_a_merged_group_goes_on_as_a_member_drawn_by_weight():
-    def source(history):
-        if len(history) < 2:
-            return {"x": 1.0} if history else {"a": 0.8, "A": 0.2}
-        return {"x" if history[0] == "A" else "a": 1.0}
+def hidden_first(history):
+    """The first letter's case decides the third."""
+    if len(history) < 2:
+        return {"x": 1.0} if history else {"a": 0.8, "A": 0.2}
+    return {"x" if history[0] == "A" else "a": 1.0}
 
-    lm = fstlm.from_function(source, "aAx", threshold=0.1) >> grammars.lowercase()
+
+def test_a_merged_group_goes_on_as_a_member_drawn_by_weight():
+    lm = fstlm.from_function(hidden_first, "aAx", threshold=0.1) >> grammars.lowercase()
     estimates = [math.exp(run.prefix_logprob("axx")) for run in reseeded(lm, 400)]
     assert set(np.round(estimates, 9)) == {0, 1}
     assert np.mean(estimates) == pytest.approx(0.2, abs=0.06)
@@ -86,11 +88,14 @@ def test_a_loop_that_is_seldom_left(monkeypatch):
     assert_unbiased((run.prefix_logprob("a") for run in reseeded(lm, 200)), math.log(0.9))
 
 
-def test_a_loop_that_is_never_left_is_given_up():
+@pytest.mark.parametrize("settings", [{}, {"threshold": 0, "max_hypotheses": 10}], ids=str)
+def test_a_loop_that_is_never_left_is_given_up(settings, monkeypatch):
+    monkeypatch.setattr(resampling, "_PATIENCE", 32)
+
     def source(history):
         return {"b": 1.0} if history else {"a": 0.5, "b": 0.5}
 
-    lm = fstlm.from_function(source, "ab", threshold=0.1, seed=0) >> DELETE_B
+    lm = fstlm.from_function(source, "ab", seed=0, **settings) >> DELETE_B
     assert lm.prefix_logprob("a") == pytest.approx(math.log(0.5))
 
 
@@ -113,6 +118,37 @@ def test_states_resume_without_bias():
         return logprob
 
     assert_unbiased(map(stepped, reseeded(source.model(threshold=0.1) >> DELETE_B, 300)), exact)
+
+
+def test_a_state_whose_run_has_died_gets_no_second_try():
+    after = {
+        "": {"a": 1 - 1e-5, "ab": 1e-5},
+        "a": {"bc": 1},
+        "bc": {"de": 1},
+        "ab": {"cd": 1},
+        "cd": {"e": 1},
+        "e": {"f": 1},
+        "f": {"f": 0.5, EOS: 0.5},
+        "de": {EOS: 1},
+    }
+    lm = fstlm.from_function(lambda h: after[h[-1] if h else ""], filter(None, after))
+
+    def stepped(lm):
+        state = lm.start()
+        for symbol in "abcdefff":
+            state = state.advance(symbol)
+            logprob = state.prefix_logprob
+        return logprob
+
+    assert_unbiased(map(stepped, reseeded(lm, 400)), math.log(2.5e-6), 0.1)
+
+
+def test_a_run_that_dies_does_not_call_the_output_impossible():
+    lm = fstlm.from_function(hidden_first, "aAx", threshold=0.1) >> grammars.lowercase()
+    dead = next(run for run in reseeded(lm, 20) if run.prefix_logprob("axx") == -math.inf)
+    for call in (dead.next_logprobs, dead.profile, lambda y: dead.estimate("x", given=y)):
+        with pytest.raises(fstlm.Error, match="no draw found a way"):
+            call("axxx")
 
 
 def test_states_do_not_start_afresh(monkeypatch):

@@ -17,11 +17,11 @@ from fstlm.inference.suffixes import Suffixes
 # Past this many silent tokens in a row the threshold rises, so that even a loop that is never left
 # is given up with probability one. It rises as a power, not exponentially, which keeps the variance
 # finite for every loop that is left.
-_PATIENCE = 1024
+_PATIENCE, _RISE = 1024, 1e-3
 # Systematic sampling varies less, but any change of weight changes all its choices, so looking
 # ahead fails: GPT-2 through Treebank took several times the passes. A crowd fills a pass anyway.
 _CROWD = 32
-_LEAST_THRESHOLD = 1e-12  # what rises, when only `max_hypotheses` limits the search
+_LEAST_THRESHOLD = 1e-12  # when only `max_hypotheses` limits the search
 
 
 class _Group:
@@ -68,7 +68,7 @@ class Resampling(Settlement):
     def _threshold(self) -> float:
         crowding = len(self.kept) / (self._source.max_live / 4)
         overload = max(1.0, self._generation / _PATIENCE, crowding)
-        return max(self._settings.threshold, _LEAST_THRESHOLD) * overload**4
+        return max(self._settings.threshold, _LEAST_THRESHOLD) + _RISE * (overload**4 - 1)
 
     def _merge(self, arrivals: list[Arrival], threshold: float) -> list[_Group]:
         """Groups arrivals by the rule that a search without a seed merges them by."""
