@@ -1,0 +1,127 @@
+"""The weight of every next symbol at each position of a stretch of output, from one search."""
+
+import math
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from fstlm.inference.batching import run_search, run_searches
+from fstlm.inference.lookahead import Request
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.pool import Pool
+from fstlm.inference.routes import Draft, Routes
+from fstlm.inference.scores import Checkpoint, Scores
+from fstlm.inference.search import Search
+from fstlm.inference.settings import Settings
+from fstlm.inference.target import Event, Target
+from fstlm.inference.walk import Site, Walk, Walker
+from fstlm.strings import Label, Output
+
+Weights: TypeAlias = dict[Label, float]
+"""For each possible symbol, the log probability of a prefix and then that symbol."""
+
+
+class Stretch(NamedTuple):
+    """The prefixes of `output` from the length `start` on."""
+
+    output: Output
+    start: int
+    resume: Checkpoint | None  # from the first of them; None if that is impossible
+
+
+def weigh(
+    pipeline: Pipeline, settings: Settings, stretches: Sequence[Stretch]
+) -> list[tuple[list[Weights], Checkpoint | None]]:
+    """For each stretch, what can follow each prefix, and where to resume after the last."""
+    searches = {
+        index: _Survey(pipeline, settings, stretch)
+        for index, stretch in enumerate(stretches)
+        if stretch.resume is not None
+    }
+    found = dict(zip(searches, run_searches(pipeline.source, searches.values()), strict=True))
+    results = []
+    for index, (output, start, resume) in enumerate(stretches):
+        rows: list[Weights] = []
+        if index in found:
+            scores, missed = found[index], searches[index].missed
+            swept = dict(enumerate(scores.rivals, scores.first)) | {len(output): scores.following}
+            for position in range(start, len(output) + 1):
+                row = swept.get(position, {})
+                if position in missed:
+                    row = _thorough(pipeline, settings, output[: position + 1], position, resume)
+                rows.append(row)
+                if position < len(output) and output[position] not in row:
+                    break
+            resume = scores.checkpoint if len(rows) > len(output) - start else None
+        rows += [{}] * (len(output) + 1 - start - len(rows))
+        results.append((rows, resume))
+    return results
+
+
+def _thorough(
+    pipeline: Pipeline, settings: Settings, output: Output, position: int, resume: Checkpoint | None
+) -> Weights:
+    """Tells the source's own zeros from what a search dropped, as the model's methods do."""
+    search = Search(pipeline, settings, Target(output[:position], following=None), resume=resume)
+    row = run_search(pipeline.source, search).following
+    if position < len(output) and output[position] not in row:
+        scores = run_search(pipeline.source, Search(pipeline, settings, Target(output)))
+        if scores.prefixes[-1] > -math.inf:
+            row[output[position]] = float(scores.prefixes[-1])
+    return row
+
+
+class _Survey(Search):
+    """Asks for all rivals, and keeps a hypothesis on a route to each, however light.
+
+    So only a source's own zeros can leave an event that tokens could write with no mass.
+    """
+
+    def __init__(self, pipeline: Pipeline, settings: Settings, stretch: Stretch) -> None:
+        target = Target(stretch.output, following=None, rivals=True)
+        super().__init__(pipeline, settings, target, resume=stretch.resume, thorough=False)
+        self._walker = _KeptWalks(pipeline, target)
+        self._writable: set[Event] = set()
+        self.missed: set[int] = set()  # the positions of such events
+
+    def run(self) -> Generator[list[Request], None, Scores]:
+        scores = yield from super().run()
+        if scores.approximate:
+            found = {
+                (position, symbol)
+                for position, row in enumerate(scores.rivals, scores.first)
+                for symbol in row
+            }
+            found |= {(self._target.length, symbol) for symbol in scores.following}
+            self.missed = {position for position, _ in self._writable - found}
+        return scores
+
+    def _find_draft(self, pool: Pool) -> Draft:
+        draft = super()._find_draft(pool)
+        if self._settings.exact:
+            return draft
+        _, start, saw_end = self._walker.start()
+        routes = Routes(self._walker, self._resume.sites or ([start] if start else []))
+        routes.explore(None)
+        self._writable = set(routes.found)
+        sites = routes.edge_of_target() if routes.complete and not saw_end else None
+        self._resume = replace(self._resume, sites=sites)
+        # No tokens are expected from these, or looking ahead would request them all.
+        return dict.fromkeys(routes.draft(routes.found), ()) | draft
+
+
+class _KeptWalks(Walker):
+    """A walk with rivals is dear, and the routes and the sweep need the same ones."""
+
+    def __init__(self, pipeline: Pipeline, target: Target) -> None:
+        super().__init__(pipeline.determinizer, pipeline.source.vocabulary, target)
+        self._kept: dict[Site, Walk] = {}
+
+    def walk(self, origin: Site) -> Walk:
+        if origin not in self._kept:
+            self._kept[origin] = super().walk(origin)
+        return self._kept[origin]
+
+    def release(self, position: int) -> None:
+        for frontier in self._walks.pop(position, ()):
+            self._kept.pop((position, frontier), None)
