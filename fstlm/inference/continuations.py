@@ -1,0 +1,82 @@
+"""The probability of a raw continuation after a raw context, and whether it is the greedy one."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from fstlm.errors import Error
+from fstlm.inference.averaging import Job, run_jobs
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.settings import Settings
+from fstlm.inference.target import Target
+from fstlm.strings import Label, String, common_prefix, pack, quote
+
+
+class _Continuation(Target):
+    """Asks for rivals only from `start` on, since they make a long context several times dearer."""
+
+    def __init__(self, symbols: String, start: int) -> None:
+        super().__init__(pack(symbols, "byte"), rivals=True)
+        self.start = start
+
+    def wanted(self, position: int) -> frozenset[Label] | None:
+        if position < self.start:
+            return frozenset([self.symbols[position]])
+        return super().wanted(position)
+
+    def question(self, position: int) -> tuple[Label, bool] | None:
+        # There are no boundaries, so the flag is free to tell the two kinds of walk apart.
+        return (self.symbols[position], position >= self.start) if position < self.length else None
+
+
+def score_continuations(
+    pipeline: Pipeline, settings: Settings, pairs: Iterable[tuple[bytes, bytes]]
+) -> Iterator[tuple[float, bool]]:
+    """For each (context, continuation), a log probability and whether each symbol is the likeliest.
+
+    f(context) need not be a prefix of f(context + continuation). So the condition is the output
+    that the context makes certain, which is the same for all of its continuations.
+
+    Raises:
+        Error: A context is impossible.
+    """
+    waiting: deque[tuple[int, int]] = deque()
+
+    def jobs() -> Iterator[Job]:
+        for context, rest in pairs:
+            output = tuple(pipeline.apply(context + rest).output)
+            given = len(common_prefix(_certain(pipeline, context), output))
+            decoded = len(common_prefix(tuple(pipeline.apply(context).output), output))
+            waiting.append((given, decoded))
+            yield Job(_Continuation(output, decoded), context + rest)
+
+    for found in run_jobs(pipeline, [settings], jobs()):
+        given, decoded = waiting.popleft()
+        target = found.target
+        if found.reach < given:
+            shown = quote(target.symbols[: found.reach + 1][-40:], "byte")
+            raise Error(f"a context has probability zero, from the end of {shown} on")
+        logprob = found.between(given, target.length).logprob
+        rivals = found._runs[0].rivals
+        greedy = logprob > -math.inf and all(
+            max(rivals[i], key=rivals[i].__getitem__) == target.symbols[i]
+            for i in range(decoded, target.length)
+        )
+        yield min(logprob, 0.0), greedy
+
+
+def _certain(pipeline: Pipeline, raw: bytes) -> String:
+    """The output that has been written once `raw` is read, whatever comes next."""
+    if pipeline._transducer is None:
+        return tuple(raw)
+    determinizer = pipeline.determinizer
+    assert determinizer.start is not None
+    written, frontier = determinizer.start
+    output = list(written)
+    for label in b" " + raw if pipeline._strips else raw:
+        move = determinizer.step(determinizer.row(frontier), label)
+        if move is None:  # the source cannot write this, though it may write the same output
+            return tuple(pipeline.apply(raw).output)
+        written, frontier = move
+        output += written
+    return tuple(output)
