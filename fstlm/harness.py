@@ -130,23 +130,26 @@ class HarnessModel(LM):  # type: ignore[misc]
 
 
 def _greedy(lm: fstlm.LanguageModel, prefix: bytes, stops: set[bytes], limit: int) -> bytes:
-    state, output = lm.start().advance(prefix), b""
-    while len(output) < limit:
-        symbol = next(iter(state.next_logprobs()))
-        if not isinstance(symbol, bytes):
-            break
-        state, output = state.advance(symbol), output + symbol
-        if ended := [len(stop) for stop in stops if output.endswith(stop)]:
-            return output[: -max(ended)]
+    """The output up to the first stop string that it completes."""
+    output = b""
+    for piece in lm.stream(prefix, max_symbols=limit, temperature=0):
+        for byte in as_bytes(piece):
+            output += bytes([byte])
+            if ended := [len(stop) for stop in stops if output.endswith(stop)]:
+                return output[: -max(ended)]
     return output
 
 
-register_model("fstlm")(HarnessModel)
-
-if __name__ == "__main__":
+def _main() -> None:
     from lm_eval.__main__ import cli_evaluate
 
     try:
         cli_evaluate()
     except fstlm.Error as error:
         sys.exit(f"fstlm: {error}")
+
+
+register_model("fstlm")(HarnessModel)
+
+if __name__ == "__main__":
+    _main()

@@ -3,8 +3,8 @@
 import json
 import math
 import os
-import subprocess
 import sys
+from functools import partialmethod
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,7 +17,7 @@ from lm_eval.tasks import TaskManager
 import fstlm
 from fstlm import EOS, grammars
 from fstlm.cli import main
-from fstlm.harness import HarnessModel
+from fstlm.harness import HarnessModel, _main
 from fstlm.testing import Oracle, RandomSource
 
 TASKS = Path(__file__).parent / "harness_tasks"
@@ -68,7 +68,7 @@ def test_against_enumeration(engine, grammar, f, certain):
         output = f((context + rest).encode())
         expected = oracle.prefix_prob(output) / oracle.prefix_prob(certain(context.encode()))
         assert math.exp(logprob) == pytest.approx(expected)
-        start = os.path.commonprefix([f(context.encode()), output])
+        start = os.path.commonprefix([f(context.encode()), output])  # noqa: RUF071
         assert is_greedy == (start + greedy(oracle, start)).startswith(output)
     assert {is_greedy for (_, rest), (_, is_greedy) in zip(pairs, found, strict=True) if rest} == {
         False,
@@ -144,15 +144,23 @@ def test_bad_input():
             attempt()
 
 
-def test_simple_evaluate(gpt2, monkeypatch, tmp_path):
+@pytest.fixture
+def local_tasks(monkeypatch, tmp_path):
+    """Keeps off the network, and spares the harness reading its thousands of tasks."""
     monkeypatch.chdir(TASKS)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path)
     monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    monkeypatch.setattr(
+        TaskManager, "__init__", partialmethod(TaskManager.__init__, include_defaults=False)
+    )
+
+
+def test_simple_evaluate(gpt2, local_tasks):
     found = lm_eval.simple_evaluate(
         model="fstlm",
         model_args={"pretrained": gpt2, "threshold": 0.01},
         tasks=["local_choice", "local_perplexity", "local_generation"],
-        task_manager=TaskManager(include_path=str(TASKS), include_defaults=False),
+        task_manager=TaskManager(include_path=str(TASKS)),
         bootstrap_iters=0,
     )
     results = found["results"]
@@ -163,15 +171,18 @@ def test_simple_evaluate(gpt2, monkeypatch, tmp_path):
     assert "hf" in model_registry
 
 
-def test_the_command_line(tmp_path):
+def test_the_command_line(local_tasks, monkeypatch, tmp_path):
     folder, data = tmp_path / "ngram", str(TASKS / "questions.jsonl")
     assert main(["train", "ngram", data, "-o", str(folder), "--order", "3"]) == 0
-    command = [sys.executable, "-m", "fstlm.harness", "run", "--model", "fstlm"]
-    command += ["--model_args", f"pretrained={folder},grammar=lowercase+words,threshold=1e-2"]
-    command += ["--tasks", "perplexity.yaml", "--output_path", str(tmp_path)]
-    offline = {"HF_DATASETS_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
-    subprocess.run(command, cwd=TASKS, env=os.environ | offline, check=True, timeout=600)
+    command = ["harness", "run", "--model", "fstlm", "--tasks", "local_perplexity"]
+    command += ["--include_path", ".", "--output_path", str(tmp_path), "--model_args"]
+    arguments = f"pretrained={folder},grammar=lowercase+words,threshold=1e-2"
+    monkeypatch.setattr(sys, "argv", [*command, arguments])
+    _main()
     (report,) = tmp_path.glob("*/results_*.json")
     found = json.loads(report.read_text("utf-8"))["results"]["local_perplexity"]
     lm = fstlm.load(folder) >> grammars.lowercase() >> grammars.words()
     assert found["bits_per_byte,none"] == pytest.approx(bits_per_byte(lm))
+    monkeypatch.setattr(sys, "argv", [*command, f"pretrained={folder},grammar=lower"])
+    with pytest.raises(SystemExit, match="unknown grammar 'lower'"):
+        _main()
