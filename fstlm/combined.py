@@ -61,6 +61,7 @@ class CombinedSource(Source):
         self._tokens = {label: token for token, label in enumerate(self._labels)}
         self._weights = np.array([[component.weight] for component in components])
         self._bookmarks: WeakKeyDictionary[Context, _Bookmark] = WeakKeyDictionary()
+        self._fingerprint = self._read_fingerprint()
         # Raw text becomes named tokens as the first model that has such tokens would have it.
         self._tokenizer = next(iter(_token_sources(pipelines)), None)
         self.dummy_prefix = bool(self._tokenizer and self._tokenizer.dummy_prefix)
@@ -84,6 +85,20 @@ class CombinedSource(Source):
         self._bookmarks.clear()
         for component in self._components:
             component.pipeline.source.forget()
+
+    def distributions(self, contexts: Iterable[Context]) -> Iterator[tuple[Context, Distribution]]:
+        fingerprint = self._read_fingerprint()
+        if fingerprint != self._fingerprint:
+            self.forget()
+            self._fingerprint = fingerprint
+        return super().distributions(contexts)
+
+    def _read_fingerprint(self) -> list[object]:
+        """Changes when a network in memory is trained further."""
+        sources = [component.pipeline.source for component in self._components]
+        for source in sources:
+            source.distributions([])  # brings its own fingerprint up to date
+        return [getattr(source, "_fingerprint", None) for source in sources]
 
     def tokenize(self, data: bytes) -> list[int]:
         if self._tokenizer is None:

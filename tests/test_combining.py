@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import pytest
+import tiny
+import torch
 
 import fstlm
 from fstlm import EOS, grammars
@@ -187,6 +189,19 @@ def test_alphabets_that_do_not_meet():
     with pytest.raises(fstlm.Error, match="agree on no symbol"):
         fstlm.product([A, b])
     assert fstlm.product([A, b], [1, 0]).logprob("a") == pytest.approx(math.log(0.25))
+
+
+def test_a_network_that_is_prompted_or_trained_further():
+    network = tiny.network()
+    inner = fstlm.load(network, tiny.byte_level(), threshold=0)
+    lm = fstlm.mixture([fstlm.product([inner])])
+    before = lm.logprob("ab a")
+    assert lm.with_prompt("b").logprob("a") == pytest.approx(inner.with_prompt("b").logprob("a"))
+    with torch.no_grad():
+        network.get_input_embeddings().weight.mul_(2)
+    after = lm.logprob("ab a")
+    assert after == pytest.approx(inner.logprob("ab a"), abs=1e-4)
+    assert abs(after - before) > 0.1
 
 
 def test_gpt2_with_pythia(gpt2):
