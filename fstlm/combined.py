@@ -153,7 +153,7 @@ class CombinedSource(Source):
     def _distribution(self, weights: list[Weights], output: Output, possible: bool) -> Distribution:
         """Looking ahead also asks for impossible contexts, whose distributions are never used."""
         if not possible:
-            return np.eye(1, len(self._labels), self.vocabulary.eos)[0]
+            return np.eye(1, len(self._labels), self.vocabulary.eos).ravel()
         logs = self._combine(
             np.array([[row.get(label, -np.inf) for label in self._labels] for row in weights])
         )

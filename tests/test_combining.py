@@ -221,3 +221,16 @@ def test_gpt2_with_an_ngram_over_four_bytes(gpt2):
     assert set(fstlm.product([gpt2, dna]).next_logprobs("GA")) == {b"A", b"C", b"G", b"T", EOS}
     expected = gpt2.prefix_logprob("GAP") - math.log(2)
     assert fstlm.mixture([gpt2, dna]).prefix_logprob("GAP") == pytest.approx(expected, abs=0.01)
+
+
+def test_a_known_text_takes_few_passes_and_about_a_context_a_byte(gpt2):
+    text = (
+        "If you were to journey to the North of England, you would come to a valley that is "
+        "surrounded by moors as high as mountains. It is in this valley where you would find"
+    )
+    tree = gpt2._pipeline.source.tree
+    passes, rows = tree.passes, tree.rows
+    found = fstlm.mixture([gpt2]).prefix_logprob(text)
+    assert tree.passes - passes < len(text) / 8
+    assert tree.rows - rows < 1.5 * len(text)
+    assert found == pytest.approx(gpt2.prefix_logprob(text), abs=0.05)

@@ -106,8 +106,11 @@ class _Survey(Search):
         self._writable = set(routes.found)
         sites = routes.edge_of_target() if routes.complete and not saw_end else None
         self._resume = replace(self._resume, sites=sites)
+        # A route must start where there is a hypothesis to take it.
+        live = Routes(self._walker, pool.sites())
+        live.explore(None)
         # No tokens are expected from these, or looking ahead would request them all.
-        return dict.fromkeys(routes.draft(routes.found), ()) | draft
+        return dict.fromkeys(live.draft(live.found), ()) | draft
 
 
 class _KeptWalks(Walker):
