@@ -2,6 +2,7 @@
 
 from fstlm.automata.precover import Precover
 from fstlm.automata.transducer import Transducer
+from fstlm.combining import mixture, product
 from fstlm.distribution import NextLogprobs
 from fstlm.errors import Error, LimitError
 from fstlm.estimate import Estimate
@@ -28,5 +29,7 @@ __all__ = [
     "from_function",
     "from_logprobs",
     "load",
+    "mixture",
+    "product",
     "transduce",
 ]

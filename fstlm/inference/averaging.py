@@ -1,6 +1,7 @@
 """Searching each target with one seed or several, and what the runs say together."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -37,9 +38,9 @@ class Quality(NamedTuple):
 class Runs:
     """The searches of one target."""
 
-    def __init__(self, target: Target, runs: Sequence[Scores]) -> None:
+    def __init__(self, target: Target, runs: Sequence[Scores], approximate: bool = False) -> None:
         self.target, self._runs = target, runs
-        self.approximate = any(run.approximate for run in runs)
+        self.approximate = approximate or any(run.approximate for run in runs)
         # How many of the target's symbols have some probability.
         self.reach = max(int(np.count_nonzero(run.prefixes > -math.inf)) for run in runs) - 1
 
@@ -74,6 +75,9 @@ def seeded(settings: Settings, seeds: int | None) -> list[Settings]:
 
 def run_jobs(pipeline: Pipeline, runs: Sequence[Settings], jobs: Iterable[Job]) -> Iterator[Runs]:
     """Each job's runs, in order. Jobs and seeds share the source's calls."""
+    if pipeline.source.approximate and len(runs) > 1:
+        message = f"seeds do not measure the error of the models inside {pipeline.source.name}"
+        warnings.warn(f"{message}; estimate each on its own", RuntimeWarning, stacklevel=1)
     if pipeline.source.finite_state or runs[0].exact:
         runs = runs[:1]
     targets: dict[int, Target] = {}
@@ -87,7 +91,7 @@ def run_jobs(pipeline: Pipeline, runs: Sequence[Settings], jobs: Iterable[Job]) 
 
     scores = run_searches(pipeline.source, searches())
     for index, found in enumerate(iter(lambda: list(islice(scores, len(runs))), [])):
-        yield Runs(targets.pop(index), found)
+        yield Runs(targets.pop(index), found, pipeline.source.approximate)
 
 
 def _ratio_of_means(after: NDArray[np.float64], before: NDArray[np.float64]) -> tuple[float, float]:

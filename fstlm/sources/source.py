@@ -53,6 +53,7 @@ class Source(ABC):
     """
 
     finite_state = False  # few enough contexts recur that they can all be kept
+    approximate = False  # its own probabilities come from searches that drop hypotheses
     batch_size = 0  # contexts worth collecting for one call; 0 if a call has no fixed cost
     max_live = 100_000  # the work limit: hypotheses at one position
     dummy_prefix = False  # a space that the tokens write first is no part of the text
