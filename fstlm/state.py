@@ -1,12 +1,13 @@
 """A model part of the way through its output."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property, reduce
 from typing import cast
 
 from fstlm.distribution import NextLogprobs, Symbol, as_label
 from fstlm.errors import Error
-from fstlm.inference.batching import run_search
+from fstlm.inference.batching import run_search, run_searches
 from fstlm.inference.loops import log_add
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.scores import Checkpoint, Scores
@@ -32,6 +33,7 @@ class State:
     ) -> None:
         self._pipeline, self._settings, self._output = pipeline, settings, output
         self._resume = resume
+        self._next: NextLogprobs | None = None
 
     def __repr__(self) -> str:
         return f"<State after {quote(self._output[-40:], self._pipeline.unit)}>"
@@ -57,18 +59,17 @@ class State:
         Raises:
             Error: The symbols so far are impossible, so nothing can be conditioned on them.
         """
+        prepare_next([self])
+        assert self._next is not None
         return self._next
 
-    @cached_property
-    def _next(self) -> NextLogprobs:
-        return self._following(thorough=True)
-
-    def _following(self, *, thorough: bool) -> NextLogprobs:
+    def _next_search(self) -> Search:
         if self._resume is None and self._output:
             self._search(Target(self._output))  # so that only the last tokens are asked everything
-        scores = self._search(Target(self._output, following=None), thorough=thorough)
-        if not scores.following and not thorough:
-            return self._next
+        target = Target(self._output, following=None)
+        return Search(self._pipeline, self._settings, target, resume=self._resume)
+
+    def _distribution(self, scores: Scores) -> NextLogprobs:
         if not scores.following:
             shown = quote(self._output[-40:], self._pipeline.unit)
             if scores.prefixes[-1] > -math.inf:
@@ -83,10 +84,18 @@ class State:
         }
         return NextLogprobs(logprobs, self._pipeline.unit)
 
-    def _search(self, target: Target, *, thorough: bool = True) -> Scores:
-        search = Search(
-            self._pipeline, self._settings, target, resume=self._resume, thorough=thorough
-        )
+    def _search(self, target: Target) -> Scores:
+        search = Search(self._pipeline, self._settings, target, resume=self._resume)
         scores = run_search(self._pipeline.source, search)
         self._resume = scores.checkpoint
         return scores
+
+
+def prepare_next(states: Iterable[State]) -> None:
+    """Finds the next-symbol distributions of states of one model, which share its passes."""
+    unknown = [state for state in states if state._next is None]
+    if unknown:
+        searches = [state._next_search() for state in unknown]
+        found = run_searches(unknown[0]._pipeline.source, searches)
+        for state, scores in zip(unknown, found, strict=True):
+            state._resume, state._next = scores.checkpoint, state._distribution(scores)

@@ -102,6 +102,7 @@ class Walker:
     def __init__(self, determinizer: Determinizer, vocabulary: Vocabulary, target: Target) -> None:
         self._determinizer, self._vocabulary, self.target = determinizer, vocabulary, target
         self._walks: dict[int, dict[Frontier, Walk]] = {}
+        self._open: dict[Site, Walk] = {}  # those that list every symbol after the target
         self._furthest = 0  # the last position that the walk being made has looked at
 
     def start(self) -> tuple[list[Event], Site | None, bool]:
@@ -141,6 +142,13 @@ class Walker:
         self._walks.pop(position, None)
 
     def walk(self, origin: Site) -> Walk:
+        """The draft, the sweep and the check for lost symbols all need the dearest walks."""
+        walk = self._open.get(origin) or self._walk(origin)
+        if walk.sees_end and self.target.following is None and len(self._open) < _MANY_SITES:
+            self._open[origin] = walk
+        return walk
+
+    def _walk(self, origin: Site) -> Walk:
         determinizer, eos = self._determinizer, self._vocabulary.eos
         self._furthest = origin[0]
         edges: list[Edge] = []

@@ -1,0 +1,108 @@
+"""The time to generate 200 bytes, over that of `model.generate` for as much text; and the error.
+
+python benchmarks/generation.py [--error] [--grammar none|words] [--mode NAME]... [--texts N]
+"""
+
+import argparse
+import statistics
+import time
+
+import numpy as np
+import torch
+from common import MODEL
+
+import fstlm
+from fstlm import grammars
+from fstlm.inference.belief import Belief, refine
+from fstlm.inference.choosing import Decoding
+from fstlm.strings import END
+
+PREFIXES = ["The old house at the end of the", "Scientists have long", "When she opened the door,"]
+MODES = {
+    "plain": {},
+    "greedy": {"temperature": 0},
+    "top-p": {"temperature": 0.8, "top_p": 0.95},
+    "hot": {"temperature": 1.5},
+}
+REFERENCE = 1e-5  # the threshold that the error is measured against
+
+
+def speed(lm, prefix, seed, size, options, clock):
+    """The ratio of times, and passes and contexts a token. Both sides read the prefix."""
+    source = lm._pipeline.source
+    tree, ids = source.tree, source.tokenizer.ids
+    source.forget()
+    passes, rows, start = tree.passes, tree.rows, clock()
+    output = lm.sample(prefix, seed, size, **options)
+    ours = clock() - start
+    tokens = len(source.tokenize(output[len(prefix) :]))
+    greedy = options.get("temperature") == 0
+    given = torch.tensor([[source.tokenizer.bos, *(ids[t] for t in source.tokenize(prefix))]])
+    start = clock()
+    source.model.generate(
+        given,
+        attention_mask=torch.ones_like(given),
+        min_new_tokens=tokens,
+        max_new_tokens=tokens,
+        pad_token_id=source.tokenizer.bos,
+        **({"do_sample": False} if greedy else {"do_sample": True, "top_k": 0, **options}),
+    )
+    return ours / (clock() - start), (tree.passes - passes) / tokens, (tree.rows - rows) / tokens
+
+
+def error(lm, prefix, seed, size, options):
+    """At each symbol of a sample, the chance that a far wider search would choose another."""
+    output = lm.sample(prefix, seed, size, **options)
+    wide = fstlm.LanguageModel(lm._pipeline, lm._settings.override(REFERENCE, None, None))
+    profile = wide.profile(output)
+    labels = [END if symbol is fstlm.EOS else symbol[0] for symbol in profile.columns]
+    decoding = Decoding(**options)
+    hot = decoding.temperature > 1
+    belief = Belief.after(lm._pipeline, lm._settings, tuple(prefix), coarse=not hot, tails=hot)
+    for symbol, row in zip(output[len(prefix) :], profile.to_numpy()[len(prefix) :], strict=True):
+        while belief.bounds()[1]:
+            refine([belief])
+        weights = belief.bounds()[0]
+        ours = np.array([weights.get(label, 0.0) for label in labels])
+        if decoding.temperature:
+            a, b = decoding.reshape(ours), decoding.reshape(row)
+            yield np.abs(a / a.sum() - b / b.sum()).sum() / 2
+        else:
+            yield float(ours.argmax() != row.argmax())
+        belief = belief.advance(symbol)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--error", action="store_true", help="measure the error, not the time")
+    parser.add_argument("--grammar", choices=["none", "words"], action="append")
+    parser.add_argument("--mode", choices=MODES, action="append")
+    parser.add_argument("--texts", type=int, choices=[1, 2, 3], default=3)
+    parser.add_argument("--bytes", type=int, default=200)
+    parser.add_argument("--threshold", type=float, default=1e-3)
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine and one thread")
+    arguments = parser.parse_args()
+    clock = time.process_time if arguments.cpu_time else time.perf_counter
+    base = fstlm.load(MODEL, device="cpu", threshold=arguments.threshold)
+    for grammar in arguments.grammar or ["none", "words"]:
+        lm = base >> grammars.lowercase() >> grammars.words() if grammar == "words" else base
+        prefixes = [lm.transform(text).rstrip() for text in PREFIXES[: arguments.texts]]
+        for mode in arguments.mode or ["plain", "greedy", "top-p"]:
+            cases = [(lm, x, seed, arguments.bytes, MODES[mode]) for seed, x in enumerate(prefixes)]
+            if not arguments.error:
+                ratios, passes, rows = zip(*(speed(*case, clock) for case in cases), strict=True)
+                figures = (
+                    f"{statistics.mean(ratios):.2f} times generate (worst {max(ratios):.2f}); "
+                    f"{statistics.mean(passes):.2f} passes and {statistics.mean(rows):.2f} "
+                    "contexts a token"
+                )
+            elif mode == "plain":
+                continue  # exact after the prefix
+            else:
+                errors = [distance for case in cases for distance in error(*case)]
+                figures = f"{np.mean(errors):.4f} (worst {max(errors):.3f}), {len(errors)} bytes"
+            print(f"{grammar}, {mode}: {figures}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Any model as a Hugging Face one. Importing its modules loads torch."""
