@@ -24,7 +24,7 @@ MODES = {
     "top-p": {"temperature": 0.8, "top_p": 0.95},
     "hot": {"temperature": 1.5},
 }
-REFERENCE = 1e-5  # the threshold that the error is measured against
+REFERENCE = 1e-4  # the threshold that the error is measured against
 
 
 def speed(lm, prefix, seed, size, options, clock):

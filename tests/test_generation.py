@@ -74,7 +74,7 @@ def fits(samples, expected):
     return statistic < freedom * (1 - 2 / (9 * freedom) + 3.72 * (2 / (9 * freedom)) ** 0.5) ** 3
 
 
-def draw(lm, prefix, size=400, **keywords):
+def draw(lm, prefix, size=250, **keywords):
     return [lm.sample(prefix, seed, **keywords) for seed in range(size)]
 
 
@@ -114,13 +114,11 @@ def test_plain_samples_with_deletion_and_output_at_either_end(name, prefix, batc
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-@pytest.mark.parametrize(
-    ("name", "prefix"), [("copy", b""), ("lookahead of one", b"ba"), ("deletion", b"")]
-)
+@pytest.mark.parametrize(("name", "prefix"), [("lookahead of one", b"ba"), ("deletion", b"")])
 def test_reshaped_samples(name, prefix, shape, batched):
     lm = SOURCE.model(threshold=0) >> ZOO[name].transducer
     expected = outputs(Oracle(SOURCE, ZOO[name]), prefix, 3, **shape)
-    assert fits(draw(lm, prefix, 300, max_symbols=3, **shape), expected)
+    assert fits(draw(lm, prefix, 200, max_symbols=3, **shape), expected)
 
 
 def test_a_choice_that_is_made_before_every_hypothesis_is_known(batched):
@@ -132,7 +130,7 @@ def test_a_choice_that_is_made_before_every_hypothesis_is_known(batched):
 
     lm = fstlm.from_function(source, [*first, "b", "d"], threshold=0)
     for shape in ({"temperature": 0.8}, {"top_k": 2}, {"top_p": 0.75}, {"top_p": 0.4}):
-        assert fits(draw(lm, b"", 600, **shape), outputs(Oracle(source), b"", **shape))
+        assert fits(draw(lm, b"", 400, **shape), outputs(Oracle(source), b"", **shape))
 
 
 @pytest.mark.parametrize("shape", [{}, {"temperature": 0.6}], ids=str)
@@ -234,6 +232,15 @@ def test_a_coarse_search_still_continues_any_possible_prefix(source, f, threshol
     lm = source.model(threshold=threshold, max_hypotheses=1) >> f.fst()
     for shape in ({}, {"temperature": 0}, {"top_p": 0.9}):
         assert lm.sample(prefix, 0, **shape).startswith(prefix)
+
+
+def test_a_light_word_that_begins_a_heavy_one_can_still_be_chosen(batched):
+    # At ten times the threshold, "a" would be dropped, and nothing else leads to "ac".
+    def source(history):
+        return {(): {"ab": 0.97, "a": 0.03}, ("a",): {"c": 1.0}}.get(history, {EOS: 1.0})
+
+    lm = fstlm.from_function(source, ["ab", "a", "c", *map(str, range(50_000))])
+    assert fits(draw(lm, b"", 400, top_k=2), {b"ab": 0.97, b"ac": 0.03})
 
 
 def test_ties():

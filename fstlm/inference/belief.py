@@ -6,6 +6,7 @@ pass waits, as slack, until a choice depends on it, and then all that wait share
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 
@@ -65,7 +66,7 @@ class Belief:
 
         Args:
             coarse: Whether the symbols after it are for choosing, and their values not reported.
-            tails: As in `Rules`.
+            tails: Whether even the rarest symbols matter.
 
         Raises:
             Error: The prefix is impossible.
@@ -73,7 +74,7 @@ class Belief:
         settings = Settings(0) if pipeline.source.finite_state else replace(settings, seed=None)
         factor = COARSER if coarse and pipeline.source.batch_size else 1
         steps = replace(settings, threshold=min(factor * settings.threshold, 1.0))
-        rules = _rules(pipeline, steps, tails)
+        rules = _rules(pipeline, steps, 0.0 if tails else settings.threshold)
         assert pipeline.determinizer.start is not None
         opening, frontier = pipeline.determinizer.start
         first = Stage(rules, {}, 0, 0.0, [], [Owed(opening, (0.0, None, NO_TOKEN, frontier))])
@@ -82,9 +83,10 @@ class Belief:
         search = Search(pipeline, settings, Target(pack(prefix, pipeline.unit)))
         scores = run_search(pipeline.source, search)
         logprob = float(scores.prefixes[-1])
+        shown = quote(prefix[-40:], pipeline.unit)
+        impossible = Error(f"the output {shown} has probability zero, so no symbol follows it")
         if logprob == -math.inf:
-            shown = quote(prefix[-40:], pipeline.unit)
-            raise Error(f"the output {shown} has probability zero, so no symbol follows it")
+            raise impossible
         if pool := scores.checkpoint.pool:
             owed = [
                 Owed(prefix[pool.position : position], arrival)
@@ -103,6 +105,8 @@ class Belief:
                 wider, enough = wider.wider(), math.log(0.5)
         except Crowded:
             return belief
+        if stages[-1].logprob == -math.inf:  # a merge had lent it some mass
+            raise impossible
         belief._stages = [replace(stages[-1], rules=rules)]
         return belief
 
@@ -110,7 +114,7 @@ class Belief:
     def given(cls, pipeline: Pipeline, output: String, arrival: Arrival) -> "Belief":
         """For a finite-state source that is known to stand at `arrival`, after `output`."""
         here, settings = len(output), Settings(0)
-        stage = Stage(_rules(pipeline, settings, False), {}, here, 0.0, [], [Owed((), arrival)])
+        stage = Stage(_rules(pipeline, settings, 0.0), {}, here, 0.0, [], [Owed((), arrival)])
         resume = Checkpoint(Pool(here, 0.0, {here: [arrival]}))
         return cls(pipeline, settings, output, [stage], resume)
 
@@ -142,6 +146,11 @@ class Belief:
         """The belief after a symbol to which `bounds` gave some weight."""
         stages = self._stages
         if stages:
+            if stages[-1].settled.waiting:
+                with suppress(Crowded):
+                    passed = replace(stages[-1], passed=True)
+                    if symbol in passed.weights(passed.logprob):
+                        stages = [*stages[:-1], passed]
             done = next((i for i, s in enumerate(stages) if s.settled.waiting), len(stages) - 1)
             flights = (flight for stage in stages[done:] for flight in stage.settled.flights)
             known = {flight.context: flight.distribution for flight in flights}
@@ -179,14 +188,14 @@ def refine(beliefs: Iterable[Belief]) -> None:
     for belief in beliefs:
         belief._bounds = None
         try:
-            belief._stages = _replay(belief._stages, found, belief.output)
+            belief._stages = _refined(belief._stages, found, belief.output)
         except Crowded:
             belief._stages = []
 
 
-def _rules(pipeline: Pipeline, settings: Settings, tails: bool) -> Rules:
+def _rules(pipeline: Pipeline, settings: Settings, tail: float) -> Rules:
     branches = Branches(pipeline.determinizer, pipeline.source.vocabulary)
-    return Rules(pipeline.source, branches, settings, tails)
+    return Rules(pipeline.source, branches, settings, tail)
 
 
 def _wanted(stages: list[Stage]) -> list[Context]:
@@ -196,25 +205,35 @@ def _wanted(stages: list[Stage]) -> list[Context]:
     return [context for logweight, context in heaviest if logweight > waiting[0][0] + _RIDERS]
 
 
-def _replay(stages: list[Stage], found: dict[Context, Distribution], output: String) -> list[Stage]:
-    """The stages again, from the first, with more contexts known."""
-    first = stages[0]
-    known = {**stages[-1].known, **found}
-    stages = [replace(first, known=known)]
+def _refined(
+    stages: list[Stage], found: dict[Context, Distribution], output: String
+) -> list[Stage]:
+    """New weight can push below the threshold a hypothesis that has since written the output."""
+    rules, least = stages[-1].rules, stages[-1].logprob + math.log(0.5)
+    wider, known = rules, {**stages[-1].known, **found}
+    while True:
+        again = _replay(replace(stages[0], rules=wider, known=known), output)
+        if again[-1].logprob > least or wider.settings.exact:
+            return [*again[:-1], replace(again[-1], rules=rules)]
+        wider, least = replace(wider, settings=wider.settings.wider()), -math.inf
+
+
+def _replay(first: Stage, output: String) -> list[Stage]:
+    """The stages from one that has not been settled to the end of `output`."""
+    stages = [first]
     for symbol in output[first.position :]:
-        stages.append(stages[-1].after(symbol, known))
+        stages[-1].passed = True
+        stages.append(stages[-1].after(symbol, first.known))
     return stages
 
 
 def _read(first: Stage, output: String) -> list[Stage]:
-    """The stages up to the end of `output`, with nothing of weight left waiting before the last."""
-    stages = [first]
-    for symbol in output[first.position :]:
-        stages.append(stages[-1].after(symbol, first.known))
+    """Like `_replay`, with nothing of weight left waiting before the last stage."""
     floor = math.log(max(first.rules.settings.threshold, NEGLIGIBLE))
     while True:
+        stages = _replay(first, output)
         waiting = [logweight for stage in stages[:-1] for logweight, _ in stage.settled.waiting]
         if not waiting or reduce(log_add, waiting) < stages[-1].logprob + floor:
             return stages
-        found = dict(first.rules.source.distributions(_wanted(stages[:-1])))
-        stages = _replay(stages[:-1], found, output)
+        found = first.rules.source.distributions(_wanted(stages[:-1]))
+        first = replace(first, known={**first.known, **dict(found)})

@@ -64,13 +64,14 @@ class Decoding:
         k = self.top_k or math.inf
         if len(surely) >= k:
             return False
-        least = np.sort(weights)[::-1][: self.top_k].sum()
-        # A tie at the k-th place lets more than k in.
-        most = weights[weights + slack >= np.sort(weights)[::-1][: self.top_k][-1] / TIE].sum()
-        if self.top_p < 1 and surely.sum() >= self.top_p * (most + slack):
+        # The weight that top-p takes its share of. A tie at the k-th place lets more than k in.
+        top = np.sort(weights)[::-1][: self.top_k]
+        least = top.sum() + (0.0 if self.top_k else slack)
+        most = weights[(weights + slack) * TIE >= top[-1]].sum() + slack
+        if self.top_p < 1 and surely.sum() >= self.top_p * most:
             return False
         in_k = self.top_k is None or (len(maybe) < k and not unseen)
-        in_p = self.top_p == 1 or (maybe.sum() + slack) * TIE < self.top_p * (least + slack)
+        in_p = self.top_p == 1 or (maybe.sum() + slack) * TIE < self.top_p * least
         return True if in_k and in_p else None
 
 

@@ -31,7 +31,9 @@ class Rules:
     source: Source
     branches: Branches
     settings: Settings
-    tails: bool = False  # keeps each position's heaviest arrival, for the rare symbols after it
+    # The heaviest arrival is often all that leads to some symbols. From this share on it is kept
+    # while they are being chosen, which costs nothing unless the choice depends on it.
+    tail: float = math.inf
 
 
 class Flight:
@@ -69,6 +71,7 @@ class Stage:
     logprob: float
     flights: list[Flight]
     owed: list[Owed]
+    passed: bool = False  # whether its symbol has been chosen
 
     @cached_property
     def settled(self) -> Settled:
@@ -102,8 +105,15 @@ class Stage:
             return walk, walk.measure(distribution)
 
         pool = Pool(self.position, self.logprob, {self.position: arrivals})
-        _, before, token, _ = max(arrivals, key=lambda arrival: arrival[0])
-        if self.rules.tails and before is not None:
+        logweight, before, token, _ = max(arrivals, key=lambda arrival: arrival[0])
+        if (
+            before
+            and not source.finite_state
+            and (
+                source.extend(before, token) in self.known
+                or (not self.passed and _exp(logweight - self.logprob) >= self.rules.tail)
+            )
+        ):
             pool.drafted = before, token
         while (pruning := Pruning(pool, source, settings, {}, lookup)).dropped > _MAX_LOSS:
             settings = settings.wider()
