@@ -4,8 +4,10 @@ python benchmarks/generation.py [--error] [--grammar none|words] [--mode NAME]..
 """
 
 import argparse
+import random
 import statistics
 import time
+from copy import copy
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from common import MODEL
 import fstlm
 from fstlm import grammars
 from fstlm.inference.belief import Belief, refine
-from fstlm.inference.choosing import Decoding
+from fstlm.inference.choosing import Decoding, choose
 from fstlm.strings import END
 
 PREFIXES = ["The old house at the end of the", "Scientists have long", "When she opened the door,"]
@@ -52,24 +54,26 @@ def speed(lm, prefix, seed, size, options, clock):
 
 def error(lm, prefix, seed, size, options):
     """At each symbol of a sample, the chance that a far wider search would choose another."""
-    output = lm.sample(prefix, seed, size, **options)
-    wide = fstlm.LanguageModel(lm._pipeline, lm._settings.override(REFERENCE, None, None))
-    profile = wide.profile(output)
-    labels = [END if symbol is fstlm.EOS else symbol[0] for symbol in profile.columns]
-    decoding = Decoding(**options)
+    decoding, generator = Decoding(**options), random.Random(seed)
     hot = decoding.temperature > 1
     belief = Belief.after(lm._pipeline, lm._settings, tuple(prefix), coarse=not hot, tails=hot)
-    for symbol, row in zip(output[len(prefix) :], profile.to_numpy()[len(prefix) :], strict=True):
-        while belief.bounds()[1]:
-            refine([belief])
-        weights = belief.bounds()[0]
+    found = []
+    while len(found) < size and (symbol := choose(belief, decoding, generator)) != END:
+        probe = copy(belief)  # so that measuring evaluates nothing for the later choices
+        while probe.bounds()[1]:
+            refine([probe])
+        found.append(probe.bounds()[0])
+        belief = belief.advance(symbol)
+    wide = fstlm.LanguageModel(lm._pipeline, lm._settings.override(REFERENCE, None, None))
+    profile = wide.profile(bytes(belief.output))
+    labels = [END if symbol is fstlm.EOS else symbol[0] for symbol in profile.columns]
+    for weights, row in zip(found, profile.to_numpy()[len(prefix) :], strict=True):
         ours = np.array([weights.get(label, 0.0) for label in labels])
         if decoding.temperature:
             a, b = decoding.reshape(ours), decoding.reshape(row)
             yield np.abs(a / a.sum() - b / b.sum()).sum() / 2
         else:
             yield float(ours.argmax() != row.argmax())
-        belief = belief.advance(symbol)
 
 
 def main() -> None:

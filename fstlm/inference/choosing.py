@@ -77,13 +77,15 @@ class Decoding:
 
 def symbols(belief: Belief, decoding: Decoding, generator: random.Random) -> Iterator[String]:
     """Writes one symbol at a time, until the end."""
-    while True:
-        greedy = decoding.temperature == 0
-        symbol = _likeliest(belief) if greedy else _Draw(belief, decoding, generator).symbol()
-        if symbol == END:
-            return
+    while (symbol := choose(belief, decoding, generator)) != END:
         yield (symbol,)
         belief = belief.advance(symbol)
+
+
+def choose(belief: Belief, decoding: Decoding, generator: random.Random) -> Label:
+    if decoding.temperature == 0:
+        return _likeliest(belief)
+    return _Draw(belief, decoding, generator).symbol()
 
 
 def in_order(symbol: Label) -> tuple[bool, Label]:
