@@ -24,7 +24,7 @@ def stream(
     """Checks the arguments and reads the prefix at once; the rest is computed as it is read."""
     generator = random.Random(None if seed is None else whole_number("seed", seed, least=0))
     room = whole_number("max_symbols", max_symbols, least=0)
-    given = tuple(as_string(prefix, pipeline.unit))
+    given: String = tuple(as_string(prefix, pipeline.unit))
     hot = decoding.temperature > 1  # which magnifies what a search leaves out
     belief = Belief.after(pipeline, settings, given, coarse=not hot, tails=hot)
     if decoding.plain:

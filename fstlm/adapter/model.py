@@ -16,11 +16,11 @@ from fstlm.state import State, prepare_next
 from fstlm.strings import END, Label, String, pack, quote
 
 
-class FstlmConfig(PretrainedConfig):
+class FstlmConfig(PretrainedConfig):  # type: ignore[no-untyped-call]
     model_type = "fstlm"
 
 
-class FstlmForCausalLM(PreTrainedModel, GenerationMixin):
+class FstlmForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[no-untyped-call]
     """It takes no cache from `generate`: a row's symbols find the state that they continue."""
 
     config_class = FstlmConfig
@@ -67,7 +67,7 @@ class FstlmForCausalLM(PreTrainedModel, GenerationMixin):
         finally:
             self._states = {}
 
-    def prepare_inputs_for_generation(  # type: ignore[override]
+    def prepare_inputs_for_generation(
         self, input_ids: torch.Tensor, attention_mask: torch.Tensor | None = None, **kwargs: Any
     ) -> dict[str, Any]:
         return {"input_ids": input_ids, "attention_mask": attention_mask, "logits_to_keep": 1}
@@ -149,4 +149,4 @@ def adapt(
     pipeline: Pipeline, settings: Settings, symbols: Iterable[str] | None
 ) -> tuple[FstlmForCausalLM, SymbolTokenizer]:
     tokenizer = SymbolTokenizer(pipeline, symbols)
-    return FstlmForCausalLM(pipeline, settings, tokenizer.labels).eval(), tokenizer
+    return FstlmForCausalLM(pipeline, settings, tokenizer.labels).train(False), tokenizer
