@@ -11,6 +11,7 @@ from zoo import ZOO
 import fstlm
 from fstlm import EOS, grammars
 from fstlm.inference import ancestral, branches, stages
+from fstlm.inference.belief import Belief
 from fstlm.sources.function import FunctionSource
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
@@ -139,6 +140,15 @@ def test_a_search_takes_over_where_frontiers_multiply(shape, batched, monkeypatc
     hard = ZOO["first output decided by the last input"]
     samples = draw(SOURCE.model(threshold=0) >> hard.transducer, b"b", 120, max_symbols=2, **shape)
     assert fits(samples, outputs(Oracle(SOURCE, hard), b"b", 2, **shape))
+
+
+@pytest.mark.parametrize("eager", [0, 16])
+def test_light_frontiers_wait_after_a_finite_state_source(eager, monkeypatch):
+    monkeypatch.setattr(stages, "_EAGER_FRONTIERS", eager)
+    lm = fstlm.fit_ngram(["the colour grey"] * 3, order=4)
+    lm >>= grammars.replace({"colour": "color", "grey": "gray"})
+    monkeypatch.delattr(Belief, "_search")  # which would visit every character of Unicode
+    assert lm.sample(temperature=0) == b"the color gray"
 
 
 def test_unbounded_delay_after_a_source_that_need_not_end():

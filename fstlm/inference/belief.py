@@ -148,7 +148,7 @@ class Belief:
         if stages:
             if stages[-1].settled.waiting:
                 with suppress(Crowded):
-                    passed = replace(stages[-1], passed=True)
+                    passed = replace(stages[-1], chosen=symbol)
                     if symbol in passed.weights(passed.logprob):
                         stages = [*stages[:-1], passed]
             done = next((i for i, s in enumerate(stages) if s.settled.waiting), len(stages) - 1)
@@ -201,7 +201,7 @@ def _rules(pipeline: Pipeline, settings: Settings, tail: float) -> Rules:
 def _wanted(stages: list[Stage]) -> list[Context]:
     waiting = [entry for stage in stages for entry in stage.settled.waiting]
     waiting.sort(key=lambda entry: -entry[0])
-    heaviest = waiting[: stages[0].rules.source.batch_size]
+    heaviest = waiting[: stages[0].rules.source.batch_size or 32]
     return [context for logweight, context in heaviest if logweight > waiting[0][0] + _RIDERS]
 
 
@@ -222,7 +222,7 @@ def _replay(first: Stage, output: String) -> list[Stage]:
     """The stages from one that has not been settled to the end of `output`."""
     stages = [first]
     for symbol in output[first.position :]:
-        stages[-1].passed = True
+        stages[-1].chosen = symbol
         stages.append(stages[-1].after(symbol, first.known))
     return stages
 

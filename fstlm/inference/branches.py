@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from fstlm.automata.determinize import Determinizer, Frontier
+from fstlm.automata.determinize import Determinizer, Frontier, may_write
 from fstlm.inference.walk import Walk
 from fstlm.sources.source import Distribution
 from fstlm.sources.vocabulary import Node, Vocabulary
@@ -92,6 +92,10 @@ class Branches:
 
     def child(self, branch: Branch, symbol: Label) -> Branch:
         return self._branch(branch.origin, (*branch.written, symbol), branch.onward[symbol])
+
+    def may_write(self, frontier: Frontier, symbol: Label) -> bool:
+        """Whether the next symbol can be this one, as far as the frontier alone shows."""
+        return may_write(self._determinizer.row(frontier).firsts, frozenset([symbol]))
 
     def silent_walk(self, frontier: Frontier) -> Walk:
         """The tokens that write nothing, in the form that pruning reads."""

@@ -18,6 +18,9 @@ from fstlm.strings import Label, String
 
 _MAX_LOSS = 0.2  # a position that drops a greater share is settled again, wider
 _MAX_FRONTIERS = 256  # at one position
+# Past this many, hypotheses wait even if the source is cheap. A grammar that reads whole characters
+# has thousands of light frontiers after a smoothed model of bytes.
+_EAGER_FRONTIERS = 16
 
 
 class Crowded(Exception):
@@ -71,7 +74,7 @@ class Stage:
     logprob: float
     flights: list[Flight]
     owed: list[Owed]
-    passed: bool = False  # whether its symbol has been chosen
+    chosen: Label | None = None  # the symbol here, once the output has passed it
 
     @cached_property
     def settled(self) -> Settled:
@@ -86,22 +89,21 @@ class Stage:
 
     def _settle(self, arrivals: list[Arrival]) -> Settled:
         source, branches, settings = self.rules.source, self.rules.branches, self.rules.settings
-        roots: dict[Walk, Branch] = {}
-        frontiers: set[Frontier] = set()
-        found: dict[Context, Distribution | None] = {}
+        expanded: set[Frontier] = set()
+        found: list[tuple[Frontier, Distribution | None]] = []  # for each hypothesis, in order
+        nowhere = Walk(0, [], {}, source.vocabulary.eos), Masses([], [], [], 0.0)
 
         def lookup(context: Context, site: Site) -> tuple[Walk, Masses]:
-            frontiers.add(site[1])
-            if len(frontiers) > _MAX_FRONTIERS:
-                raise Crowded
-            walk = branches.silent_walk(site[1])
-            roots[walk] = branches.root(site[1])
-            distribution = self.known.get(context)
-            if not source.batch_size:
+            frontier, distribution = site[1], self.known.get(context)
+            if not source.batch_size and (frontier in expanded or len(expanded) < _EAGER_FRONTIERS):
                 ((_, distribution),) = source.distributions([context])
-            found[context] = distribution
+            found.append((frontier, distribution))
             if distribution is None:
-                return walk, Masses([-math.inf] * len(walk.silent), [], [], 0.0)
+                return nowhere
+            expanded.add(frontier)
+            if len(expanded) > _MAX_FRONTIERS:
+                raise Crowded
+            walk = branches.silent_walk(frontier)
             return walk, walk.measure(distribution)
 
         pool = Pool(self.position, self.logprob, {self.position: arrivals})
@@ -111,21 +113,22 @@ class Stage:
             and not source.finite_state
             and (
                 source.extend(before, token) in self.known
-                or (not self.passed and _exp(logweight - self.logprob) >= self.rules.tail)
+                or (self.chosen is None and _exp(logweight - self.logprob) >= self.rules.tail)
             )
         ):
             pool.drafted = before, token
         while (pruning := Pruning(pool, source, settings, {}, lookup)).dropped > _MAX_LOSS:
             settings = settings.wider()
+            found.clear()
         settled = Settled(list(self.flights), [])
-        for kept in pruning.kept:
+        for kept, (frontier, distribution) in zip(pruning.kept, found, strict=True):
             if kept.logweight == -math.inf:
                 continue
-            if (distribution := found[kept.context]) is None:
-                settled.waiting.append((kept.logweight, kept.context))
-            else:
-                root = roots[kept.walk]
+            if distribution is not None:
+                root = branches.root(frontier)
                 settled.flights.append(Flight(kept.logweight, kept.context, distribution, root))
+            elif self.chosen is None or branches.may_write(frontier, self.chosen):
+                settled.waiting.append((kept.logweight, kept.context))
         return settled
 
     def weights(self, scale: float) -> dict[Label, float]:
