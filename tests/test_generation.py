@@ -142,10 +142,10 @@ def test_a_search_takes_over_where_frontiers_multiply(shape, batched, monkeypatc
     assert fits(samples, outputs(Oracle(SOURCE, hard), b"b", 2, **shape))
 
 
-@pytest.mark.parametrize("eager", [0, 16])
+@pytest.mark.parametrize("eager", [1, 16])
 def test_light_frontiers_wait_after_a_finite_state_source(eager, monkeypatch):
     monkeypatch.setattr(stages, "_EAGER_FRONTIERS", eager)
-    lm = fstlm.fit_ngram(["the colour grey"] * 3, order=4)
+    lm = fstlm.fit_ngram(["the colour grey"] * 2, order=4)
     lm >>= grammars.replace({"colour": "color", "grey": "gray"})
     monkeypatch.delattr(Belief, "_search")  # which would visit every character of Unicode
     assert lm.sample(temperature=0) == b"the color gray"

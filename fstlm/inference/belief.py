@@ -201,7 +201,7 @@ def _rules(pipeline: Pipeline, settings: Settings, tail: float) -> Rules:
 def _wanted(stages: list[Stage]) -> list[Context]:
     waiting = [entry for stage in stages for entry in stage.settled.waiting]
     waiting.sort(key=lambda entry: -entry[0])
-    heaviest = waiting[: stages[0].rules.source.batch_size or 32]
+    heaviest = waiting[: stages[0].rules.source.batch_size]
     return [context for logweight, context in heaviest if logweight > waiting[0][0] + _RIDERS]
 
 
@@ -212,7 +212,7 @@ def _refined(
     rules, least = stages[-1].rules, stages[-1].logprob + math.log(0.5)
     wider, known = rules, {**stages[-1].known, **found}
     while True:
-        again = _replay(replace(stages[0], rules=wider, known=known), output)
+        again = _replay(replace(stages[0].knowing(known), rules=wider), output)
         if again[-1].logprob > least or wider.settings.exact:
             return [*again[:-1], replace(again[-1], rules=rules)]
         wider, least = replace(wider, settings=wider.settings.wider()), -math.inf
@@ -223,7 +223,7 @@ def _replay(first: Stage, output: String) -> list[Stage]:
     stages = [first]
     for symbol in output[first.position :]:
         stages[-1].chosen = symbol
-        stages.append(stages[-1].after(symbol, first.known))
+        stages.append(replace(stages[-1].after(symbol, first.known), rounds=first.rounds))
     return stages
 
 
@@ -236,4 +236,4 @@ def _read(first: Stage, output: String) -> list[Stage]:
         if not waiting or reduce(log_add, waiting) < stages[-1].logprob + floor:
             return stages
         found = first.rules.source.distributions(_wanted(stages[:-1]))
-        first = replace(first, known={**first.known, **dict(found)})
+        first = first.knowing({**first.known, **dict(found)})

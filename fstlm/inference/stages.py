@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import NamedTuple
 
@@ -75,6 +75,7 @@ class Stage:
     flights: list[Flight]
     owed: list[Owed]
     chosen: Label | None = None  # the symbol here, once the output has passed it
+    rounds: int = 0  # of refinement, each of which doubles the frontiers that need not wait
 
     @cached_property
     def settled(self) -> Settled:
@@ -94,8 +95,10 @@ class Stage:
         nowhere = Walk(0, [], {}, source.vocabulary.eos), Masses([], [], [], 0.0)
 
         def lookup(context: Context, site: Site) -> tuple[Walk, Masses]:
-            frontier, distribution = site[1], self.known.get(context)
-            if not source.batch_size and (frontier in expanded or len(expanded) < _EAGER_FRONTIERS):
+            frontier, distribution = site[1], None
+            if source.batch_size:
+                distribution = self.known.get(context)
+            elif frontier in expanded or len(expanded) < _EAGER_FRONTIERS * 2**self.rounds:
                 ((_, distribution),) = source.distributions([context])
             found.append((frontier, distribution))
             if distribution is None:
@@ -130,6 +133,10 @@ class Stage:
             elif self.chosen is None or branches.may_write(frontier, self.chosen):
                 settled.waiting.append((kept.logweight, kept.context))
         return settled
+
+    def knowing(self, known: Mapping[Context, Distribution]) -> "Stage":
+        """The same stage, to be settled again with fewer hypotheses waiting."""
+        return replace(self, known=known, rounds=self.rounds + 1)
 
     def weights(self, scale: float) -> dict[Label, float]:
         """The probability that has been found for each next symbol, over exp(scale)."""
