@@ -1,19 +1,20 @@
 """The language model class."""
 
 import math
-import random
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fstlm import generation
 from fstlm.automata.transducer import Transducer, as_transducer
 from fstlm.distribution import NextLogprobs, profile_table
-from fstlm.errors import Error, whole_number
+from fstlm.errors import Error
 from fstlm.estimate import Estimate
 from fstlm.inference.averaging import Job, run_jobs, seeded
 from fstlm.inference.batching import run_search
+from fstlm.inference.choosing import Decoding
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.scores import Scores
 from fstlm.inference.search import Search
@@ -22,7 +23,7 @@ from fstlm.inference.target import Target
 from fstlm.scoring import Rows, Texts, score_table, surprisal_table
 from fstlm.sources.prompt import Prompt
 from fstlm.state import State
-from fstlm.strings import END, EOS, Label, Output, Text, as_string, pack, quote
+from fstlm.strings import END, Label, Output, Text, as_string, pack, quote
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,20 +94,67 @@ class LanguageModel:
         """The state before any output."""
         return self._after("", self._settings)
 
-    def sample(self, prefix: Text = "", seed: int | None = None, max_symbols: int = 1000) -> Output:
+    def sample(
+        self,
+        prefix: Text = "",
+        seed: int | None = None,
+        max_symbols: int = 1000,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+    ) -> Output:
         """A random output that starts with `prefix`, cut off `max_symbols` after it.
 
-        Its randomness comes from this `seed` alone; that of the model is for searches.
+        Its randomness comes from this `seed` alone; that of the model is for searches. The
+        keywords reshape the distribution of each output symbol, in this order.
+
+        Args:
+            temperature: Divides the log probabilities. With 0, the likeliest symbol is taken.
+            top_k: Keeps this many of the likeliest symbols.
+            top_p: Keeps the fewest of the likeliest symbols that have this much probability.
+
+        Raises:
+            Error: `prefix` is impossible.
         """
-        generator = random.Random(None if seed is None else whole_number("seed", seed, least=0))
-        state = self._after(prefix, replace(self._settings, seed=None))
-        for _ in range(whole_number("max_symbols", max_symbols, least=0)):
-            following = state._following(thorough=False)
-            (symbol,) = generator.choices(list(following), list(map(math.exp, following.values())))
-            if symbol is EOS:
-                break
-            state = state.advance(symbol)
-        return state._output
+        pieces = self.stream(
+            prefix, seed, max_symbols, temperature=temperature, top_k=top_k, top_p=top_p
+        )
+        return generation.joined(prefix, pieces, self._pipeline.unit)
+
+    def stream(
+        self,
+        prefix: Text = "",
+        seed: int | None = None,
+        max_symbols: int = 1000,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+    ) -> Iterator[Output]:
+        """What `sample` adds to `prefix`, in pieces as they come, which may split a character."""
+        how = Decoding(temperature, top_k, top_p)
+        return generation.stream(self._pipeline, self._settings, prefix, seed, max_symbols, how)
+
+    def beam(
+        self, prefix: Text = "", *, width: int = 4, max_symbols: int = 1000
+    ) -> list[tuple[Output, float]]:
+        """Up to `width` outputs from a beam search, as (output, log probability given `prefix`).
+
+        The likeliest is first. One that is cut off `max_symbols` after `prefix` is scored as a
+        prefix, and the others as complete strings.
+        """
+        return generation.beam(self._pipeline, self._settings, prefix, width, max_symbols)
+
+    def to_transformers(self, *, symbols: Iterable[str] | None = None) -> tuple[Any, Any]:
+        """A Hugging Face (model, tokenizer) whose tokens are this model's output symbols.
+
+        Args:
+            symbols: What a step function with named output can write. Other models know theirs.
+        """
+        from fstlm.adapter.model import adapt
+
+        return adapt(self._pipeline, self._settings, symbols)
 
     def estimate(
         self, output: Text, *, given: Text = "", end: bool = False, seeds: int | None = None

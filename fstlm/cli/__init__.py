@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import fstlm
-from fstlm.cli import inspect, precover, protein, score, surprisal, train
+from fstlm.cli import inspect, precover, protein, sample, score, surprisal, train
 from fstlm.errors import summary
 
 _COMMANDS = {
     "surprisal": surprisal,
     "score": score,
+    "sample": sample,
     "protein": protein,
     "train": train,
     "inspect": inspect,
