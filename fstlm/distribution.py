@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, TypeAlias
 
 from fstlm.errors import Error, whole_number
-from fstlm.strings import END, EOS, EndOfString, Label, Unit, as_bytes, as_symbol, quote
+from fstlm.strings import END, EOS, EndOfString, Label, Unit, as_bytes, as_symbol
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,17 +77,11 @@ class NextLogprobs(Mapping[Symbol, float]):
         return f"NextLogprobs({{{shown}{', ...' if len(self) > 5 else ''}}})"
 
 
-def profile_table(
-    positions: Sequence[Mapping[Label, float]], output: Sequence[Label], unit: Unit
-) -> "pd.DataFrame":
+def profile_table(positions: Sequence[Mapping[Label, float]], unit: Unit) -> "pd.DataFrame":
     """Each position's log weights as a distribution."""
     import numpy as np
     import pandas as pd
 
-    reached = sum(map(bool, positions))
-    if reached < len(output):
-        shown = quote(output[:reached][-40:], unit)
-        raise Error(f"no symbol can follow {shown}, at position {reached} of the output")
     labels = [*sorted({label for found in positions for label in found} - {END}), END]
     logs = np.array([[found.get(x, -math.inf) for x in labels] for found in positions])
     logs = logs.reshape(len(positions), len(labels))

@@ -88,7 +88,11 @@ class LanguageModel:
         """
         target = Target(as_string(output, self._pipeline.unit), rivals=True)
         scores = run_search(self._pipeline.source, Search(self._pipeline, self._settings, target))
-        return profile_table(scores.rivals, target.symbols, self._pipeline.unit)
+        reached = sum(map(bool, scores.rivals))
+        if reached < target.length:
+            shown = quote(target.symbols[:reached][-40:], self._pipeline.unit)
+            raise Error(f"nothing can follow: {scores.why_zero(f'the output {shown}')}")
+        return profile_table(scores.rivals, self._pipeline.unit)
 
     def start(self) -> State:
         """The state before any output."""
@@ -175,7 +179,7 @@ class LanguageModel:
         target = Target(symbols, following=frozenset([END] if end else []))
         (runs,) = run_jobs(self._pipeline, seeded(self._settings, seeds), [Job(target)])
         if runs.reach < len(before):
-            raise Error(f"given={quote(before[-40:], unit)} has probability zero")
+            raise Error(runs.why_zero(f"given={quote(before[-40:], unit)}"))
         return Estimate(runs, len(before), end)
 
     def surprisal(

@@ -72,9 +72,9 @@ class State:
     def _distribution(self, scores: Scores) -> NextLogprobs:
         if not scores.following:
             shown = quote(self._output[-40:], self._pipeline.unit)
-            if scores.prefixes[-1] > -math.inf:
+            if scores.prefixes[-1] > -math.inf and not scores.drawn:
                 raise Error(f"after {shown} the model neither writes another symbol nor ends")
-            raise Error(f"the output {shown} has probability zero, so no symbol follows it")
+            raise Error(f"nothing can follow: {scores.why_zero(f'the output {shown}')}")
         # What an approximate search dropped at the last position is missing from every symbol.
         total = float(scores.prefixes[-1])
         if scores.approximate:

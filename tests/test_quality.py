@@ -101,7 +101,7 @@ def test_surprisal_reports_quality():
         (lambda lm: lm.surprisal("a", seeds=[1, 2]), "seeds="),
         (lambda lm: lm.score("a", seeds=0), "seeds=0"),
         (lambda lm: lm.estimate("a", given="z"), "given='z' has probability zero"),
-        (lambda lm: lm.profile("aza"), "no symbol can follow 'az'"),
+        (lambda lm: lm.profile("aza"), "the output 'az' has probability zero"),
         (lambda lm: lm.surprisal("a", rows="letters"), "rows='letters' must be"),
         (lambda lm: lm.score(pd.DataFrame({"a": ["a"]})), "pass one column"),
     ],

@@ -41,6 +41,7 @@ class Runs:
     def __init__(self, target: Target, runs: Sequence[Scores], approximate: bool = False) -> None:
         self.target, self._runs = target, runs
         self.approximate = approximate or any(run.approximate for run in runs)
+        self.why_zero = runs[0].why_zero
         # How many of the target's symbols have some probability.
         self.reach = max(int(np.count_nonzero(run.prefixes > -math.inf)) for run in runs) - 1
 

@@ -35,6 +35,7 @@ class Scores:
         self.following: dict[Label, float] = {}
         self.rivals: list[dict[Label, float]] = []  # each position's events, if asked for
         self.approximate = False
+        self.drawn = False  # by chance, so that a zero may be bad luck
         self.checkpoint = Checkpoint()
 
     def logprob(self, event: Event, target: Target) -> float:
@@ -44,6 +45,11 @@ class Scores:
         if position == target.length:
             return self.following.get(symbol, -math.inf)
         return float(self.prefixes[max(position + 1 - self.first, 0)])
+
+    def why_zero(self, what: str) -> str:
+        if self.drawn:
+            return f"no draw found a way to write {what}; use more seeds, or none"
+        return f"{what} has probability zero"
 
     def warn_of_loss(self) -> None:
         kept = np.log(np.maximum(1 - self.dropped, 1e-9))

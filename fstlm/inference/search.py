@@ -106,6 +106,10 @@ class Search:
         routes.explore(None)
         sites = routes.edge_of_target() if routes.complete and not saw_end else None
         possible = {*routes.found, *(goals or () if not routes.complete else ())}
+        if target.rivals:  # they are only estimated, and a search for each would never end
+            possible = {
+                (at, x) for at, x in possible if at < target.length and x == target.symbols[at]
+            }
 
         def lost() -> list[Event]:
             return [event for event in possible if scores.logprob(event, target) == -math.inf]
@@ -163,7 +167,10 @@ class Search:
             walker.release(position)
             if self._progress:
                 self._progress(position)
+        if not saw_end and settings.seed is not None:
+            scores.checkpoint = Checkpoint(pool)  # a second try for the dead would be a bias
         scores.approximate = pool.approximate
+        scores.drawn = pool.approximate and settings.seed is not None
         return scores
 
     def _sees_end(self, pool: Pool, settled: Settlement) -> bool:
