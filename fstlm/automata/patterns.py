@@ -1,0 +1,112 @@
+"""Whether an output starts with a match of a regular expression or of an acceptor."""
+
+import re
+from collections.abc import Hashable, Iterable
+from typing import Any, Literal, TypeAlias
+
+from fstlm.automata import operators
+from fstlm.automata.functionality import shortest_ambiguity
+from fstlm.automata.machine import Subset
+from fstlm.automata.transducer import Transducer, as_transducer
+from fstlm.errors import Error
+from fstlm.strings import END, WHITESPACE, Label, String, Unit
+
+FollowedBy: TypeAlias = Literal["anything", "boundary", "end"]
+Progress: TypeAlias = Hashable
+"""A state of the acceptor; or True or False, once it is certain whether there is a match."""
+
+
+class _Acceptor:
+    def __init__(self, language: Transducer, unit: Unit) -> None:
+        if {language._input_unit, language._output_unit} != {unit} or shortest_ambiguity(
+            operators.union(language._plain, language._plain_domain)
+        ):
+            raise Error(
+                f"the pattern must be an acceptor of {unit}s; use pynini.project for a "
+                "transducer, and attach the symbol table for named symbols"
+            )
+        # As drawn, so that NUL and invalid bytes start no second match.
+        self._machine = language._graph.close().machine
+        self.start = self._machine.start_states()
+
+    def step(self, states: Subset, label: Label) -> Subset | None:
+        return self._machine.step(states, label) or None
+
+    def accepts(self, states: Subset, *, at_end: bool) -> bool:
+        return not states.isdisjoint(self._machine.finals)
+
+
+class Pattern:
+    """A deterministic reader of output, whose states are made as they are visited."""
+
+    def __init__(self, pattern: Any, followed_by: FollowedBy, unit: Unit) -> None:
+        if followed_by not in ("anything", "boundary", "end"):
+            raise Error(f"followed_by={followed_by!r:.60} must be 'anything', 'boundary' or 'end'")
+        is_regex = isinstance(pattern, str | bytes | re.Pattern)
+        if unit == "token" and (is_regex or followed_by == "boundary"):
+            raise Error(
+                "regular expressions and word boundaries need a model of bytes, and this one "
+                "writes tokens; give an acceptor with a symbol table, followed by anything"
+            )
+        self._acceptor: Any
+        if is_regex:
+            from fstlm.automata.regex import Regex  # it leans on the insides of `re`
+
+            self._acceptor = Regex(pattern)
+        elif isinstance(pattern, Transducer) or hasattr(pattern, "arcs"):
+            self._acceptor = _Acceptor(as_transducer(pattern), unit)
+        else:
+            raise Error(
+                f"the pattern must be a regular expression or a Pynini acceptor, not {pattern!r:.60}"
+            )
+        self._followed_by = followed_by
+        self._steps: dict[tuple[Hashable, Label], Hashable] = {}
+        self.start = self._arrive(self._acceptor.start)
+
+    def read(self, progress: Progress, output: Iterable[Label]) -> Progress:
+        for label in output:
+            if isinstance(progress, bool):
+                break
+            progress = self._ends(progress, label) or self._arrive(self._step(progress, label))
+        return progress
+
+    def is_over(self, output: String) -> bool:
+        """Whether no further output can give a longer match."""
+        state = self._acceptor.start
+        for label in output:
+            state = self._step(state, label)
+            if state is None:
+                return True
+        return False
+
+    def longest(self, output: String) -> String:
+        """The longest match, in an output that has one and is over."""
+        state, length = self._acceptor.start, 0
+        for index, label in enumerate(output):
+            if self._ends(state, label):
+                length = index
+            state = self._step(state, label)
+            if state is None:
+                break
+        return output[:length]
+
+    def _step(self, state: Hashable, label: Label) -> Hashable:
+        if (state, label) not in self._steps:
+            self._steps[state, label] = None if label == END else self._acceptor.step(state, label)
+        return self._steps[state, label]
+
+    def _arrive(self, state: Hashable) -> Progress:
+        if state is None:
+            return False
+        return (
+            self._followed_by == "anything" and self._acceptor.accepts(state, at_end=False)
+        ) or state
+
+    def _ends(self, state: Hashable, label: Label) -> bool:
+        """Whether a match ends just before `label`."""
+        may = (
+            label == END
+            or self._followed_by == "anything"
+            or (self._followed_by == "boundary" and int(label) in WHITESPACE)
+        )
+        return may and self._acceptor.accepts(state, at_end=label == END)

@@ -1,0 +1,195 @@
+"""Python's regular expressions as acceptors of bytes. Python parses them and reads their classes."""
+
+import re
+import sys
+from bisect import bisect_left
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from re import _compiler, _parser  # type: ignore[attr-defined]
+from typing import Any, NamedTuple, TypeAlias
+
+from fstlm.errors import Error, LimitError
+from fstlm.strings import Label
+
+_Class: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
+"""The first and the last code points of some ranges, in order."""
+
+MAX_STATES = 20_000
+_SURROGATES = range(0xD800, 0xE000)
+_LEAST = {1: 0x80, 2: 0x800, 3: 0x10000}  # code point with so many bytes after the first
+_REFUSED = {
+    "GROUPREF": "a backreference, which is not regular; list the alternatives",
+    "GROUPREF_EXISTS": "a conditional group, which is not supported; list the alternatives",
+    **dict.fromkeys(
+        ["ASSERT", "ASSERT_NOT", "FAILURE"],
+        "a lookahead or lookbehind, which is not supported; match those characters instead",
+    ),
+    **dict.fromkeys(
+        ["ATOMIC_GROUP", "POSSESSIVE_REPEAT"],
+        "an atomic group or a possessive repeat, which is not supported; use a plain one",
+    ),
+    **dict.fromkeys(
+        ["AT_BOUNDARY", "AT_NON_BOUNDARY"],
+        r"\b or \B, which is not supported; pass followed_by='boundary', or end with (\W|$)",
+    ),
+    **dict.fromkeys(
+        ["AT_BEGINNING", "AT_BEGINNING_STRING"],
+        r"^ or \A after its start; remove it, since a match always starts where the prefix ends",
+    ),
+    "AT_END": r"$ with re.MULTILINE, which is not supported; write (\n|\Z)",
+}
+
+
+class Position(NamedTuple):
+    """Where an acceptor is: its states, and the character that it is in the middle of, if any."""
+
+    states: frozenset[int]
+    bits: int = 0
+    missing: int = 0  # bytes
+    least: int = 0
+
+
+class Regex:
+    """Thompson's automaton over characters, which reads UTF-8 a byte at a time.
+
+    Invalid UTF-8 matches nothing. A pattern of bytes reads bytes as they are.
+    """
+
+    def __init__(self, pattern: "str | bytes | re.Pattern[Any]") -> None:
+        self._pattern, flags = (
+            (pattern.pattern, pattern.flags) if isinstance(pattern, re.Pattern) else (pattern, 0)
+        )
+        self._text = isinstance(self._pattern, str)
+        self._arcs: dict[int, tuple[_Class, int]] = {}
+        self._empty: list[list[int]] = []
+        self._at_end: dict[int, int] = {}  # arcs that only the end of the output can take
+        try:
+            parsed = _parser.parse(self._pattern, flags)
+            items = list(parsed)
+            if items and items[0][0] is _parser.AT and "BEGINNING" in str(items[0][1]):
+                del items[0]
+            first = self._state()
+            self._final = self._sequence(items, parsed.state.flags, first)
+        except (re.error, OverflowError, RecursionError, ValueError) as error:
+            raise Error(
+                f"the pattern {self._pattern!r:.60} is no regular expression: {error}; use "
+                "re.escape for literal text"
+            ) from None
+        self.start = Position(self._closure([first]))
+
+    def step(self, position: Position, label: Label) -> Position | None:
+        """None once no match is possible."""
+        states, bits, missing, least = position
+        byte = int(label)
+        if missing:
+            if byte >> 6 != 0b10:
+                return None
+            bits, missing = bits << 6 | byte & 0x3F, missing - 1
+        elif byte < 0x80 or not self._text:
+            bits = byte
+        elif 0xC0 <= byte < 0xF8:
+            missing = 1 + (byte >= 0xE0) + (byte >= 0xF0)
+            bits, least = byte & 0x3F >> missing, _LEAST[missing]
+        else:
+            return None
+        low, high = max(bits << 6 * missing, least), (bits + 1 << 6 * missing) - 1
+        live = [q for q in states if q in self._arcs and _meets(self._arcs[q][0], low, high)]
+        if not live:
+            return None
+        if missing:
+            return Position(frozenset(live), bits, missing, least)
+        return Position(self._closure(self._arcs[q][1] for q in live))
+
+    def accepts(self, position: Position, *, at_end: bool) -> bool:
+        if position.missing:
+            return False
+        states = self._closure(position.states, at_end=True) if at_end else position.states
+        return self._final in states
+
+    def _closure(self, states: Iterable[int], *, at_end: bool = False) -> frozenset[int]:
+        found = set(states)
+        stack = list(found)
+        while stack:
+            state = stack.pop()
+            fresh = set(self._empty[state])
+            if at_end and state in self._at_end:
+                fresh.add(self._at_end[state])
+            stack += fresh - found
+            found |= fresh
+        # Without the states that only lead on, equal positions look equal.
+        return frozenset(
+            q for q in found if q in self._arcs or q in self._at_end or q == self._final
+        )
+
+    def _state(self, *before: int) -> int:
+        if len(self._empty) >= MAX_STATES:
+            raise LimitError(
+                f"the pattern passes the limit of {MAX_STATES:,} states; use smaller counts"
+            )
+        for state in before:
+            self._empty[state].append(len(self._empty))
+        self._empty.append([])
+        return len(self._empty) - 1
+
+    def _sequence(self, items: Iterable[tuple[Any, Any]], flags: int, state: int) -> int:
+        """Adds states after `state`, and returns the last."""
+        state = self._state(state)
+        for operator, argument in items:
+            state = self._item(operator, argument, flags, state)
+        return state
+
+    def _item(self, operator: Any, argument: Any, flags: int, state: int) -> int:
+        name = str(argument if operator is _parser.AT else operator)
+        if name in ("LITERAL", "NOT_LITERAL", "ANY", "IN"):
+            key = tuple(argument) if name == "IN" else argument
+            self._arcs[state] = _members(operator, key, flags, self._text), self._state()
+            return self._arcs[state][1]
+        if name == "BRANCH":
+            return self._state(*[self._sequence(items, flags, state) for items in argument[1]])
+        if name == "SUBPATTERN":
+            _, added, removed, items = argument
+            return self._sequence(items, _compiler._combine_flags(flags, added, removed), state)
+        if name in ("MAX_REPEAT", "MIN_REPEAT"):
+            least, most, items = argument
+            for _ in range(least):
+                state = self._sequence(items, flags, state)
+            exits = [self._state(state)]
+            if most == _parser.MAXREPEAT:
+                self._empty[self._sequence(items, flags, exits[0])].append(exits[0])
+            else:
+                for _ in range(most - least):
+                    exits.append(self._sequence(items, flags, exits[-1]))
+            return self._state(*exits)
+        if name == "AT_END_STRING" or (name == "AT_END" and not flags & re.MULTILINE):
+            self._at_end[state] = self._state()
+            return self._at_end[state]
+        reason = _REFUSED.get(name, f"{name}, which is not supported")
+        raise Error(f"the pattern {self._pattern!r:.60} has {reason}")
+
+
+def _meets(members: _Class, low: int, high: int) -> bool:
+    index = bisect_left(members[1], low)
+    return low <= high and index < len(members[0]) and members[0][index] <= high
+
+
+@lru_cache(maxsize=1024)
+def _members(operator: Any, argument: Any, flags: int, text: bool) -> _Class:
+    """What one class matches, found by running it over every character."""
+    if operator is _parser.LITERAL and not flags & re.IGNORECASE:
+        return ((), ()) if argument in _SURROGATES else ((argument,), (argument,))
+    state = _parser.State()
+    state.flags = flags
+    one = _parser.SubPattern(state, [(operator, argument)])
+    runs = _compiler.compile(
+        _parser.SubPattern(state, [(_parser.MAX_REPEAT, (1, _parser.MAXREPEAT, one))])
+    )
+    matches = list(runs.finditer(bytes(range(256)))) if not text else []
+    if text:
+        matches += runs.finditer(_characters(), 0, _SURROGATES.start)
+        matches += runs.finditer(_characters(), _SURROGATES.stop)
+    return tuple(m.start() for m in matches), tuple(m.end() - 1 for m in matches)
+
+
+@cache
+def _characters() -> str:
+    return "".join(map(chr, range(sys.maxunicode + 1)))

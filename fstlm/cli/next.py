@@ -1,0 +1,36 @@
+"""Print the likeliest words after a text, with their probabilities."""
+
+import argparse
+
+from fstlm.cli.grammar import GRAMMAR_HELP, add_token_type
+from fstlm.cli.model import add_model_arguments, check_settings, chosen_model
+from fstlm.corpus.grammar_files import open_grammar
+from fstlm.corpus.tables import write_tsv
+from fstlm.errors import Error, whole_number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("text", metavar="TEXT", help="raw text, whose last word is complete")
+    parser.add_argument(
+        "--top", metavar="N", type=int, default=10, help="how many words (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--grammar",
+        metavar="NAME_OR_FILE",
+        action="append",
+        default=[],
+        help=f"{GRAMMAR_HELP}; several apply in order",
+    )
+    add_token_type(parser)
+    add_model_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    check_settings(arguments)
+    whole_number("--top", arguments.top, least=1)
+    if arguments.seed is not None:
+        raise Error("the search for next words draws nothing at random; drop --seed")
+    named = [(name, open_grammar(name, arguments.token_type)) for name in arguments.grammar]
+    table = chosen_model(arguments, named).next_words(arguments.text, arguments.top, raw=True)
+    # Six decimals would show a rare word's probability as zero.
+    write_tsv(table.assign(probability=table.probability.map("{:.6g}".format)), None)

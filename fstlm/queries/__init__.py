@@ -1,0 +1,1 @@
+"""Questions about what follows an output, and about what lies behind one."""

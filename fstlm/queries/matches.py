@@ -1,0 +1,327 @@
+"""The probability that a pattern matches after a prefix, and samples in which it does."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fstlm.automata.determinize import Frontier
+from fstlm.automata.patterns import Pattern, Progress
+from fstlm.errors import Error, LimitError
+from fstlm.inference.loops import total_weights
+from fstlm.queries.prefix import MAX_TOKENS, Branch, Prefix, choose
+from fstlm.sources.source import Context, Distribution
+from fstlm.sources.vocabulary import Node
+from fstlm.strings import Label, String
+
+WIDTH = 128  # paths at a time through a network; 16 times as many through a function
+MAX_PATHS = 200_000
+_MAX_WALKED = 30_000_000  # nodes of the token trie
+_MAX_UNDECIDED = 40_000_000  # tokens after the paths of one step
+_MAX_PENDING = 200  # symbols
+_NOISY = 0.1  # a relative standard error that is worth a warning
+_YES, _NO = -1, -2  # in place of a site's number
+
+
+class _Moves(NamedTuple):
+    """What each token does from a site."""
+
+    matching: NDArray[np.intp]
+    undecided: NDArray[np.intp]
+    sites: NDArray[np.intp]  # where each of the undecided leads
+
+
+class _Sites:
+    """Numbers the pairs of a frontier and the pattern's progress, and walks the trie from them."""
+
+    def __init__(self, prefix: Prefix, pattern: Pattern) -> None:
+        self._determinizer, self._pattern = prefix.determinizer, pattern
+        self._vocabulary = prefix.source.vocabulary
+        self._numbers: dict[tuple[Frontier, Progress], int] = {}
+        self._sites: list[tuple[Frontier, Progress, dict[Label, int]]] = []
+        self._moves: dict[tuple[int, Node | None], _Moves] = {}
+        self._walked = 0
+
+    def number(self, frontier: Frontier, progress: Progress) -> int:
+        if (frontier, progress) not in self._numbers:
+            outcomes = {self._pattern.read(progress, pending) for pending, _ in frontier}
+            if outcomes in ({True}, {False}):
+                number = _YES if True in outcomes else _NO
+            else:
+                if max(len(pending) for pending, _ in frontier) > _MAX_PENDING:
+                    raise _too_much(f"{_MAX_PENDING} symbols that the transducer holds back")
+                number = len(self._sites)
+                self._sites.append((frontier, progress, {}))
+            self._numbers[frontier, progress] = number
+        return self._numbers[frontier, progress]
+
+    def moves(self, site: int, node: Node | None) -> _Moves:
+        """For the tokens of a node; or for all, and the end."""
+        if (site, node) not in self._moves:
+            self._moves[site, node] = self._walk(site, node)
+        return self._moves[site, node]
+
+    def _walk(self, origin: int, first: Node | None) -> _Moves:
+        matching: list[int] = []
+        undecided: list[int] = []
+        sites: list[int] = []
+        frontier, progress, _ = self._sites[origin]
+        ending = self._determinizer.row(frontier).ending
+        if first is None and ending and self._pattern.read(progress, ending) is True:
+            matching.append(self._vocabulary.eos)
+        stack = [(first or self._vocabulary.root, origin)]
+        while stack:
+            node, site = stack.pop()
+            self._walked += 1
+            undecided += range(node.low, node.split)
+            sites += [site] * (node.split - node.low)
+            frontier, progress, steps = self._sites[site]
+            for label, child in node.children.items():
+                if label not in steps:
+                    move = self._determinizer.step(self._determinizer.row(frontier), label)
+                    steps[label] = (
+                        self.number(move[1], self._pattern.read(progress, move[0])) if move else _NO
+                    )
+                if steps[label] == _YES:
+                    matching += range(child.low, child.high)
+                elif steps[label] != _NO:
+                    stack.append((child, steps[label]))
+        if self._walked > _MAX_WALKED:
+            raise _too_much(f"{_MAX_WALKED:,} steps through the vocabulary")
+        return _Moves(*(np.array(found, np.intp) for found in (matching, undecided, sites)))
+
+
+@dataclass(eq=False)
+class _Path:
+    """Source strings that share a context and a site, or a branch of the prefix."""
+
+    context: Context
+    site: int
+    branch: Branch | None = None
+    logweight: float = -math.inf
+    logmatch: float = -math.inf  # the chance that its next token makes a match certain
+    kept: float = 1.0  # the chance that the search had of keeping it
+    entering: list["tuple[_Path, int, float]"] = field(default_factory=list)  # token, log factor
+
+
+_Fan: TypeAlias = tuple[_Path, _Moves, NDArray[np.float64]]
+"""A path, its moves, and the probabilities of the undecided ones."""
+
+
+class Matches:
+    """The paths from a prefix to a match.
+
+    A finite-state source has few, which are all kept, with their loops. Otherwise they form a tree.
+    Unless the search is exact, its light paths are kept by chance, at weights that make up for it
+    (Fearnhead and Clifford 2003).
+    """
+
+    def __init__(self, prefix: Prefix, pattern: Pattern, generator: np.random.Generator) -> None:
+        self._prefix, self._pattern, self._generator = prefix, pattern, generator
+        self._source, self._sites = prefix.source, _Sites(prefix, pattern)
+        self._paths: list[_Path] = []
+        self.logprob, self._thinned = -math.inf, False
+        if self._source.finite_state:
+            self._solve()
+            return
+        width = prefix.settings.max_hypotheses or WIDTH * (1 if self._source.batch_size else 16)
+        self._sweep(width)
+        while self._thinned and self.logprob == -math.inf:  # which must mean impossible
+            width *= 8
+            self._sweep(width)
+        if self._thinned and (error := self._relative_error()) > _NOISY:
+            warnings.warn(
+                f"the match's probability has a standard error of about {error:.0%}, and samples "
+                "are as rough; raise max_hypotheses, or narrow the pattern",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+    def _first_paths(self) -> list[_Path]:
+        paths = []
+        for branch in self._prefix.branches:
+            progress = self._pattern.read(self._pattern.start, branch.output)
+            site = self._sites.number(branch.frontier, progress)
+            if site != _NO and branch.mass:
+                paths.append(_Path(branch.context, site, branch, math.log(branch.mass)))
+        return paths
+
+    def _expand(self, paths: list[_Path]) -> list[_Fan]:
+        self._paths += paths
+        if len(self._paths) > MAX_PATHS:
+            raise _too_much(f"{MAX_PATHS:,} paths")
+        fans, size = {}, 0
+        for path in paths:
+            if path.site == _YES:
+                path.logmatch = 0.0
+        for path, distribution in self._evaluate([p for p in paths if p.site != _YES]):
+            node = path.branch.node if path.branch else None
+            moves = self._sites.moves(path.site, node)
+            whole = distribution[node.low : node.high].sum(dtype=np.float64) if node else 1.0
+            path.logmatch = _log(distribution[moves.matching].sum(dtype=np.float64) / whole)
+            fans[path] = path, moves, distribution[moves.undecided].astype(np.float64) / whole
+            size += len(moves.undecided)
+            if size > _MAX_UNDECIDED:
+                raise _too_much(f"{_MAX_UNDECIDED:,} tokens to choose from")
+        return [fans[path] for path in paths if path in fans]
+
+    def _evaluate(self, paths: list[_Path]) -> Iterator[tuple[_Path, Distribution]]:
+        waiting: dict[Context, list[_Path]] = {}
+        for path in paths:
+            waiting.setdefault(path.context, []).append(path)
+        for context, distribution in self._source.distributions(waiting):
+            yield from ((path, distribution) for path in waiting[context])
+
+    def _solve(self) -> None:
+        known: dict[tuple[Context, int], _Path] = {}
+        fresh = self._first_paths()
+        while fresh:
+            fans, fresh = self._expand(fresh), []
+            for path, moves, probabilities in fans:
+                for index in np.flatnonzero(probabilities):
+                    token = int(moves.undecided[index])
+                    key = self._source.extend(path.context, token), int(moves.sites[index])
+                    if key not in known:
+                        known[key] = _Path(*key)
+                        fresh.append(known[key])
+                    known[key].entering.append((path, token, math.log(probabilities[index])))
+                if len(known) > MAX_PATHS:
+                    raise _too_much(f"{MAX_PATHS:,} paths")
+        numbers = {path: number for number, path in enumerate(self._paths)}
+        links: list[list[tuple[int, float]]] = [[] for _ in self._paths]
+        for path, number in numbers.items():
+            for before, _, logp in path.entering:
+                links[numbers[before]].append((number, logp))
+        inflow = [path.logweight for path in self._paths]
+        weights = total_weights(inflow, links, lambda number: self._leak(self._paths[number]))
+        for path, logweight in zip(self._paths, weights, strict=True):
+            path.logweight = logweight
+        self.logprob = _total(self._paths)
+
+    def _leak(self, path: _Path) -> float:
+        """The chance that the next token decides. One minus the rest would lose a rare exit."""
+        ((_, distribution),) = self._evaluate([path])
+        return float(np.delete(distribution, self._sites.moves(path.site, None).undecided).sum())
+
+    def _sweep(self, width: int) -> None:
+        self._paths, self._thinned = [], False
+        paths = self._first_paths()
+        for _ in range(MAX_TOKENS):
+            if not paths:
+                return
+            fans = self._expand(paths)
+            self.logprob = float(np.logaddexp(self.logprob, _total(paths)))
+            paths = list(self._survivors(fans, width)) if fans else []
+        raise _too_much(f"{MAX_TOKENS:,} tokens in a row")
+
+    def _survivors(self, fans: list[_Fan], width: int) -> Iterator[_Path]:
+        scale = max(path.logweight for path, _, _ in fans)
+        weights = np.concatenate([math.exp(path.logweight - scale) * p for path, _, p in fans])
+        settings, level = self._prefix.settings, 0.0
+        if not settings.exact:
+            # What is light beside the matches so far need not fill the beam.
+            floor = settings.threshold * math.exp(min(self.logprob - scale, 700))
+            level = max(_level(weights, width), floor)
+        chosen = np.flatnonzero(weights >= level if level else weights)
+        light = np.cumsum(np.where(weights < level, weights, 0.0))
+        if len(light) and light[-1]:
+            self._thinned = True
+            points = np.arange(self._generator.random(), light[-1] / level) * level
+            drawn = np.searchsorted(light, points[points < light[-1]], side="right")
+            chosen = np.concatenate([chosen, drawn])
+        if len(chosen) > self._source.max_live:
+            raise _too_much(f"{self._source.max_live:,} paths at a time")
+        firsts = np.cumsum([0] + [len(p) for _, _, p in fans])
+        for at, owner in zip(chosen, np.searchsorted(firsts, chosen, "right") - 1, strict=True):
+            (path, moves, probabilities), index = fans[owner], at - firsts[owner]
+            token = int(moves.undecided[index])
+            kept = float(weights[at] / level) if weights[at] < level else 1.0
+            logp = math.log(probabilities[index] / kept)
+            yield _Path(
+                self._source.extend(path.context, token),
+                int(moves.sites[index]),
+                logweight=path.logweight + logp,
+                kept=kept,
+                entering=[(path, token, logp)],
+            )
+
+    def _relative_error(self) -> float:
+        """As if each path had been kept independently, which overstates it for a broad pattern."""
+        shares = {p: math.exp(p.logweight + p.logmatch - self.logprob) for p in self._paths}
+        variance = 0.0
+        for path in reversed(self._paths):
+            for before, _, _ in path.entering:
+                shares[before] += shares[path]
+                variance += before.kept * (1 - path.kept) * shares[path] ** 2
+        return math.sqrt(variance)
+
+    def sample(self, count: int) -> list[String]:
+        """The longest match in each of `count` continuations that have one."""
+        if self.logprob == -math.inf:
+            raise Error(
+                "no continuation matches the pattern, so there is nothing to sample; a match "
+                "starts right after the prefix, so it may need a space first"
+            )
+        prefix, generator = self._prefix, self._generator
+        shares = [math.exp(p.logweight + p.logmatch - self.logprob) for p in self._paths]
+        lasts = [self._paths[index] for index in choose(shares, generator.random(count))]
+        branches = [self._trace(path) for path in lasts]
+        points: dict[_Path, list[tuple[int, float]]] = {}
+        for index, path in enumerate(lasts):
+            if path.site != _YES or branches[index].node:
+                points.setdefault(path, []).append((index, generator.random()))
+        for path, distribution in self._evaluate(list(points)):
+            node = path.branch.node if path.branch else None
+            if node and path.site == _YES:
+                tokens = np.arange(node.low, node.high)
+            else:
+                tokens = self._sites.moves(path.site, node).matching
+            indices, chances = zip(*points[path], strict=True)
+            for index, pick in zip(indices, choose(distribution[tokens], chances), strict=True):
+                branches[index] = prefix.after(branches[index], int(tokens[pick]))
+        what = "one match; bound the pattern's length"
+        outputs = prefix.complete(branches, self._pattern.is_over, generator, what)
+        return [self._pattern.longest(output) for output in outputs]
+
+    def _trace(self, path: _Path) -> Branch:
+        """One way into a path, drawn backwards."""
+        tokens: list[int] = []
+        while path.branch is None:
+            if len(tokens) > MAX_PATHS:
+                raise _too_much(f"{MAX_PATHS:,} tokens in a row")
+            shares = [math.exp(p.logweight + logp - path.logweight) for p, _, logp in path.entering]
+            path, token, _ = path.entering[choose(shares, self._generator.random(1))[0]]
+            tokens.append(token)
+        branch = path.branch
+        for token in reversed(tokens):
+            branch = self._prefix.after(branch, token)
+        return branch
+
+
+def _level(weights: NDArray[np.float64], width: int) -> float:
+    """The level at which keeping each weight with chance weight / level keeps `width` of them."""
+    if np.count_nonzero(weights) <= width:
+        return 0.0
+    parted = np.partition(weights, -width)
+    heavy = np.sort(parted[-width:])
+    levels = (parted[:-width].sum() + np.cumsum(heavy)) / np.arange(1, width + 1)
+    return float(levels.min())
+
+
+def _total(paths: list[_Path]) -> float:
+    return float(np.logaddexp.reduce([p.logweight + p.logmatch for p in paths], initial=-math.inf))
+
+
+def _log(p: float) -> float:
+    return math.log(p) if p else -math.inf
+
+
+def _too_much(limit: str) -> LimitError:
+    return LimitError(
+        f"the search for matches passes the work limit of {limit}; narrow the pattern or bound "
+        "its length, and keep the threshold above 0"
+    )

@@ -1,0 +1,209 @@
+"""The likeliest next words: a search that bounds them, and then the sum that surprisal takes."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator
+from itertools import count
+
+from fstlm.automata.determinize import Frontier
+from fstlm.errors import Error, LimitError
+from fstlm.inference.alignment import align
+from fstlm.inference.batching import run_searches
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.search import Search
+from fstlm.inference.settings import Settings
+from fstlm.inference.target import Target
+from fstlm.queries.prefix import MAX_TOKENS, Branch, Prefix
+from fstlm.sources.source import Context
+from fstlm.strings import END, WHITESPACE, Label, Text, as_bytes
+
+BOUNDARIES: frozenset[Label] = frozenset([*WHITESPACE, END])
+RAREST = 1e-12  # without a floor, a loop that writes nothing would be followed for ever
+MAX_BRANCHES = 1_000_000
+
+# A waiting token usually loses over half its mass to punctuation and longer words. Asking for the
+# runners-up at once saves passes.
+_FORESIGHT = 0.6
+
+
+def before_word(pipeline: Pipeline, settings: Settings, text: Text, *, raw: bool) -> Prefix:
+    """The output that a word after `text` is conditioned on."""
+    if pipeline.unit != "byte" or (raw and pipeline.source.vocabulary.unit != "byte"):
+        if pipeline.unit == "byte":
+            raise Error("raw=True needs a source of bytes, and this one has tokens; give output")
+        raise Error("words need a model of bytes, and this one writes tokens; use next_logprobs")
+    data = as_bytes(text)
+    if data and data[-1] not in WHITESPACE:
+        data += b" "
+    if not raw:
+        return Prefix(pipeline, settings, data)
+    pipeline.require_spelling(data.rstrip())
+    return Prefix(pipeline, settings, _output_before_word(pipeline, data), raw=data)
+
+
+def _output_before_word(pipeline: Pipeline, raw: bytes) -> bytes:
+    """What a text writes if a word follows, which need not be what it writes if it ends."""
+    for word in (b"x", *raw.split()[-3:]):
+        try:
+            output, words = align(pipeline, raw + word)
+        except Error:  # not in the grammar's alphabet
+            continue
+        if words[-1].start < words[-1].end:
+            output = output[: words[-1].start]
+            break
+    else:
+        output = bytes(map(int, pipeline.apply(raw).output))
+    return output + b" " if output and output[-1] not in WHITESPACE else output
+
+
+class _Stem:
+    """The branches that have written some of a word."""
+
+    __slots__ = ("children", "done", "inside", "mass", "text", "waiting")
+
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+        self.mass = 0.0  # of all that has come here
+        self.done = 0.0  # of those that wrote a boundary next
+        self.children: dict[Label, _Stem] = {}
+        self.inside: list[Branch] = []  # can go on without the source
+        self.waiting: dict[tuple[Context, Frontier], Branch] = {}  # need it
+
+    def open_mass(self) -> float:
+        return sum(branch.mass for branch in self.waiting.values())
+
+
+class WordTrie:
+    """The output after a prefix, as far as its first boundary, unfolded where it is heavy.
+
+    A word's probability is at least its stem's `done`, and at most that plus what waits on the way.
+    """
+
+    def __init__(self, prefix: Prefix) -> None:
+        self._prefix, self._root, self._size = prefix, _Stem(b""), 0
+        self.end = 0.0  # the probability that the output ends at once
+        for branch in prefix.branches:
+            self._file(self._root, branch)
+
+    @property
+    def space(self) -> float:
+        """The probability that whitespace comes at once."""
+        return self._root.done
+
+    def top(self, wanted: int | None) -> dict[bytes, float]:
+        """The likeliest words, or all, with their probabilities; and a few that were close."""
+        for _ in range(MAX_TOKENS):
+            bar = max(self._bar(wanted), RAREST) if wanted else RAREST
+            requests, candidates = self._survey(bar)
+            if not requests:
+                return word_probabilities(self._prefix, candidates)
+            self._resolve(self._survey(bar * _FORESIGHT)[0] or requests)
+        raise self._too_much(f"{MAX_TOKENS:,} tokens in a row")
+
+    def others(self, words: Iterable[bytes]) -> Iterator[Branch]:
+        """Branches that hold all of every other word's mass."""
+        known, stack = {b"", *words}, [self._root]
+        for stem in stack:  # grows as it is read
+            stack += stem.children.values()
+            yield from stem.inside
+            yield from stem.waiting.values()
+            if stem.done and stem.text not in known:
+                yield Branch(stem.done, self._prefix.source.start, frozenset(), (*stem.text, END))
+
+    def _file(self, stem: _Stem, branch: Branch) -> None:
+        """Takes a branch from a stem that has counted it to the one that it has written."""
+        self._size += 1
+        if self._size > MAX_BRANCHES:
+            raise self._too_much(f"{MAX_BRANCHES:,} branches")
+        for label in branch.output[len(stem.text) :]:
+            if label == END and stem is self._root:
+                self.end += branch.mass
+                return
+            if label in BOUNDARIES:
+                stem.done += branch.mass
+                return
+            if label not in stem.children:
+                stem.children[label] = _Stem(stem.text + bytes([int(label)]))
+            stem = stem.children[label]
+            stem.mass += branch.mass
+        if branch.node:
+            stem.inside.append(branch)
+            return
+        key = branch.context, branch.frontier
+        twin = stem.waiting.get(key)
+        stem.waiting[key] = branch._replace(mass=branch.mass + twin.mass) if twin else branch
+
+    def _unfold(self, stem: _Stem) -> None:
+        while stem.inside:
+            for part in self._prefix.split(stem.inside.pop()):
+                self._file(stem, part)
+
+    def _bar(self, wanted: int) -> float:
+        """The probability of the last word wanted, if all that waits at a stem were that word."""
+        ties = count()
+        heap: list[tuple[float, int, _Stem | None]] = [(-1.0, next(ties), self._root)]
+        while heap:
+            mass, _, stem = heapq.heappop(heap)
+            if stem is None:
+                wanted -= 1
+                if not wanted:
+                    return -mass
+                continue
+            self._unfold(stem)
+            own = max(stem.done if stem.text else 0.0, stem.open_mass())
+            heapq.heappush(heap, (-own, next(ties), None))
+            for child in stem.children.values():
+                heapq.heappush(heap, (-child.mass, next(ties), child))
+        return 0.0
+
+    def _survey(self, bar: float) -> tuple[list[tuple[_Stem, Branch]], list[bytes]]:
+        """What must be evaluated to tell which words may reach `bar`, and those words."""
+        requests, candidates = [], []
+        stack = [(self._root, 0.0)]
+        while stack:
+            stem, doubt = stack.pop()
+            self._unfold(stem)
+            spare = (bar / 2 - doubt) / 3  # so that the doubt stays below half the bar
+            for branch in sorted(stem.waiting.values(), key=lambda branch: branch.mass):
+                if branch.mass > spare:
+                    requests.append((stem, branch))
+                else:
+                    spare -= branch.mass
+                    doubt += branch.mass
+            least = (bar - doubt) * (1 - 1e-9)  # a stem's mass is rounded unlike its parts'
+            if stem.text and stem.done >= least:
+                candidates.append(stem.text)
+            stack += [(child, doubt) for child in stem.children.values() if child.mass >= least]
+        return requests, candidates
+
+    def _resolve(self, requests: list[tuple[_Stem, Branch]]) -> None:
+        prefix = self._prefix
+        contexts = {branch.context: None for _, branch in requests}
+        if len(contexts.keys() | prefix.distributions.keys()) > prefix.source.max_live:
+            raise self._too_much(f"{prefix.source.max_live:,} contexts")
+        prefix.evaluate(contexts)
+        for stem, branch in requests:
+            for part in prefix.split(stem.waiting.pop((branch.context, branch.frontier))):
+                self._file(stem, part)
+
+    def _too_much(self, limit: str) -> LimitError:
+        return LimitError(
+            f"the search for next words passes the work limit of {limit}; ask for fewer, keep the "
+            "threshold above 0, and check that the model writes whitespace and that the "
+            "transducer's delay is bounded"
+        )
+
+
+def word_probabilities(prefix: Prefix, words: Iterable[bytes]) -> dict[bytes, float]:
+    """P(the word, then a boundary | the prefix) for each, likeliest first."""
+    before, listed = as_bytes(prefix.output), sorted(words)
+    targets = (Target(before + word, {len(before) + len(word)}) for word in listed)
+    searches = (
+        Search(prefix.pipeline, prefix.settings, target, resume=prefix.checkpoint)
+        for target in targets
+    )
+    found = {}
+    for word, scores in zip(listed, run_searches(prefix.source, searches), strict=True):
+        joint = scores.boundaries.get(len(before) + len(word), -math.inf)
+        found[word] = math.exp(min(joint - scores.prefixes[len(before) - scores.first], 0.0))
+    return dict(sorted(found.items(), key=lambda item: -item[1]))
