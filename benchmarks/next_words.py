@@ -5,7 +5,9 @@ python benchmarks/next_words.py [--model NAME] [--entropy] [TEXT ...]
 
 import argparse
 import statistics
+import time
 from functools import partial
+from itertools import pairwise
 
 import torch
 from common import MODEL, timed
@@ -23,13 +25,16 @@ TEXTS = [
 
 
 def step_time(lm: fstlm.LanguageModel) -> float:
-    """One token after eight, with the key-value cache."""
-    model, times = lm._pipeline.source.model, []
-    with torch.inference_mode():
-        cache = model(torch.arange(8)[None], use_cache=True).past_key_values
-        for token in range(5):
-            times.append(timed(partial(model, torch.tensor([[token]]), past_key_values=cache))[1])
-    return statistics.median(times)
+    """One step of `generate`, after eight tokens."""
+    times: list[float] = []
+    lm._pipeline.source.model.generate(
+        torch.arange(8)[None],
+        min_new_tokens=6,
+        max_new_tokens=6,
+        do_sample=False,
+        logits_processor=[lambda _, logits: times.append(time.perf_counter()) or logits],
+    )
+    return statistics.median(b - a for a, b in pairwise(times))
 
 
 def main() -> None:

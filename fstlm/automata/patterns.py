@@ -56,9 +56,7 @@ class Pattern:
         elif isinstance(pattern, Transducer) or hasattr(pattern, "arcs"):
             self._acceptor = _Acceptor(as_transducer(pattern), unit)
         else:
-            raise Error(
-                f"the pattern must be a regular expression or a Pynini acceptor, not {pattern!r:.60}"
-            )
+            raise Error(f"expected a regular expression or a Pynini acceptor, not {pattern!r:.60}")
         self._followed_by = followed_by
         self._steps: dict[tuple[Hashable, Label], Hashable] = {}
         self.start = self._arrive(self._acceptor.start)

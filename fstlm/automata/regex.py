@@ -1,4 +1,4 @@
-"""Python's regular expressions as acceptors of bytes. Python parses them and reads their classes."""
+"""Python's regular expressions as acceptors of bytes. `re` parses them and reads their classes."""
 
 import re
 import sys
@@ -56,9 +56,8 @@ class Regex:
     """
 
     def __init__(self, pattern: "str | bytes | re.Pattern[Any]") -> None:
-        self._pattern, flags = (
-            (pattern.pattern, pattern.flags) if isinstance(pattern, re.Pattern) else (pattern, 0)
-        )
+        self._pattern: str | bytes = pattern.pattern if isinstance(pattern, re.Pattern) else pattern
+        flags = pattern.flags if isinstance(pattern, re.Pattern) else 0
         self._text = isinstance(self._pattern, str)
         self._arcs: dict[int, tuple[_Class, int]] = {}
         self._empty: list[list[int]] = []

@@ -67,42 +67,24 @@ class Prefix:
         self.settings = replace(settings, seed=None)
         self.determinizer = pipeline.determinizer
         self.distributions: dict[Context, Distribution] = {}  # of every branch with a node
-        if resume is None and output:  # so that only the last tokens are asked everything
-            resume = self._search(Target(output), raw, None, thorough=True).checkpoint
-        target = _Open(output, following=None)
-        scores = self._search(target, None, resume, thorough=False)
-        if not scores.following:
-            scores = self._search(target, None, resume, thorough=True)
-        if not scores.following:
-            shown = quote(output[-40:], pipeline.unit)
-            if scores.prefixes[-1] > -math.inf:
-                raise Error(f"after {shown} the model neither writes another symbol nor ends")
+        search = Search(pipeline, self.settings, _Open(output), raw=raw, resume=resume)
+        scores = run_search(self.source, search)
+        if scores.prefixes[-1] == -math.inf:
             raise Error(
-                f"the output {shown} has probability zero, so nothing follows it; give what the "
-                "model writes, as `transform` does"
+                f"the output {quote(output[-40:], pipeline.unit)} has probability zero, so nothing "
+                "follows it; give what the model writes, as `transform` does"
             )
         self.checkpoint = scores.checkpoint
-        self.branches = list(self._crossing(scores))
+        self.branches = list(self._covering(scores))
 
-    def _search(
-        self, target: Target, raw: bytes | None, resume: Checkpoint | None, *, thorough: bool
-    ) -> Scores:
-        search = Search(
-            self.pipeline, self.settings, target, raw=raw, resume=resume, thorough=thorough
-        )
-        return run_search(self.source, search)
-
-    def _crossing(self, scores: Scores) -> Iterator[Branch]:
-        """Each source string is in the branch that first writes beyond the prefix."""
+    def _covering(self, scores: Scores) -> Iterator[Branch]:
+        """Each source string is in the branch that first writes all of the prefix."""
         assert self.determinizer.start is not None
         opening, frontier = self.determinizer.start
-        if len(opening) > len(self.output):
+        if len(opening) >= len(self.output):
             yield Branch(1.0, self.source.start, frontier, opening[len(self.output) :])
             return
-        # As in `next_logprobs`, what an approximate search dropped last is missing from all alike.
         total = float(scores.prefixes[-1])
-        if scores.approximate:
-            total = float(np.logaddexp.reduce(list(scores.following.values())))
         self.evaluate(hypothesis.context for hypothesis in scores.last)
         for hypothesis in scores.last:
             yield from self._leaving(hypothesis, math.exp(hypothesis.logweight - total))
@@ -115,7 +97,7 @@ class Prefix:
             branch = stack.pop()
             if branch.output[: len(due)] != due[: len(branch.output)]:
                 continue
-            if len(branch.output) > len(due):
+            if len(branch.output) >= len(due):
                 yield branch._replace(output=branch.output[len(due) :])
             elif branch.node:  # the search itself has followed the tokens that end sooner
                 stack += self.split(branch)
