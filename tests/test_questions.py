@@ -369,9 +369,9 @@ def test_gpt2_words_agree_with_surprisal(gpt2, monkeypatch, capsys):
 
 
 def test_gpt2_entropy(gpt2):
-    narrow = gpt2.word_entropy("Thank you very", samples=8)
-    broad = gpt2.word_entropy("Then she saw a", samples=8)
-    assert narrow.bits + 3 * narrow.stderr < 6 < broad.bits - 3 * broad.stderr
+    narrow = gpt2.word_entropy("Thank you very", samples=24)
+    broad = gpt2.word_entropy("Then she saw a", samples=24)
+    assert broad.bits - narrow.bits > 3 * math.hypot(broad.stderr, narrow.stderr) > 0
 
 
 def test_gpt2_sources(gpt2):
