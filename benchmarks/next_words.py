@@ -1,6 +1,6 @@
 """The time of ten next words, and of one entropy, in single-token steps of the plain model.
 
-python benchmarks/next_words.py [--model NAME] [--entropy] [TEXT ...]
+python benchmarks/next_words.py [--model NAME] [--entropy] [--only ROW] [TEXT ...]
 """
 
 import argparse
@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("texts", nargs="*", default=TEXTS)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--entropy", action="store_true", help="time word_entropy instead")
+    parser.add_argument("--only", choices=["no grammar", "lowercase, words", "treebank"])
     arguments = parser.parse_args()
     plain = fstlm.load(arguments.model, device="cpu")
     models = {
@@ -50,6 +51,8 @@ def main() -> None:
         "treebank": plain >> grammars.treebank(),
     }
     for name, lm in models.items():
+        if arguments.only not in (None, name):
+            continue
         ask = lm.word_entropy if arguments.entropy else lm.next_words
         lm.next_words("We saw a", raw=True)  # builds the token trie and the machine's tables
         for text in arguments.texts:
