@@ -8,6 +8,7 @@ from fstlm.estimate import Estimate
 from fstlm.loading import from_function, from_logprobs, load
 from fstlm.model import LanguageModel, transduce
 from fstlm.ngrams import fit_ngram, from_arpa
+from fstlm.queries.entropy import Entropy
 from fstlm.state import State
 from fstlm.strings import EOS
 
@@ -15,6 +16,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "EOS",
+    "Entropy",
     "Error",
     "Estimate",
     "LanguageModel",

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fstlm import questions
+from fstlm.automata.patterns import FollowedBy
 from fstlm.automata.transducer import Transducer, as_transducer
 from fstlm.distribution import NextLogprobs, profile_table
 from fstlm.errors import Error, whole_number
@@ -19,6 +21,7 @@ from fstlm.inference.scores import Scores
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
+from fstlm.queries.entropy import Entropy
 from fstlm.scoring import Rows, Texts, score_table, surprisal_table
 from fstlm.sources.prompt import Prompt
 from fstlm.state import State
@@ -180,6 +183,72 @@ class LanguageModel:
         """
         runs = seeded(self._settings, seeds)
         return score_table(self._pipeline, runs, texts, end, quality or bool(seeds), progress)
+
+    def next_words(self, prefix: Text = "", top: int = 10, *, raw: bool = False) -> "pd.DataFrame":
+        """The likeliest words after `prefix`, in the columns `word` and `probability`.
+
+        The prefix's last word is complete: a space is added unless it is empty or ends in
+        whitespace. A probability is the one behind `surprisal`: of the word, then a boundary.
+
+        Args:
+            raw: Whether `prefix` is raw text, which a word follows, and not output.
+        """
+        return questions.next_words(self._pipeline, self._settings, prefix, top, raw)
+
+    def word_entropy(
+        self, prefix: Text = "", *, raw: bool = False, samples: int = 64, seed: int = 0
+    ) -> Entropy:
+        """The entropy of the word that `next_words` ranks, as `bits` and `stderr`.
+
+        The end of the output is one more outcome, and further whitespace another. The likeliest
+        words are summed, and the rest estimated from `samples` of them.
+        """
+        return questions.word_entropy(self._pipeline, self._settings, prefix, raw, samples, seed)
+
+    def top_sources(
+        self, output: Text, top: int = 10, *, end: bool = False, tokens: bool = False
+    ) -> "pd.DataFrame":
+        """The likeliest raw texts behind `output`, in the columns `source`, `ends`, `probability`.
+
+        Each is a shortest prefix that is sure to write `output`, or else a whole text, which
+        `ends`. Its probability is given the output, and summed over tokenizations.
+
+        Args:
+            end: Whether `output` is complete, so that all the texts are.
+            tokens: Gives tuples of the source's tokens instead.
+        """
+        return questions.top_sources(self._pipeline, self._settings, output, top, end, tokens)
+
+    def match_logprob(
+        self, pattern: Any, prefix: Text = "", *, followed_by: FollowedBy = "anything"
+    ) -> float:
+        """The log probability that the output after `prefix` starts with a match, given `prefix`.
+
+        Args:
+            pattern: A regular expression as `re` takes it, or an acceptor: a `pynini.Fst` or a
+                `Transducer`.
+            followed_by: What must come after the match: "anything", a "boundary" (whitespace or
+                the end), or the "end".
+        """
+        return questions.match_logprob(self._pipeline, self._settings, pattern, prefix, followed_by)
+
+    def sample_matches(
+        self,
+        pattern: Any,
+        prefix: Text = "",
+        count: int = 1,
+        *,
+        followed_by: FollowedBy = "anything",
+        seed: int | None = None,
+    ) -> list[Output]:
+        """Random outputs, given the event of `match_logprob`: `prefix`, then the longest match.
+
+        They are exact for a finite-state source or with `threshold=0`. Otherwise they share the
+        paths of one beam, and are right only as `max_hypotheses` grows.
+        """
+        return questions.sample_matches(
+            self._pipeline, self._settings, pattern, prefix, count, followed_by, seed
+        )
 
     def _precover_logprob(self, f: Transducer, target: Output) -> float:
         pipeline, question = self._pipeline.covering(f, target)

@@ -9,11 +9,13 @@ from typing import NoReturn
 
 import fstlm
 from fstlm.cli import inspect, precover, protein, score, surprisal, train
+from fstlm.cli import next as next_words
 from fstlm.errors import summary
 
 _COMMANDS = {
     "surprisal": surprisal,
     "score": score,
+    "next": next_words,
     "protein": protein,
     "train": train,
     "inspect": inspect,

@@ -48,6 +48,7 @@ class Pool:
     events: dict[int, dict[Label, float]] = field(default_factory=dict)
     drafted: tuple[Context, int] | None = None  # the arrival that carries the draft on
     approximate: bool = False  # something has been dropped, or merged with what it is not
+    horizon: float = math.inf  # the position from which output is no longer asked about
 
     def copy(self) -> "Pool":
         return replace(

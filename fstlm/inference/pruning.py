@@ -80,7 +80,7 @@ class Pruning(Settlement):
         risk = self._risk(entry.arrival, shared)
         first = frontier not in self._frontiers
         if first and frontier not in self._strays:
-            risk *= pending_gain(frontier)
+            risk *= pending_gain(frontier, self._room)
         if (
             (risk >= self._settings.threshold and self._has_room())
             or (twin is None and self._is_drafted(entry.arrival))

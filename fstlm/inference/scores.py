@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fstlm.inference.pool import Pool
+from fstlm.inference.pool import Hypothesis, Pool
 from fstlm.inference.target import Event, Target
 from fstlm.inference.walk import Site
 from fstlm.strings import BOUNDARY, Label
@@ -34,6 +34,7 @@ class Scores:
         self.boundaries: dict[int, float] = {}
         self.following: dict[Label, float] = {}
         self.rivals: list[dict[Label, float]] = []  # each position's events, if asked for
+        self.last: list[Hypothesis] = []  # those whose next token may pass the end
         self.approximate = False
         self.checkpoint = Checkpoint()
 

@@ -137,6 +137,7 @@ class Search:
     def _sweep(self, pool: Pool, settings: Settings) -> Generator[list[Request], None, Scores]:
         target, walker = self._target, self._walker
         scores = Scores(pool.position, target.length)
+        pool.horizon = target.length + (target.wanted(target.length) != frozenset())
         forward = Forward(self._source, walker) if Forward.suits(self._source) else None
         saw_end = walker.start()[2]
         while pool.logprob > -math.inf:
@@ -151,6 +152,7 @@ class Search:
                     scores.checkpoint = Checkpoint(pool.copy())
                 scores.dropped[position - scores.first] = settled.dropped
                 scores.merged[position - scores.first] = settled.merged
+                scores.last += [kept for kept in settled.kept if kept.walk.sees_end]
                 pool.expand(settled)
             scores.prefixes[position - scores.first] = pool.logprob
             events = pool.advance(target)

@@ -51,6 +51,7 @@ class Settlement(ABC):
         self.dropped = self.merged = 0.0  # as shares
         self.drafted = pool.drafted
         self._position, self._logprob = pool.position, pool.logprob
+        self._room = pool.horizon - pool.position
         self._source, self._settings = source, settings
         self._draft, self._lookup = draft, lookup
         self._left: set[Frontier] = set()
@@ -113,6 +114,6 @@ class Settlement(ABC):
         )
 
 
-def pending_gain(frontier: Frontier) -> float:
-    paid = max(len(pending) - (pending[-1:] == (CUT,)) for pending, _ in frontier)
+def pending_gain(frontier: Frontier, room: float = math.inf) -> float:
+    paid = min(max(len(pending) - (pending[-1:] == (CUT,)) for pending, _ in frontier), room)
     return PENDING_GAIN ** min(paid, 16) if paid > 1 else 1.0

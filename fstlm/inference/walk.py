@@ -39,8 +39,9 @@ class Walk:
     """Everything that one more token, or the end, can do from a site. Contexts share it."""
 
     def __init__(
-        self, position: int, edges: list[Edge], ranges: dict[Event, Ranges], eos: int
+        self, origin: Site, edges: list[Edge], ranges: dict[Event, Ranges], eos: int
     ) -> None:
+        self.origin, position = origin, origin[0]
         self.silent = sorted(
             (edge for edge in edges if edge[1][0] == position), key=lambda edge: edge[0]
         )
@@ -166,7 +167,7 @@ class Walker:
                     ranges.setdefault(event, []).append((child.low, child.high))
                 if successor is not None:
                     stack.append((child, successor))
-        walk = Walk(origin[0], edges, ranges, eos)
+        walk = Walk(origin, edges, ranges, eos)
         walk.furthest, walk.sees_end = self._furthest, self._furthest >= self.target.length
         return walk
 
