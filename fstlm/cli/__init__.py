@@ -9,12 +9,14 @@ from typing import NoReturn
 
 import fstlm
 from fstlm.cli import inspect, precover, protein, sample, score, surprisal, train
+from fstlm.cli import next as next_words
 from fstlm.errors import summary
 
 _COMMANDS = {
     "surprisal": surprisal,
     "score": score,
     "sample": sample,
+    "next": next_words,
     "protein": protein,
     "train": train,
     "inspect": inspect,
