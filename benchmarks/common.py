@@ -1,6 +1,7 @@
 """What the benchmarks share: reading the public data, and timing."""
 
 import csv
+import os
 import re
 import time
 from collections.abc import Callable
@@ -10,6 +11,9 @@ from typing import TypeVar
 import pandas as pd
 
 MODEL = "openai-community/gpt2"
+
+# On one thread the processor's time is the same thing, and other jobs barely disturb it.
+CLOCK = time.process_time if os.environ.get("OMP_NUM_THREADS") == "1" else time.perf_counter
 
 T = TypeVar("T")
 
@@ -36,6 +40,6 @@ def _undo_wikitext(line: str) -> str:
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:
-    start = time.perf_counter()
+    start = CLOCK()
     result = work()
-    return result, time.perf_counter() - start
+    return result, CLOCK() - start

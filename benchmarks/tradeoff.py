@@ -26,7 +26,7 @@ from fstlm.inference.settings import DEFAULT_THRESHOLD, Settings
 
 THRESHOLDS = (0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 REFERENCE = 1e-5
-TEXTS, BYTES, RESIDUES = 3, 400, 100
+TEXTS, BYTES, RESIDUES = 2, 400, 100
 PUBLISHED = 1e-5, 1e-3
 
 PAGE = """\
@@ -42,7 +42,7 @@ a second on a GPU, with other models and texts.
 
 ## Method
 
-    python benchmarks/tradeoff.py wiki.valid.raw ecol.heg.fasta styp2.heg.fasta
+    OMP_NUM_THREADS={threads} python benchmarks/tradeoff.py wiki.valid.raw ecol.heg.fasta styp2.heg.fasta
 
 That command writes this page and its plot. [Figures](figures.md) and [Proteins](proteins.md) name
 the sources of the data.
@@ -55,7 +55,7 @@ the sources of the data.
   spaced WikiText paragraphs.
 - Amino acids come from the two-layer model with BPE tokens that the command first trains, on the
   first {residues} residues of {texts} evenly spaced genes, which are not held out.
-- The machine was {machine}, with {threads} threads.
+- The machine was {machine}, with no GPU.
 """
 
 
