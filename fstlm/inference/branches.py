@@ -102,7 +102,8 @@ class Branches:
         walk = self._cache.walks.get(frontier)
         if walk is None:
             edges = [(token, (0, after)) for token, after in self.root(frontier).ended]
-            walk = self._cache.walks[frontier] = Walk(0, edges, {}, self._vocabulary.eos)
+            walk = Walk((0, frontier), edges, {}, self._vocabulary.eos)
+            self._cache.walks[frontier] = walk
         return walk
 
     def _branch(self, origin: Frontier, written: String, parts: list[_Part]) -> Branch:

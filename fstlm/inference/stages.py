@@ -92,7 +92,7 @@ class Stage:
         source, branches, settings = self.rules.source, self.rules.branches, self.rules.settings
         expanded: set[Frontier] = set()
         found: list[tuple[Frontier, Distribution | None]] = []  # for each hypothesis, in order
-        nowhere = Walk(0, [], {}, source.vocabulary.eos), Masses([], [], [], 0.0)
+        nowhere = Walk((0, frozenset()), [], {}, source.vocabulary.eos), Masses([], [], [], 0.0)
 
         def lookup(context: Context, site: Site) -> tuple[Walk, Masses]:
             frontier, distribution = site[1], None
