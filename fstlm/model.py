@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fstlm.automata.transducer import Transducer, as_transducer
+from fstlm.cutting import Rows
 from fstlm.distribution import NextLogprobs, profile_table
 from fstlm.errors import Error, whole_number
 from fstlm.estimate import Estimate
+from fstlm.frames import surprisal_frame
 from fstlm.inference.averaging import Job, run_jobs, seeded
 from fstlm.inference.batching import run_search
 from fstlm.inference.pipeline import Pipeline
@@ -19,7 +22,8 @@ from fstlm.inference.scores import Scores
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
-from fstlm.scoring import Rows, Texts, score_table, surprisal_table
+from fstlm.measures import Measures, Scorer, default_rows
+from fstlm.scoring import Texts, score_table, surprisal_table
 from fstlm.sources.prompt import Prompt
 from fstlm.state import State
 from fstlm.strings import END, EOS, Label, Output, Text, as_string, pack, quote
@@ -132,32 +136,71 @@ class LanguageModel:
 
     def surprisal(
         self,
-        texts: Texts,
+        texts: "Texts | pd.DataFrame",
         *,
+        column: Hashable | None = None,
+        group_by: Hashable | list[Hashable] | None = None,
+        context_column: Hashable | None = None,
+        join: str | None = None,
         rows: Rows | None = None,
+        nats: bool = False,
+        entropy: bool = False,
+        spillover: int = 0,
+        one_tokenization: bool = False,
         quality: bool = False,
         seeds: int | None = None,
+        suffix: str = "",
         progress: bool = False,
     ) -> "pd.DataFrame":
-        """A row for each word of each raw text.
+        """A row for each word of each raw text, or a table's own rows with their surprisal.
 
-        The columns are `text_id`, `word_id` (both from 0), `word` as typed, and `surprisal_bits`:
-        -log2 P(the word's output, then whitespace or the end | all output before it). It is NaN
-        for a word that the grammar deletes, and inf from an impossible word on.
+        For texts the columns are `text_id`, `word_id` (both from 0), `word` as typed, and
+        `surprisal_bits`: -log2 P(the word's output, then whitespace or the end | all output before
+        it). It is NaN for a word that the grammar deletes, and inf from an impossible word on.
+        A DataFrame keeps its index, columns and types. `attrs["fstlm"]` records the settings.
 
         Args:
+            column: The DataFrame's column to score. Without `group_by` each cell is a text, and
+                its row is repeated for each word.
+            group_by: A column or a list of them. Rows that agree in these make one text, in their
+                order; with [] all rows do. A row may be a word, several, or punctuation.
+            context_column: What comes before the text, and gets no rows.
+            join: Exactly what goes between rows, and after the context. The default is a space,
+                but none where punctuation attaches.
             rows: "words" are what ASCII whitespace separates in the text, and "units" in the
                 output. Units add the columns `unit`, and `start` and `end` in the text's
-                characters. They are the default after `grammars.treebank`.
+                characters. They are the default after `grammars.treebank`, without `group_by`.
+                "characters" are the output's, with the columns `character_id` and `character`.
+            nats: Gives `surprisal_nats` and so on, in place of bits.
+            entropy: Adds `entropy_bits`, of the next word where the row starts; for characters,
+                `byte_entropy_bits`, of the next byte.
+            spillover: Adds the surprisal of so many rows before, as `prev1_surprisal_bits` on.
+            one_tokenization: Adds `one_tokenization_bits`: the same for the typed text, on the
+                tokenizer's own path and with no grammar.
             quality: Adds the columns `stderr_bits`, `dropped` and `merged`; see `Estimate`.
             seeds: As for `estimate`. It implies `quality`.
+            suffix: Ends the name of each added column, where the table has those names already.
             progress: Whether to show a progress bar on standard error.
         """
-        if rows is None:
-            grammar = self._pipeline._transducer
-            rows = "units" if grammar and grammar._splits_words else "words"
-        runs = seeded(self._settings, seeds)
-        return surprisal_table(self._pipeline, runs, texts, rows, quality or bool(seeds), progress)
+        measures = Measures(
+            rows=rows or default_rows([self._pipeline._transducer], grouped=group_by is not None),
+            grouped=group_by is not None,
+            join=join,
+            nats=nats,
+            entropy=entropy,
+            spillover=spillover,
+            one_tokenization=one_tokenization,
+            quality=quality,
+            seeds=seeds,
+            suffix=suffix,
+        )
+        scorer = Scorer(self, measures)
+        if column is None and group_by is None and context_column is None and join is None:
+            table = surprisal_table(scorer, texts, progress)
+        else:
+            table = surprisal_frame(scorer, texts, column, group_by, context_column, progress)
+        table.attrs["fstlm"] = scorer.record()
+        return table
 
     def score(
         self,

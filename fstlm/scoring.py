@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from fstlm.cutting import Passage
 from fstlm.errors import Error
-from fstlm.inference.alignment import align
 from fstlm.inference.averaging import Job, Quality, run_jobs
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
-from fstlm.inference.surprisal import Progress, score_words, warn_of_zero
+from fstlm.inference.surprisal import Progress, warn_of_zero
 from fstlm.inference.target import Target
-from fstlm.inference.units import align_units
+from fstlm.measures import Scorer
 from fstlm.strings import END, as_bytes, decode, pack
 
 if TYPE_CHECKING:
@@ -19,47 +19,25 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 Texts: TypeAlias = str | bytes | Iterable[str | bytes]
-Rows: TypeAlias = Literal["words", "units"]
 
 _BIT = math.log(2)
-_WORDS = {"text_id": int, "word_id": int, "word": object, "surprisal_bits": float}
-_UNITS = {"unit": object, "start": int, "end": int}
 _TEXTS = {"text_id": int, "logprob_nats": float, "bytes": int, "characters": int, "words": int}
 _RATES = {"bytes": "bits_per_byte", "characters": "bits_per_character", "words": "bits_per_word"}
 _LOSSES = {"dropped": float, "merged": float}
 REPORT = ["stderr_bits", *_LOSSES]
 
 
-def surprisal_table(
-    pipeline: Pipeline,
-    runs: Sequence[Settings],
-    texts: Texts,
-    rows: Rows,
-    quality: bool,
-    progress: bool,
-) -> "pd.DataFrame":
-    if "token" in (pipeline.source.vocabulary.unit, pipeline.unit):
-        raise Error(
-            "surprisal needs bytes in and out, to find words; drop unit='token', set "
-            "token_type='byte' for a byte grammar with symbol tables, or use symbol_logprobs"
-        )
-    if rows not in ("words", "units"):
-        raise Error(f"rows={rows!r:.60} must be 'words' or 'units'")
+def surprisal_table(scorer: Scorer, texts: object, progress: bool) -> "pd.DataFrame":
     raws = _raw_texts(texts)
-    _require_spelling(pipeline, raws)
-    aligned = ((raw, *(align if rows == "words" else align_units)(pipeline, raw)) for raw in raws)
-    with _bar(raws, progress) as bar:
+    _require_spelling(scorer.pipeline, raws)
+    passages = [Passage(f"text {number}", "", [decode(raw)]) for number, raw in enumerate(raws)]
+    with progress_bar(sum(map(len, raws)), progress) as bar:
         cells = [
-            (
-                *(text_id, word_id, decode(word.typed), _bits(score.logprob)),
-                *((decode(unit), *word.characters) if rows == "units" else ()),
-                *(in_bits(score)[1:] if quality else ()),
-            )
-            for text_id, scored in enumerate(score_words(pipeline, runs, aligned, bar.update))
-            for word_id, (word, unit, score) in enumerate(scored)
+            (text_id, *row)
+            for text_id, (rows,) in enumerate(scorer.score(passages, bar.update))
+            for row in rows
         ]
-    columns = _WORDS | (_UNITS if rows == "units" else {})
-    return _table(cells, columns | dict.fromkeys(REPORT if quality else (), float))
+    return _table(cells, {"text_id": int} | scorer.measures.columns())
 
 
 def score_table(
@@ -74,7 +52,7 @@ def score_table(
     if end:
         _require_spelling(pipeline, raws)
     cells = []
-    with _bar(raws, progress) as bar:
+    with progress_bar(sum(map(len, raws)), progress) as bar:
 
         def jobs() -> Iterator[Job]:
             for raw in raws:
@@ -126,13 +104,17 @@ def _bits(logprob: float) -> float:
     return 0.0 if logprob >= 0 else -logprob / _BIT
 
 
-def _raw_texts(texts: Texts) -> list[bytes]:
+def _raw_texts(texts: object) -> list[bytes]:
     import pandas as pd
 
     if isinstance(texts, pd.DataFrame | Mapping):
-        raise Error(f"expected texts, not a {type(texts).__name__}; pass one column")
-    single = isinstance(texts, str | bytes) or not isinstance(texts, Iterable)
-    return [as_bytes(text) for text in ([texts] if single else texts)]
+        raise Error(
+            f"expected texts, not a {type(texts).__name__}; pass one column, or to surprisal a "
+            "DataFrame with column="
+        )
+    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+        return [as_bytes(texts)]
+    return [as_bytes(text) for text in texts]
 
 
 def _require_spelling(pipeline: Pipeline, raws: list[bytes]) -> None:
@@ -142,10 +124,10 @@ def _require_spelling(pipeline: Pipeline, raws: list[bytes]) -> None:
             pipeline.require_spelling(raw, f"text {text_id}")
 
 
-def _bar(raws: list[bytes], shown: bool) -> "tqdm[Any]":
+def progress_bar(size: int, shown: bool) -> "tqdm[Any]":
     from tqdm.auto import tqdm
 
-    return tqdm(total=sum(map(len, raws)), unit="B", unit_scale=True, disable=not shown)
+    return tqdm(total=size, unit="B", unit_scale=True, disable=not shown)
 
 
 def _table(cells: Sequence[tuple[Any, ...]], columns: Mapping[str, type]) -> "pd.DataFrame":

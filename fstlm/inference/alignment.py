@@ -10,7 +10,7 @@ from fstlm.strings import WHITESPACE, decode
 _WORD = re.compile(b"[^%s]+" % WHITESPACE)
 _MAX_PHRASE = 100  # words; a longer stretch is no rewritten phrase
 
-_Span: TypeAlias = tuple[int, int]
+Span: TypeAlias = tuple[int, int]
 
 
 class Word(NamedTuple):
@@ -18,10 +18,10 @@ class Word(NamedTuple):
     start: int  # in the output; equal to `end` if the grammar deleted the word
     end: int
     bounded: bool  # whitespace or the end follows it in the output
-    characters: _Span = (0, 0)  # in the typed text, for a unit
+    characters: Span = (0, 0)  # in the typed text, for a unit
 
 
-def word_spans(data: bytes) -> list[_Span]:
+def word_spans(data: bytes) -> list[Span]:
     return [match.span() for match in _WORD.finditer(data)]
 
 
@@ -30,7 +30,7 @@ def align(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
     typed = raw.split()
     output, spans = _along_path(pipeline, raw)
 
-    def bounded(span: _Span) -> bool:
+    def bounded(span: Span) -> bool:
         return span[0] < span[1] and (span[1] == len(output) or output[span[1]] in WHITESPACE)
 
     # Inside a rewritten phrase, which arc writes what is an accident of its construction. The
@@ -45,7 +45,7 @@ def align(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
     return output, [Word(word, *s, bounded(s)) for word, s in zip(typed, spans, strict=True)]
 
 
-def _along_path(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[_Span]]:
+def _along_path(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Span]]:
     """A word gets what the machine writes while reading it.
 
     Machines that look ahead write late, so it also gets what is written in the gap after it, up to
@@ -69,18 +69,18 @@ def _along_path(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[_Span]]:
     return output, spans
 
 
-def _by_words(typed: list[bytes], spans: list[_Span], output: bytes) -> list[_Span]:
+def _by_words(typed: list[bytes], spans: list[Span], output: bytes) -> list[Span]:
     """Pairs a phrase's unchanged words with themselves, and the rest in order."""
     found = [match.span() for match in _WORD.finditer(output, spans[0][0], spans[-1][1])]
     before = [decode(word).lower() for word in typed]
     after = [decode(output[start:end]).lower() for start, end in found]
     if len(before) != len(after) and set(before).isdisjoint(after):
         return spans
-    owned: list[list[_Span]] = [[] for _ in typed]
+    owned: list[list[Span]] = [[] for _ in typed]
     for _, a, b, c, d in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
         for offset, span in enumerate(found[c:d]):
             owned[max(min(a + offset, b - 1), 0)].append(span)
-    result: list[_Span] = []
+    result: list[Span] = []
     for own in owned:
         here = result[-1][1] if result else spans[0][0]
         result.append((own[0][0], own[-1][1]) if own else (here, here))

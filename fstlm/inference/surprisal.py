@@ -4,19 +4,26 @@ import math
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple
+
+import numpy as np
 
 from fstlm.inference.alignment import Word
 from fstlm.inference.averaging import Job, Quality, Runs, run_jobs
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
-from fstlm.strings import BOUNDARY, decode
-
-Aligned: TypeAlias = tuple[bytes, bytes, list[Word]]
-"""A raw text, its output, and its rows."""
+from fstlm.strings import BOUNDARY, Label, decode
 
 _DELETED = Quality(math.nan, math.nan, math.nan, math.nan)
+
+
+class Aligned(NamedTuple):
+    label: str  # what messages call the text
+    raw: bytes
+    output: bytes
+    words: list[Word]
+    size: int  # its part of the progress
 
 
 def score_words(
@@ -24,28 +31,44 @@ def score_words(
     runs: Sequence[Settings],
     texts: Iterable[Aligned],
     progress: Callable[[int], object],
-) -> Iterator[list[tuple[Word, bytes, Quality]]]:
-    """For each text, its rows with their outputs and scores. `progress` is told of bytes done."""
+    *,
+    rivals: bool = False,
+) -> Iterator[tuple[list[Quality], Runs]]:
+    """For each text, its words' scores and its searches. `progress` is told of bytes done."""
     waiting: deque[tuple[Aligned, Progress]] = deque()
 
     def jobs() -> Iterator[Job]:
-        for raw, output, words in texts:
-            boundaries = {word.end for word in words if word.bounded}
+        for text in texts:
+            boundaries = {word.end for word in text.words if word.bounded}
             # The last word's boundary is asked as a question, so what follows it plays no part.
-            length = max((word.end for word in words if word.start < word.end), default=0)
-            counter = Progress(len(raw), length, progress)
-            waiting.append(((raw, output, words), counter))
-            yield Job(Target(output[:length], boundaries), raw, counter.reach)
+            length = max((word.end for word in text.words if word.start < word.end), default=0)
+            counter = Progress(text.size, length, progress)
+            waiting.append((text, counter))
+            target = Target(text.output[:length], boundaries, rivals=rivals)
+            yield Job(target, text.raw, counter.reach)
 
-    for text_id, found in enumerate(run_jobs(pipeline, runs, jobs())):
-        (raw, output, words), counter = waiting.popleft()
+    for found in run_jobs(pipeline, runs, jobs()):
+        (label, raw, _, words, _), counter = waiting.popleft()
         counter.finish()
-        rows = [(word, output[word.start : word.end], _score(word, found)) for word in words]
-        lost = next((word for word, _, score in rows if score.logprob == -math.inf), None)
-        if lost is not None:
-            pipeline.require_spelling(raw, f"text {text_id}")
-            warn_of_zero(f"text {text_id} as far as {decode(lost.typed)!r:.60}", found, runs)
-        yield rows
+        scores = [_score(word, found) for word in words]
+        lost = [word for word, s in zip(words, scores, strict=True) if s.logprob == -math.inf]
+        if lost:
+            pipeline.require_spelling(raw, label)
+            warn_of_zero(f"{label} as far as {decode(lost[0].typed)!r:.60}", found, runs)
+        yield scores, found
+
+
+def next_byte_entropy(found: Runs, position: int) -> float:
+    """In nats, from searches with rivals. Seeds' probabilities are averaged first."""
+    logs: dict[Label, float] = {}
+    for run in found._runs:
+        for label, logp in run.rivals[position].items() if position < len(run.rivals) else ():
+            logs[label] = float(np.logaddexp(logs.get(label, -math.inf), logp))
+    if not logs:
+        return math.nan
+    shares = np.array(list(logs.values()))
+    shares -= np.logaddexp.reduce(shares)
+    return max(0.0, float(-np.exp(shares) @ shares))
 
 
 def warn_of_zero(what: str, found: Runs, runs: Sequence[Settings]) -> None:

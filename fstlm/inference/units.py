@@ -11,7 +11,7 @@ from fstlm.strings import decode, encode
 
 _TYPED_WORD = re.compile(r"\S+", re.ASCII)
 _QUOTES = {'"': "''", "`": "'"}  # the Treebank writes " as `` or ''
-_MAX_COMPARED = 2_000  # characters; comparing takes quadratic time
+MAX_COMPARED = 2_000  # characters; comparing takes quadratic time
 
 _Keys = list[tuple[str, int]]
 """What a string's characters are compared by, each with the number of its owner."""
@@ -22,11 +22,11 @@ def align_units(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
     output, words = align(pipeline, raw)
     text, spans = decode(raw), word_spans(output)
     typed = [
-        [(key, at) for at in range(*match.span()) for key in _keys(text[at])]
+        [(key, at) for at in range(*match.span()) for key in keys_of(text[at])]
         for match in _TYPED_WORD.finditer(text)
     ]
     written = [
-        [(key, index) for character in decode(output[start:end]) for key in _keys(character)]
+        [(key, index) for character in decode(output[start:end]) for key in keys_of(character)]
         for index, (start, end) in enumerate(spans)
     ]
     if _spelling(typed) == _spelling(written):
@@ -38,7 +38,7 @@ def align_units(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
     for before, after in stretches:
         if before and not after:
             deleted.append((before[0][1], before[-1][1] + 1))
-        for at, unit in _pairs(before, after):
+        for at, unit in pairs(before, after):
             characters[unit].append(at)
 
     rows, last = [], 0
@@ -51,7 +51,7 @@ def align_units(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
     return output, sorted(rows, key=lambda row: row.characters)
 
 
-def _keys(character: str) -> str:
+def keys_of(character: str) -> str:
     if character.isspace():
         return ""
     return _QUOTES.get(character) or unicodedata.normalize("NFD", character)[0].lower()
@@ -81,11 +81,11 @@ def _stretches(
         yield before, [key for keys in written[first:unit] for key in keys]
 
 
-def _pairs(before: _Keys, after: _Keys) -> Iterator[tuple[int, int]]:
+def pairs(before: _Keys, after: _Keys) -> Iterator[tuple[int, int]]:
     """(character, unit) for the keys that match, and for those between them in proportion."""
     left, right = [key for key, _ in before], [key for key, _ in after]
     blocks = [(0, len(left), 0, len(right))]
-    if left != right and max(len(left), len(right)) <= _MAX_COMPARED:
+    if left != right and max(len(left), len(right)) <= MAX_COMPARED:
         blocks = [x[1:] for x in SequenceMatcher(None, left, right, autojunk=False).get_opcodes()]
     for a, b, c, d in blocks if after else ():
         for offset in range(b - a):

@@ -1,0 +1,122 @@
+"""Cutting a passage into the rows that are scored: regions, words, units or characters."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Literal, NamedTuple, TypeAlias
+
+from fstlm.inference.alignment import Span, Word, word_spans
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.regions import align_regions
+from fstlm.inference.units import align_units
+from fstlm.joining import gaps
+from fstlm.strings import WHITESPACE, decode, encode
+
+Rows: TypeAlias = Literal["words", "units", "characters"]
+
+CONTEXT = -1
+
+
+class Passage(NamedTuple):
+    """One text, as JSON values."""
+
+    label: str  # what messages call it
+    context: str
+    cells: list[str]
+
+    @property
+    def size(self) -> int:
+        return sum(len(encode(part)) for part in (self.context, *self.cells))
+
+
+class Piece(NamedTuple):
+    cell: int  # which of the passage's it lies in, or CONTEXT
+    word: Word
+    typed: Span  # in the raw text
+    bounded: bool  # whether it has a boundary factor there
+    names: dict[str, object]  # the columns that say which piece it is
+
+
+class Cut(NamedTuple):
+    raw: bytes
+    output: bytes
+    pieces: list[Piece]
+
+
+def cut(pipeline: Pipeline, passage: Passage, rows: Rows, grouped: bool, join: str | None) -> Cut:
+    """If `grouped`, a cell takes the place of a word."""
+    raw, spans = _joined(passage, join)
+    if rows == "units":
+        output, units = align_units(pipeline, raw)
+        return Cut(raw, output, list(_units(raw, output, units, spans)))
+    regions: list[tuple[int, int, Span]] = []
+    for cell, (first, last) in spans.items():
+        own = [(0, last - first)] if grouped and cell != CONTEXT else word_spans(raw[first:last])
+        regions += [(cell, i, (first + a, first + b)) for i, (a, b) in enumerate(own)]
+    output, words = align_regions(pipeline, raw, [span for _, _, span in regions])
+    pieces = [
+        Piece(cell, word, span, _ends_word(raw, span), {"word_id": i, "word": decode(word.typed)})
+        for (cell, i, span), word in zip(regions, words, strict=True)
+    ]
+    return Cut(raw, output, list(_characters(output, pieces)) if rows == "characters" else pieces)
+
+
+def _joined(passage: Passage, join: str | None) -> tuple[bytes, dict[int, Span]]:
+    """The raw text, and where in it the context and each cell are."""
+    parts = ({CONTEXT: passage.context} if passage.context else {}) | dict(enumerate(passage.cells))
+    raw, spans = bytearray(), {}
+    for (cell, part), gap in zip(parts.items(), gaps(list(parts.values()), join), strict=True):
+        raw += encode(gap)
+        start = len(raw)
+        raw += encode(part)
+        spans[cell] = start, len(raw)
+    return bytes(raw), spans
+
+
+def _ends_word(raw: bytes, span: Span) -> bool:
+    return span[1] == len(raw) or raw[span[1]] in WHITESPACE
+
+
+def _units(
+    raw: bytes, output: bytes, units: Sequence[Word], spans: dict[int, Span]
+) -> Iterator[Piece]:
+    """A unit belongs to the first cell that it overlaps."""
+    offsets = list(accumulate((len(encode(x)) for x in decode(raw)), initial=0))
+    cells = [span for cell, span in spans.items() if cell != CONTEXT]
+    ends = [end for _, end in cells]
+    counts: dict[int, int] = {}
+    for unit in units:
+        first, last = unit.characters
+        typed = offsets[first], offsets[last]
+        cell = min(bisect_right(ends, typed[0]), len(cells) - 1)
+        origin = bisect_right(offsets, cells[cell][0]) - 1
+        if CONTEXT in spans and typed[1] <= spans[CONTEXT][1]:
+            cell = CONTEXT
+        counts[cell] = counts.get(cell, -1) + 1
+        names = {
+            "word_id": counts[cell],
+            "word": decode(unit.typed),
+            "unit": decode(output[unit.start : unit.end]),
+            "start": max(first - origin, 0),
+            "end": max(last - origin, 0),
+        }
+        yield Piece(cell, unit, typed, _ends_word(raw, typed), names)
+
+
+def _characters(output: bytes, pieces: Sequence[Piece]) -> Iterator[Piece]:
+    """The output's characters. Those between two words go with the later, and count up to -1."""
+    done = 0
+    for piece in pieces:
+        word = piece.word
+        if word.start == word.end:
+            yield piece._replace(names=piece.names | {"character_id": 0, "character": ""})
+            continue
+        before = decode(output[done : word.start])
+        characters = before + decode(output[word.start : word.end])
+        for index, character in enumerate(characters, -len(before)):
+            start, done = done, done + len(encode(character))
+            names = piece.names | {"character_id": index, "character": character}
+            # The span is the typed text's only with no grammar, which is when it is used.
+            yield Piece(
+                piece.cell, Word(word.typed, start, done, False), (start, done), False, names
+            )

@@ -1,0 +1,100 @@
+"""A DataFrame in, and the same rows out with their surprisal."""
+
+import warnings
+from collections.abc import Hashable, Iterator
+from numbers import Number
+from typing import TYPE_CHECKING
+
+from fstlm.errors import Error
+from fstlm.grouping import Entry, Grouping, require_new
+from fstlm.measures import Scorer
+from fstlm.scoring import progress_bar
+from fstlm.strings import decode
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def surprisal_frame(
+    scorer: Scorer,
+    frame: object,
+    column: Hashable | None,
+    group_by: Hashable | list[Hashable] | None,
+    context_column: Hashable | None,
+    progress: bool,
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        raise Error(
+            f"column, group_by, context_column and join are for a DataFrame, not the "
+            f"{type(frame).__name__} given"
+        )
+    texts = _cells(frame, "column", column)
+    contexts = [""] * len(frame)
+    if context_column is not None:
+        contexts = _cells(frame, "context_column", context_column)
+    several = isinstance(group_by, list | tuple) and not (
+        isinstance(group_by, tuple) and group_by in frame.columns
+    )
+    names = group_by if several else [] if group_by is None else [group_by]
+    keys = [_cells(frame, "group_by", name) for name in names]  # type: ignore[union-attr]
+    if column in names or column == context_column:  # type: ignore[operator]
+        raise Error(f"column={column!r} cannot also be the context, or one to group by")
+
+    def entries() -> Iterator[Entry[int]]:
+        for place, number in enumerate(frame.index):
+            group = None if group_by is None else tuple(key[place] for key in keys)
+            yield Entry(place, number, group, contexts[place], texts[place])
+
+    measures = scorer.measures
+    grouping = Grouping(entries, measures)
+    if grouping.lone_words:
+        warnings.warn(
+            f"each cell of {column!r} is one word, and is scored with nothing before it; to read "
+            "the rows as running text, pass group_by=COLUMN, or group_by=[] for one text",
+            stacklevel=3,
+        )
+    require_new(frame.columns, measures, "suffix='_2'")
+    with progress_bar(grouping.size, progress) as bar:
+        rows = list(grouping.rows(scorer.score(grouping.passages(), bar.update)))
+    table = frame.take([entry.row for entry, _ in rows]) if len(rows) > len(frame) else frame
+    table = table.copy()
+    for at, (name, kind) in enumerate(measures.columns().items()):
+        values = [own[at] for _, own in rows]
+        dtype = "Int64" if kind is int and None in values else kind
+        table[name] = pd.Series(values, table.index, dtype)
+    return table
+
+
+def _cells(frame: "pd.DataFrame", keyword: str, name: object) -> list[str]:
+    """A column, or a level of the index, as text."""
+    columns = list(frame.columns)
+    if columns.count(name) > 1:
+        raise Error(f"{keyword}={name!r:.60} names several columns; rename all but one")
+    if name in columns:
+        values = frame.iloc[:, columns.index(name)]
+    elif name is not None and name in frame.index.names:
+        values = frame.index.get_level_values(list(frame.index.names).index(name)).to_series()
+    else:
+        raise Error(
+            f"{keyword}={name!r:.60} is no column of the table; choose from "
+            + ", ".join(map(repr, columns))
+        )
+    return [
+        "" if missing else _text(value, name, strict=keyword != "group_by")
+        for value, missing in zip(values, values.isna(), strict=True)
+    ]
+
+
+def _text(value: object, name: object, *, strict: bool) -> str:
+    if isinstance(value, bytes):
+        value = decode(value)
+    elif isinstance(value, float) and value.is_integer():  # whole numbers beside a missing one
+        value = int(value)
+    if strict and (isinstance(value, bool) or not isinstance(value, str | Number)):
+        raise Error(
+            f"the column {name!r} holds the {type(value).__name__} {value!r:.60}, not text; read "
+            "the file with dtype=str and keep_default_na=False"
+        )
+    return str(value).strip()

@@ -1,0 +1,199 @@
+"""A table's rows as passages, and their values back in the table's order.
+
+The rows are read three times, and only the texts that have begun and not ended are held.
+"""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from fstlm.cutting import Passage
+from fstlm.errors import Error
+from fstlm.measures import Measures, Scored
+from fstlm.strings import encode
+
+T = TypeVar("T")
+
+_LISTED = 20  # rows in a warning
+
+
+class Entry(NamedTuple, Generic[T]):
+    row: T  # comes back with its values
+    number: Hashable  # what messages call it
+    group: tuple[str, ...] | None  # None for a text of its own
+    context: str
+    text: str
+
+
+@dataclass(slots=True)
+class _Text:
+    """What has been read of one."""
+
+    whole: bytes  # what `digest` will be at its end
+    digest: bytes = b""
+    count: int = 0
+    cells: list[str] = field(default_factory=list)
+    context: str = ""
+    label: str = ""
+
+
+class Grouping(Generic[T]):
+    """Refuses, and warns of, all that it can before any scoring. Equal texts are scored once.
+
+    Args:
+        entries: Reads the rows from the start.
+        noun: What messages call one.
+
+    Attributes:
+        size: The total of the passages' sizes.
+        count: How many rows there are.
+        lone_words: Whether each row is a text of one word, which is seldom what was meant.
+    """
+
+    def __init__(
+        self, entries: Callable[[], Iterable[Entry[T]]], measures: Measures, noun: str = "row"
+    ) -> None:
+        self._entries, self._noun = entries, noun
+        self._empty = [None] * len(measures.columns())
+        self._ends: dict[Hashable, tuple[int, bytes]] = {}
+        contexts: dict[Hashable, str] = {}
+        sizes: Counter[Hashable] = Counter()
+        empty, unnamed = _Numbers(), _Numbers()
+        self.count, lone_words = 0, not measures.grouped and measures.rows == "words"
+        for place, entry in enumerate(entries()):
+            self.count += 1
+            key = place if entry.group is None else entry.group
+            if entry.context and contexts.setdefault(key, entry.context) != entry.context:
+                raise Error(
+                    f"{noun} {entry.number} has another context than the rows before it in its "
+                    "group; give a text one context, or group by that column too"
+                )
+            if entry.group is None:
+                contexts.pop(key, None)
+            if not entry.text:
+                empty.add(entry.number)
+            elif entry.group and not any(entry.group):
+                raise Error(
+                    f"{noun} {entry.number} is empty in the column to group by, so its text is "
+                    "unknown; fill that in on every row, and unmerge any merged cells"
+                )
+            elif entry.group and not all(entry.group):
+                unnamed.add(entry.number)
+            if entry.text or entry.context:
+                self._ends[key] = place, _digest(self._ends.get(key, (0, b""))[1], entry)
+            if entry.text:
+                sizes[key] += len(
+                    encode(entry.text if entry.group is not None else entry.context + entry.text)
+                )
+                lone_words &= not entry.context and len(entry.text.split(None, 1)) == 1
+        self._ends = {key: end for key, end in self._ends.items() if key in sizes}
+        distinct = {digest: key for key, (_, digest) in self._ends.items()}
+        self.size = sum(sizes[k] + len(encode(contexts.get(k, ""))) for k in distinct.values())
+        self.lone_words = lone_words and len(sizes) > 1
+        empty.warn(noun, "nothing to score, and so an empty value")
+        unnamed.warn(noun, "an empty cell in a column to group by, which counts as a value")
+
+    def passages(self) -> Iterator[Passage]:
+        """Each distinct text, when its last row has been read."""
+        begun: dict[Hashable, _Text] = {}
+        seen = set()
+        for entry, text, ended in self._follow(begun):
+            if text is None:
+                continue
+            text.context = text.context or entry.context
+            if entry.text:
+                text.cells.append(entry.text)
+                alone = entry.group is None
+                text.label = (
+                    text.label or f"{'' if alone else 'the text from '}{self._noun} {entry.number}"
+                )
+            if ended and text.digest not in seen:
+                seen.add(text.digest)
+                yield Passage(text.label, text.context, text.cells)
+
+    def rows(self, results: Iterable[Scored]) -> Iterator[tuple[Entry[T], Sequence[Any]]]:
+        """Each row, once for each of its pieces. `results` are those of `passages`."""
+        uses = Counter(digest for _, digest in sorted(self._ends.values()))
+        arriving = zip(list(uses), results, strict=True)
+        held: dict[bytes, Scored] = {}
+        for entry, text, ended in self._follow({}):
+            values: Sequence[Sequence[Any]] = []
+            if text is not None:
+                digest = text.whole
+                while digest not in held:
+                    held.update([next(arriving)])
+                if entry.text:
+                    if text.count == len(held[digest]):
+                        raise _changed()
+                    values = held[digest][text.count]
+                    text.count += 1
+                uses[digest] -= ended
+                if not uses[digest]:
+                    del held[digest]
+            for own in values or [self._empty]:
+                yield entry, own
+        next(arriving, None)  # lets the results' source finish
+
+    def _follow(
+        self, begun: dict[Hashable, _Text]
+    ) -> Iterator[tuple[Entry[T], _Text | None, bool]]:
+        """Each row, the text that it adds to, and whether it is the last to."""
+        count = 0
+        for place, entry in enumerate(self._entries()):
+            count += 1
+            key = place if entry.group is None else entry.group
+            if key not in self._ends or not (entry.text or entry.context):
+                if entry.text:
+                    raise _changed()
+                yield entry, None, False
+                continue
+            last, whole = self._ends[key]
+            text = begun.get(key) or begun.setdefault(key, _Text(whole))
+            text.digest = _digest(text.digest, entry)
+            if place > last or (place == last and begun.pop(key).digest != whole):
+                raise _changed()
+            yield entry, text, place == last
+        if begun or count != self.count:
+            raise _changed()
+
+
+def _digest(before: bytes, entry: Entry[Any]) -> bytes:
+    return blake2b(before + ascii((entry.context, entry.text)).encode(), digest_size=16).digest()
+
+
+def _changed() -> Error:
+    return Error("the table changed while it was being scored; start again, and leave it as it is")
+
+
+class _Numbers:
+    """The rows that a warning is about."""
+
+    def __init__(self) -> None:
+        self._first: list[str] = []
+        self._count = 0
+
+    def add(self, number: Hashable) -> None:
+        self._count += 1
+        if self._count <= _LISTED:
+            self._first.append(str(number))
+
+    def warn(self, noun: str, what: str) -> None:
+        more = f" and {self._count - _LISTED:,} more" if self._count > _LISTED else ""
+        plural, verb = ("s", "have") if self._count > 1 else ("", "has")
+        if self._count:
+            listed = ", ".join(self._first)
+            warnings.warn(f"{noun}{plural} {listed}{more} {verb} {what}", stacklevel=1)
+
+
+def require_new(existing: Iterable[Hashable], measures: Measures, way_out: str) -> None:
+    """Names that differ only in case are the same to spreadsheets, and to our own reader."""
+    taken = {name.strip().casefold(): name for name in existing if isinstance(name, str)}
+    for name in measures.columns():
+        if name.casefold() in taken:
+            raise Error(
+                f"the table has a column {taken[name.casefold()]!r} already, and {name!r} would be "
+                f"added; rename it, or end the new names otherwise, as with {way_out}"
+            )

@@ -1,0 +1,198 @@
+"""The columns that `surprisal` adds, computed for a stream of passages."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias, get_args
+
+from fstlm.automata.transducer import Transducer
+from fstlm.cutting import CONTEXT, Cut, Passage, Piece, Rows, cut
+from fstlm.errors import Error, whole_number
+from fstlm.inference.averaging import Quality, Runs, seeded
+from fstlm.inference.canonical import Question, canonical_logprobs
+from fstlm.inference.surprisal import Aligned, next_byte_entropy, score_words
+
+if TYPE_CHECKING:
+    from fstlm.model import LanguageModel
+
+Scored: TypeAlias = list[list[list[Any]]]
+"""For each cell of a passage, its rows; for each of those, the values of `Measures.columns`."""
+
+MAX_SPILLOVER = 100
+
+
+@dataclass(frozen=True)
+class Measures:
+    """What to compute; see `LanguageModel.surprisal`. If `grouped`, a cell is a row of a text."""
+
+    rows: Rows = "words"
+    grouped: bool = False
+    join: str | None = None
+    nats: bool = False
+    entropy: bool = False
+    spillover: int = 0
+    one_tokenization: bool = False
+    quality: bool = False
+    seeds: int | None = None
+    suffix: str = ""
+
+    def __post_init__(self) -> None:
+        if self.rows not in get_args(Rows):
+            raise Error(f"rows={self.rows!r:.60} must be 'words' or 'units', or 'characters'")
+        if whole_number("spillover", self.spillover, least=0) > MAX_SPILLOVER:
+            raise Error(f"spillover={self.spillover} must be at most {MAX_SPILLOVER}")
+        for name, value in (
+            ("join", "" if self.join is None else self.join),
+            ("suffix", self.suffix),
+        ):
+            if not isinstance(value, str):
+                raise Error(f"{name}={value!r:.60} must be a str")
+
+    @property
+    def unit(self) -> str:
+        return "nats" if self.nats else "bits"
+
+    @property
+    def surprisal(self) -> str:
+        """The main column's name."""
+        return f"surprisal_{self.unit}{self.suffix}"
+
+    def columns(self) -> dict[str, type]:
+        return {name.format(self.unit) + self.suffix: kind for name, kind in self._fields().items()}
+
+    def _fields(self) -> dict[str, type]:
+        """The columns, with {} for the unit."""
+        fields: dict[str, type] = {} if self.grouped else {"word_id": int, "word": object}
+        if self.rows == "characters":
+            fields |= {"character_id": int, "character": object}
+        fields["surprisal_{}"] = float
+        if self.rows == "units":
+            fields |= {"unit": object, "start": int, "end": int}
+        if self.entropy:
+            fields["byte_entropy_{}" if self.rows == "characters" else "entropy_{}"] = float
+        fields |= {f"prev{lag + 1}_surprisal_{{}}": float for lag in range(self.spillover)}
+        if self.one_tokenization:
+            fields["one_tokenization_{}"] = float
+        if self.quality or self.seeds:
+            fields |= {"stderr_{}": float, "dropped": float, "merged": float}
+        return fields
+
+    def check_grammar(self, present: bool) -> None:
+        if present and self.one_tokenization and self.rows == "characters":
+            raise Error(
+                "the one-tokenization value is of the typed text, whose characters are not the "
+                "grammar's; leave out one of the two, or ask for words"
+            )
+
+
+def default_rows(grammars: Iterable[Transducer | None], *, grouped: bool) -> Rows:
+    return "units" if not grouped and any(f and f._splits_words for f in grammars) else "words"
+
+
+class Scorer:
+    def __init__(self, lm: "LanguageModel", measures: Measures) -> None:
+        self._lm, self.pipeline, self.measures = lm, lm._pipeline, measures
+        if "token" in (self.pipeline.source.vocabulary.unit, self.pipeline.unit):
+            raise Error(
+                "surprisal needs bytes in and out, to find words; drop unit='token', set "
+                "token_type='byte' for a byte grammar with symbol tables, or use symbol_logprobs"
+            )
+        measures.check_grammar(self.pipeline._transducer is not None)
+        self._runs = seeded(lm._settings, measures.seeds)
+        self._fields = list(measures._fields())
+        self._unit = 1.0 if measures.nats else math.log(2)
+
+    def record(self) -> dict[str, Any]:
+        """What made the values, as far as the model knows."""
+        return model_record(self._lm) | asdict(self.measures)
+
+    def score(
+        self, passages: Iterable[Passage], progress: Callable[[int], object] = lambda _: None
+    ) -> Iterator[Scored]:
+        """In order. Passages share the source's calls, and `progress` is told of bytes done."""
+        pipeline, measures = self.pipeline, self.measures
+        cuts: deque[tuple[Passage, Cut]] = deque()
+        searched: deque[tuple[Passage, Cut, list[dict[str, Any]]]] = deque()
+
+        def aligned() -> Iterator[Aligned]:
+            for passage in passages:
+                text = cut(pipeline, passage, measures.rows, measures.grouped, measures.join)
+                if pipeline._transducer is None:  # otherwise another text may give this output
+                    pipeline.require_spelling(text.raw, passage.label)
+                cuts.append((passage, text))
+                words = [piece.word for piece in text.pieces]
+                yield Aligned(passage.label, text.raw, text.output, words, passage.size)
+
+        def questions() -> Iterator[tuple[bytes, list[Question]]]:
+            rivals = measures.entropy and measures.rows == "characters"
+            for found in score_words(pipeline, self._runs, aligned(), progress, rivals=rivals):
+                passage, text = cuts.popleft()
+                searched.append((passage, text, self._values(text, *found)))
+                yield text.raw, [(piece.typed, piece.bounded) for piece in text.pieces]
+
+        answers: Iterable[list[float]] = (
+            canonical_logprobs(pipeline.source, questions())
+            if measures.one_tokenization
+            else ([] for _ in questions())
+        )
+        for logprobs in answers:
+            passage, text, values = searched.popleft()
+            for piece, row, logprob in zip(text.pieces, values, logprobs, strict=False):
+                typed = piece.typed[0] < piece.typed[1]
+                row["one_tokenization_{}"] = self._surprisal(logprob) if typed else math.nan
+            scored: Scored = [[] for _ in passage.cells]
+            for piece, row in zip(text.pieces, values, strict=True):
+                if piece.cell != CONTEXT:
+                    scored[piece.cell].append([row[field] for field in self._fields])
+            yield scored
+
+    def _values(self, text: Cut, scores: Sequence[Quality], found: Runs) -> list[dict[str, Any]]:
+        surprisals = [self._surprisal(score.logprob) for score in scores]
+        values = []
+        for index, (piece, score) in enumerate(zip(text.pieces, scores, strict=True)):
+            row = piece.names | {
+                "surprisal_{}": surprisals[index],
+                "stderr_{}": score.stderr / self._unit,
+                "dropped": score.dropped,
+                "merged": score.merged,
+            }
+            for lag in range(1, self.measures.spillover + 1):
+                row[f"prev{lag}_surprisal_{{}}"] = (
+                    surprisals[index - lag] if lag <= index else math.nan
+                )
+            values.append(row)
+        if self.measures.entropy:
+            field = "byte_entropy_{}" if self.measures.rows == "characters" else "entropy_{}"
+            for piece, row in zip(text.pieces, values, strict=True):
+                row[field] = self._entropy(text, piece, found) / self._unit
+        return values
+
+    def _entropy(self, text: Cut, piece: Piece, found: Runs) -> float:
+        start = piece.word.start
+        if piece.cell == CONTEXT or start == piece.word.end or start > found.reach:
+            return math.nan
+        if self.measures.rows == "characters":
+            return next_byte_entropy(found, start)
+        raise NotImplementedError
+
+    def _surprisal(self, logprob: float) -> float:
+        """Rounding can put a certain event's probability above one."""
+        return 0.0 if logprob >= 0 else -logprob / self._unit
+
+
+def model_record(lm: "LanguageModel") -> dict[str, Any]:
+    from fstlm import __version__
+
+    source, settings = lm._pipeline.source, lm._settings
+    return {
+        "version": __version__,
+        "model": source.name,
+        "revision": source.revision,
+        "prompt": source.prompt,
+        "eos_as_bos": source.eos_as_bos,
+        "grammars": [repr(step) for step in lm._pipeline._steps],
+        "threshold": settings.threshold,
+        "max_hypotheses": settings.max_hypotheses,
+        "seed": settings.seed,
+    }
