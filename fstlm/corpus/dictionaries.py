@@ -1,30 +1,19 @@
 """Reading a dictionary for `grammars.replace`: a key, a tab and a value on each line."""
 
-import codecs
 import csv
-import io
 import unicodedata
-from pathlib import Path
 
+from fstlm.corpus.decoding import open_text
 from fstlm.errors import Error
 
 
 def read_dictionary(path: str) -> dict[str, str]:
     """Cells may be quoted as a spreadsheet does. Whitespace around them is dropped."""
-    try:
-        data = Path(path).read_bytes()
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        content = data.decode("utf-16" if utf16 else "utf-8")
-    except OSError as error:
-        raise Error(f"cannot read {path!r}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise Error(f"{path!r} is not UTF-8; save it as UTF-8 text") from None
     entries: dict[str, str] = {}
-    for number, line in enumerate(io.StringIO(content, newline=None), 1):
+    for number, line in enumerate(open_text(path).lines(), 1):
         where = f"line {number} of {path!r}"
         try:
-            # Joining files leaves their byte-order marks at the starts of lines.
-            row = next(csv.reader([line.lstrip("\ufeff")], delimiter="\t", strict=True))
+            row = next(csv.reader([line], delimiter="\t", strict=True))
         except csv.Error as error:
             raise Error(
                 f'{where} cannot be read ({error}); write a quotation mark as """"'

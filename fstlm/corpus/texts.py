@@ -1,51 +1,30 @@
 """Reading a text file, and one with a text on each line."""
 
-import codecs
-import gzip
 import re
-import sys
 import warnings
-import zlib
-from pathlib import Path
+from collections.abc import Iterator
 
+from fstlm.corpus.decoding import open_text
 from fstlm.errors import Error
 
-_LINE_END = re.compile(r"\r\n|\r|\n")
 _ODD_SPACE = re.compile(r"\S{0,20}([^\S \t\v\f])\S{0,20}")
 
 
-def read_lines(path: str) -> list[str]:
+def stream_lines(path: str, encoding: str | None = None) -> Iterator[str]:
     """Every line of a plain or gzipped file, stripped of whitespace. "-" is standard input."""
-    try:
-        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    except OSError as error:
-        raise Error(f"cannot read {path!r}: {error.strerror}") from None
-    if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.decompress(data)
-        except (OSError, EOFError, zlib.error) as error:
-            raise Error(f"{path!r} is a damaged gzip file ({error}); get it again") from None
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        content = data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = len(_LINE_END.findall(error.object[: error.start].decode(error.encoding))) + 1
-        raise Error(
-            f"line {line} of {path!r} is not {error.encoding.upper()} (byte "
-            f"0x{error.object[error.start]:02X}); save the file as UTF-8 text"
-        ) from None
-    if "\0" in content:
-        raise Error(f"{path!r} holds NUL bytes, so it is not plain text; save it as UTF-8 text")
-    # Joining files leaves their byte-order marks at the starts of lines.
-    lines = [line.lstrip("\ufeff").strip() for line in _LINE_END.split(content)]
-    if not any(lines):
+    file = open_text(path, encoding)
+    if not any(map(str.strip, file.lines())):
         raise Error(f"{path!r} has no text")
-    return lines
+    return map(str.strip, file.lines())
 
 
-def read_texts(path: str) -> list[str]:
+def read_lines(path: str, encoding: str | None = None) -> list[str]:
+    return list(stream_lines(path, encoding))
+
+
+def read_texts(path: str, encoding: str | None = None) -> list[str]:
     """The lines that are not blank, with a warning if words may be joined by an odd space."""
-    texts = list(filter(None, read_lines(path)))
+    texts = list(filter(None, stream_lines(path, encoding)))
     odd = next(filter(None, map(_ODD_SPACE.search, texts)), None)
     if odd:
         warnings.warn(

@@ -1,0 +1,78 @@
+"""A table's cells, and the text that each stands for."""
+
+import datetime
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+MAX_CELL = 1_000_000  # characters: a long novel
+MAX_COLUMNS = 16_384  # as in Excel
+
+
+class Row(NamedTuple):
+    number: int  # as the user's editor shows it: the line on which it starts, or the sheet's row
+    cells: Sequence[Any]
+
+
+class Spelled:
+    """A number that remembers how its file wrote it."""
+
+    typed: str  # loses nothing: 1.10, 007
+    shown: str  # may be rounded: 33%
+    number_format: str | None  # a workbook's
+
+
+class _Int(Spelled, int):
+    pass
+
+
+class _Float(Spelled, float):
+    pass
+
+
+def spelled(
+    value: float, typed: str, shown: str | None = None, number_format: str | None = None
+) -> float:
+    number = _Int(value) if isinstance(value, int) else _Float(value)
+    number.typed, number.shown, number.number_format = typed, shown or typed, number_format
+    return number
+
+
+class Absent(str):
+    """The empty cell of a key that a line of JSON lacks, which is not the same as null."""
+
+
+class Failure(str):
+    """A workbook's error value, such as #NAME?."""
+
+
+def cell_text(cell: object) -> str:
+    """What to score: a number as shown, without the spaces around it, and "" if empty."""
+    return cell.shown if isinstance(cell, Spelled) else as_text(cell).strip()
+
+
+def as_text(cell: object) -> str:
+    """The cell in a format that has only text."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, Spelled):
+        return cell.typed
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, bool):
+        return "TRUE" if cell else "FALSE"
+    if isinstance(cell, datetime.datetime):
+        return str(cell).removesuffix(" 00:00:00")
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return str(cell)
+
+
+def is_blank(row: Row) -> bool:
+    return not any(map(cell_text, row.cells))
+
+
+def extent(cells: Sequence[object]) -> int:
+    """How many cells there are, up to the last that is not empty."""
+    return next((i for i in range(len(cells), 0, -1) if cell_text(cells[i - 1])), 0)

@@ -1,0 +1,236 @@
+"""CSV and TSV: which delimiter a file has, and whether its quotation marks are quoting or text."""
+
+import csv
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from itertools import chain, islice
+from types import SimpleNamespace
+from typing import IO
+
+from fstlm.corpus.cells import MAX_CELL, Row, as_text, extent, is_blank
+from fstlm.corpus.decoding import TextFile
+from fstlm.corpus.headers import find_header, head, no_header, usual_width
+from fstlm.errors import Error
+from fstlm.strings import encode
+
+MAX_LINE = 16 * MAX_CELL
+_DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)  # Excel's first line
+_FORMULA = re.compile(r"\s*[-+=@]")
+_HARMLESS = re.compile(
+    r"\s*([-+](\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?%?|[-+][iI]nf|[-+][-+.,;:!?…–— ]*|[=@])\s*"
+)
+
+
+class _Quoting(Enum):
+    DOUBLED = auto()  # "a ""b""", the standard
+    ESCAPED = auto()  # "a \"b\"", from R's write.table
+    SPACED = auto()  # 1, "a, b"
+    BARE = auto()  # quotation marks are text
+
+
+class _Misquoted(Error):
+    pass
+
+
+@dataclass(frozen=True)
+class Dialect:
+    file: TextFile
+    delimiter: str
+    quoting: _Quoting = _Quoting.DOUBLED
+    skip: int = 0  # lines
+
+    def rows(self) -> Iterator[Row]:
+        return (row for row, _ in self.records())
+
+    def records(self, *, strict: bool = True) -> Iterator[tuple[Row, list[str]]]:
+        """Each row that is not blank, with the lines that it came from."""
+        taken: list[str] = []
+
+        def lines() -> Iterator[str]:
+            for line in islice(self.file.lines(MAX_LINE), self.skip, None):
+                taken.append(line)
+                yield line.replace('\\"', '""') if self.quoting is _Quoting.ESCAPED else line
+
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+        number = self.skip + 1
+        try:
+            for cells in csv.reader(
+                lines(),
+                delimiter=self.delimiter,
+                quoting=csv.QUOTE_NONE if self.quoting is _Quoting.BARE else csv.QUOTE_MINIMAL,
+                skipinitialspace=self.quoting is _Quoting.SPACED,
+                strict=strict,
+            ):
+                if not is_blank(row := Row(number, cells)):
+                    yield row, taken
+                number += len(taken)
+                taken = []
+        except csv.Error:
+            raise _Misquoted(
+                f"row {number} of {self.file.path!r} has a quotation mark that opens a cell but "
+                'does not close it; write "Go as """Go", or save the table as .xlsx'
+            ) from None
+
+    def head(self) -> list[Row]:
+        rows: list[Row] = []
+        with suppress(_Misquoted):
+            rows = head(row for row, _ in self.records(strict=False))
+        return rows
+
+
+@dataclass
+class _Survey:
+    """What one way of reading gives. The numbers are the first rows of each kind, or 0."""
+
+    failure: _Misquoted | None = None
+    even: bool = True  # all rows are as wide as the first
+    quoted_header: bool = False
+    doubled: int = 0  # a quoted cell holds a quotation mark or the delimiter
+    joined: int = 0  # a cell spans lines
+    stray: int = 0  # a quotation mark is in a cell that is not quoted
+    spaced: int = 0  # a quotation mark follows the spaces that start a cell
+    needless: int = 0  # a cell is quoted that no program would quote alone
+    quoted: int = 0
+
+
+def read_delimited(file: TextFile, column: str, usual: str) -> tuple[Row, int, Dialect]:
+    """The header, how many rows of title are above it, and what gives the rows from it on."""
+    declared = _DECLARED.fullmatch(next(file.lines(MAX_LINE), ""))
+    delimiters = [declared[1]] if declared else list(dict.fromkeys(usual + ",\t;|"))
+    dialects = [
+        Dialect(file, delimiter, quoting, skip=int(bool(declared)))
+        for quoting in (_Quoting.DOUBLED, _Quoting.SPACED, _Quoting.BARE)
+        for delimiter in delimiters
+    ]
+    heads = {dialect: dialect.head() for dialect in dialects}
+    found = {d: header for d in dialects if (header := find_header(heads[d], column))}
+    if not found:
+        likely = max(dialects[: len(delimiters)], key=lambda d: usual_width(heads[d]))
+        raise no_header(heads[likely], column, repr(file.path))
+    dialect = next(iter(found))
+    dialect = max(
+        (d for d in found if d.quoting is dialect.quoting), key=lambda d: extent(found[d].cells)
+    )
+    header = found[dialect]
+    title, numbered = heads[dialect].index(header), has_row_names(header, heads[dialect])
+    dialect = replace(dialect, quoting=_Quoting.DOUBLED, skip=header.number - 1)
+    tabs = dialect.delimiter == "\t"
+    if len(header.cells) == 1 and not declared and not numbered:
+        # One column has no delimiter, so its commas are text even if they are not quoted.
+        dialect = replace(dialect, delimiter="\0")
+    dialect = replace(dialect, quoting=_quoting(dialect, tabs))
+    return next(dialect.rows()), title, dialect
+
+
+def has_row_names(header: Row, rows: Iterable[Row]) -> bool:
+    """Whether every row starts with a number that has no column, as R's write.table leaves it."""
+    last, filled = None, False
+    for row in rows:
+        if row.number > header.number:
+            name, *cells = row.cells
+            if len(cells) != len(header.cells) or not name.isdigit() or name == last:
+                return False
+            last, filled = name, filled or bool(cells[-1])
+    return filled
+
+
+def _quoting(dialect: Dialect, tabs: bool) -> _Quoting:
+    def survey(quoting: _Quoting) -> _Survey:
+        return _survey(replace(dialect, quoting=quoting))
+
+    def warn(row: int, reading: str) -> None:
+        warnings.warn(
+            f"the quotation marks in row {row} of {dialect.file.path!r} are read as {reading}; if "
+            "that is wrong, save the table as .xlsx",
+            stacklevel=1,
+        )
+
+    standard = survey(_Quoting.DOUBLED)
+    if standard.spaced and not tabs:
+        spaced = survey(_Quoting.SPACED)
+        if spaced.even and not spaced.failure:
+            return _Quoting.SPACED
+    if standard.failure:
+        if standard.quoted_header and not survey(_Quoting.ESCAPED).failure:
+            return _Quoting.ESCAPED
+        if standard.quoted_header or not (
+            (tabs and not standard.doubled) or survey(_Quoting.BARE).even
+        ):
+            raise standard.failure
+        if not tabs or standard.doubled:
+            warn(survey(_Quoting.BARE).quoted, "text, as are all in the file")
+        return _Quoting.BARE
+    if standard.quoted_header or not standard.quoted:
+        return _Quoting.DOUBLED
+    # "Go in one row and home." in a later one look like a cell that spans lines.
+    swallows = standard.joined and not standard.doubled and survey(_Quoting.BARE).even
+    if not tabs:
+        if swallows:
+            warn(standard.joined, "enclosing one cell of several lines")
+        return _Quoting.DOUBLED
+    if standard.doubled or (standard.joined and not swallows):
+        return _Quoting.DOUBLED
+    if swallows or standard.stray:
+        return _Quoting.BARE
+    if standard.needless:
+        warn(standard.needless, "text")
+        return _Quoting.BARE
+    warn(standard.quoted, "enclosing a cell, and not as text")  # Excel quotes a cell with a comma
+    return _Quoting.DOUBLED
+
+
+def _survey(dialect: Dialect) -> _Survey:
+    found, width = _Survey(), None
+    edge = re.escape(dialect.delimiter)
+    quoted = re.compile(rf'(?<![^{edge}])"((?:[^"]++|"")*+)"(?![^{edge}\r\n])')
+    try:
+        for (number, cells), lines in dialect.records():
+            text = "".join(lines)
+            if width is None:
+                width, found.quoted_header = len(cells), bool(quoted.search(text))
+            found.even &= len(cells) == width
+            if '"' not in text:
+                continue
+            rest = quoted.sub("", text)
+            inside = quoted.findall(text)
+            for kind, present in {
+                "quoted": inside or dialect.quoting is _Quoting.BARE,
+                "joined": len(lines) > 1,
+                "doubled": len(lines) == 1
+                and any('"' in cell or dialect.delimiter in cell for cell in inside),
+                "needless": any(not re.search(r'[,;"\t\r\n]', cell) for cell in inside),
+                "stray": '"' in rest,
+                "spaced": re.search(f'{edge} +"', rest),
+            }.items():
+                if present and not getattr(found, kind):
+                    setattr(found, kind, number)
+    except _Misquoted as failure:
+        found.failure = failure
+    return found
+
+
+def write_delimited(
+    file: IO[bytes], columns: Sequence[str], rows: Iterable[Sequence[object]], delimiter: str
+) -> None:
+    """UTF-8, quoted as R and pandas read it by default. In CSV, no cell is a formula."""
+    # With CRLF the writer quotes a cell that has either character. The lines then end in LF.
+    sink = SimpleNamespace(write=lambda line: file.write(encode(line[:-2] + "\n")))
+    writer = csv.writer(sink, delimiter=delimiter, lineterminator="\r\n")
+    guarded, example = 0, ""
+    for row in chain([columns], rows):
+        cells = [as_text(cell) for cell in row]
+        for i, cell in enumerate(cells):
+            if delimiter == "," and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell):
+                cells[i], guarded, example = "'" + cell, guarded + 1, example or cell
+        writer.writerow(cells)
+    if guarded:
+        warnings.warn(
+            f"an apostrophe was put before {example!r:.60} and each cell like it ({guarded:,} in "
+            "all), which a spreadsheet would run as a formula; .tsv, .xlsx and .jsonl keep them "
+            "as typed",
+            stacklevel=1,
+        )
