@@ -1,0 +1,186 @@
+"""Long jobs: results stream out in order, and none that is finished is lost."""
+
+import json
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain, islice
+from typing import Any
+
+from fstlm.corpus.journal import Journal, Mismatch, digest, journal_path
+from fstlm.corpus.progress import progress_bar
+from fstlm.corpus.tasks import Item, JobOptions, Numbered, Result, Scorer, Task, describe, score
+from fstlm.errors import Error
+
+__all__ = ["Item", "JobOptions", "Result", "Task", "check_resume", "run_job"]
+
+
+@contextmanager
+def run_job(
+    task: Task,
+    items: Iterable[Item],
+    *,
+    size: Callable[[Item], int],
+    total: int,
+    fingerprint: Mapping[str, Any],
+    output: str | None,
+    options: JobOptions,
+) -> Iterator[Iterator[Result]]:
+    """A block in which to write the items' results, which come in order.
+
+    They are journalled beside `output`, and the journal goes when the block ends without an
+    error. The model is loaded only if some item is not in the journal.
+
+    Args:
+        task: See `Task.start`, also for progress inside a long text.
+        size: An item's length in bytes or characters, and `total` the sum of them.
+        fingerprint: JSON values for all else that the results depend on. To resume, they and each
+            finished item must be the same as before.
+    """
+    job = _Job(task, size, total, options)
+    check_resume(options, output)
+    path = journal_path(output)
+    if path is None:
+        with closing(job.results(items)) as results:
+            yield results
+        return
+    job.journal = journal = Journal(path, fingerprint, resume=options.resume)
+    if options.resume and not journal.has_results:
+        _say(f"nothing to resume for {output!r}, so starting from the first text")
+    try:
+        with _terminate_as_interrupt(), closing(job.results(items)) as results:
+            yield results
+    except BaseException as error:
+        journal.close(remove=not journal.has_results)
+        if journal.has_results and not isinstance(error, Mismatch):
+            _say(f"the finished texts are in {str(path)!r}; to go on, run again with --resume")
+        raise
+    journal.close(remove=True)
+
+
+def check_resume(options: JobOptions, output: str | None) -> None:
+    if options.resume and journal_path(output) is None:
+        raise Error("--resume needs -o FILE, the output file of the run that it continues")
+
+
+class _Job:
+    def __init__(
+        self, task: Task, size: Callable[[Item], int], total: int, options: JobOptions
+    ) -> None:
+        self.task, self.size, self.total, self.options = task, size, total, options
+        self.journal: Journal | None = None
+        self._done = 0  # the size of the finished items
+        self._due = 0  # the next index to give out
+        self._early: dict[int, Result] = {}  # finished before their turn
+
+    def results(self, items: Iterable[Item]) -> Generator[Result, None, None]:
+        upcoming: Iterator[Numbered] = enumerate(items)
+        skipped: list[Numbered] = []
+        if self.journal is not None:
+            yield from self._replay(self.journal, upcoming, skipped)
+        skipped += islice(upcoming, 1)
+        if skipped:
+            yield from self._compute(chain(skipped, upcoming))
+
+    def _replay(
+        self, journal: Journal, upcoming: Iterator[Numbered], skipped: list[Numbered]
+    ) -> Iterator[Result]:
+        """Checks every entry against its item. `skipped` gets the items passed that have none."""
+        unmatched: dict[int, Item] = {}
+        read = 0
+        for index, mark, result in journal.entries():
+            unmatched.update(islice(upcoming, max(index + 1 - read, 0)))
+            read = max(read, index + 1)
+            if index not in unmatched:
+                if index < self._due or index in self._early:  # written twice, for want of locks
+                    continue
+                raise journal.mismatch("the input has fewer texts than before")
+            item = unmatched.pop(index)
+            if digest(item) != mark:
+                raise journal.mismatch(f"the input has changed, at {describe(index, item)}")
+            # One behind, so that a reader who stops at the last item hears of a shortened input.
+            yield from self._in_turn()
+            self._early[index] = result
+            self._done += self.size(item)
+        yield from self._in_turn()
+        skipped += unmatched.items()
+
+    def _compute(self, items: Iterator[Numbered]) -> Iterator[Result]:
+        running: dict[int, Item] = {}
+        before = self._done
+
+        def taken() -> Iterator[Numbered]:
+            for index, item in items:
+                running[index] = item
+                yield index, item
+
+        def report(amount: int) -> None:
+            reach(before + amount)
+
+        with ExitStack() as stack:
+            if self.options.workers is None and self.options.scheduler is None:
+                finished = _in_process(self.task.start(), taken(), report)
+            else:
+                from fstlm.corpus.cluster import connect
+                from fstlm.corpus.dispatch import Dispatcher
+
+                client = stack.enter_context(connect(self.options))
+                dispatcher = Dispatcher(client, self.task, self.size, self.total - before, report)
+                finished = dispatcher.run(taken())
+            stack.enter_context(closing(finished))
+            reach = stack.enter_context(progress_bar(self.total, before, self.options.progress))
+            for batch in finished:
+                for index, result in batch:
+                    item = running.pop(index)
+                    if self.journal is not None:
+                        self.journal.append(index, digest(item), result)
+                    self._early[index] = result
+                    self._done += self.size(item)
+                reach(self._done)
+                yield from self._in_turn()
+
+    def _in_turn(self) -> Iterator[Result]:
+        while self._due in self._early:
+            self._due += 1
+            yield self._early.pop(self._due - 1)
+
+
+def _in_process(
+    scorer: Scorer, items: Iterator[Numbered], report: Callable[[int], None]
+) -> Generator[list[tuple[int, Result]], None, None]:
+    indices: deque[int] = deque()
+    reported = 0
+
+    def taken() -> Iterator[Item]:
+        for index, item in items:
+            indices.append(index)
+            yield item
+
+    def progress(amount: int) -> None:
+        nonlocal reported
+        reported += amount
+        report(reported)
+
+    for result in score(scorer, taken(), progress):
+        yield [(indices.popleft(), json.loads(json.dumps(result)))]  # as the journal would give it
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """So that `kill`, or a batch system's time limit, cleans up as Ctrl-C does."""
+    main = threading.current_thread() is threading.main_thread()
+    if not main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _say(message: str) -> None:
+    print(f"fstlm: {message}", file=sys.stderr)

@@ -1,0 +1,49 @@
+"""What a long job is made of."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+Item: TypeAlias = Any
+"""One text, as a JSON value."""
+
+Result: TypeAlias = Any
+"""A JSON value, NaN and inf included. It comes back as JSON gives it: a tuple as a list."""
+
+Numbered: TypeAlias = tuple[int, Item]
+Scorer: TypeAlias = Callable[..., Iterator[Result]]
+
+
+class Task(Protocol):
+    """Small and picklable, since it travels to the workers."""
+
+    def start(self) -> Scorer:
+        """Loads the model, once a process, and returns what turns items into results, in order.
+
+        That callable gets an iterable of items, and may be called again with more. If it has a
+        parameter named `progress`, it also gets a function to tell of each further amount done,
+        in the units of the job's `size`, so that the bar moves inside a long text. Its messages
+        should name a text by something in the item: it need not see the items from the first.
+        """
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    resume: bool = False
+    workers: int | None = None
+    scheduler: str | None = None
+    progress: bool = True
+
+
+def score(
+    scorer: Scorer, items: Iterable[Item], progress: Callable[[int], object]
+) -> Iterator[Result]:
+    if "progress" in inspect.signature(scorer).parameters:
+        return scorer(items, progress=progress)
+    return scorer(items)
+
+
+def describe(index: int, item: Item) -> str:
+    """A text, for a message."""
+    return f"text number {index + 1} ({item!r:.80})"

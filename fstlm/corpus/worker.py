@@ -1,0 +1,70 @@
+"""What runs on a Dask worker. Arguments and results are strings, which Dask does not look into."""
+
+import json
+import pickle
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import distributed
+
+import fstlm
+from fstlm.corpus.tasks import Result, Scorer, score
+from fstlm.errors import Error, LimitError, summary
+
+_MODELS_KEPT = 2  # two jobs can share a cluster, and a killed job's model does not stay for ever
+_REPORT_SECONDS = 1.0
+
+_scorers: dict[str, Scorer] = {}  # by job, since a model's files may change between jobs
+_lock = threading.Lock()  # models are not thread-safe, and neither is catching warnings
+
+
+def run_batch(job: str, name: str, version: str, task: bytes, items: str) -> str:
+    """The results as far as any error, with that and the warnings. No items: only load."""
+    results: list[Result] = []
+    failure: dict[str, Any] = {}
+    with _lock, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuntimeWarning)
+        try:
+            scorer = _scorer(job, version, task)
+            if batch := json.loads(items):
+                for result in score(scorer, batch, _reporter(job, name)):
+                    results.append(result)
+        except Error as error:
+            failure = {"error": summary(error), "limit": isinstance(error, LimitError)}
+        except Exception as error:
+            failure = {"error": f"{type(error).__name__}: {summary(error)}", "limit": False}
+    messages = [" ".join(str(warning.message).split()) for warning in caught]
+    return json.dumps({"results": results, "warnings": messages, **failure})
+
+
+def release(job: str) -> None:
+    _scorers.pop(job, None)
+
+
+def _scorer(job: str, version: str, task: bytes) -> Scorer:
+    if version != fstlm.__version__:
+        raise Error(f"it has fstlm {fstlm.__version__}; install {version} on every machine")
+    scorer = _scorers.pop(job, None)
+    if scorer is None:
+        for other in list(_scorers)[::-1][_MODELS_KEPT - 1 :]:
+            release(other)
+        scorer = pickle.loads(task).start()
+    _scorers[job] = scorer  # last, as the latest used
+    return scorer
+
+
+def _reporter(job: str, name: str) -> Callable[[int], None]:
+    worker = distributed.get_worker()
+    done, reported = 0, time.monotonic()
+
+    def progress(amount: int) -> None:
+        nonlocal done, reported
+        done += int(amount)
+        if time.monotonic() - reported >= _REPORT_SECONDS:
+            worker.log_event(job, [name, done])
+            reported = time.monotonic()
+
+    return progress
