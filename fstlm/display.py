@@ -1,8 +1,15 @@
 """Results as HTML, for notebooks."""
 
+import html
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Hashable, Sequence
+from functools import partial
 from itertools import groupby
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_WORDS = 2000
 _SYMBOLS = 10
@@ -24,40 +31,68 @@ def _visible(character: str) -> str:
     return character.encode("unicode_escape").decode()
 
 
-def escape(text: str) -> str:
-    """Text that stays text.
+def _escape(text: str) -> str:
+    return html.escape(visible(text))
 
-    Not every notebook heeds MathJax's classes, and entities do not stop it. But it looks for a
-    formula only within a run of text, so each character that could open one gets its own element.
+
+def _without_maths(markup: str) -> str:
+    """Not every notebook heeds MathJax's classes, and entities do not stop it.
+
+    But it looks for a formula only within a run of text, so each character that could open one
+    gets an element of its own. None of them occurs in our tags or pandas'.
     """
-    return "".join(_ESCAPES.get(character, character) for character in visible(text))
+    markup = re.sub(r"[$\\`]", lambda match: f"<span>{match[0]}</span>", markup)
+    return f'<div class="{_NO_MATHS}">{markup}</div>'
 
 
-_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&#x27;"} | {
-    character: f"<span>&#{ord(character)};</span>" for character in "$\\`"
-}
+def colour_in_notebooks(
+    table: "pd.DataFrame",
+    *,
+    word: Hashable = "word",
+    value: Hashable = "surprisal_bits",
+    text: Sequence[Hashable] = ("text_id",),
+    unit: str = "bits",
+) -> "pd.DataFrame":
+    """Makes this one table show its words, coloured, above its rows. Arguments name columns.
+
+    The method goes on the instance, where notebooks look. A subclass would fail as the second
+    argument of `assert_frame_equal`, and tie pickles to this library.
+    """
+    object.__setattr__(table, "_repr_html_", partial(_table_html, table, word, value, text, unit))
+    return table
 
 
-def plain(html: str) -> str:
-    return f'<div class="{_NO_MATHS}">{html}</div>'
+def _table_html(
+    table: "pd.DataFrame", word: Hashable, value: Hashable, text: Sequence[Hashable], unit: str
+) -> str | None:
+    rows: str | None = type(table)._repr_html_(table)  # type: ignore[operator]
+    if rows is None:  # pandas has been told to show no HTML
+        return None
+    rows = rows.encode("utf-8", "backslashreplace").decode()
+    head = table.iloc[:MAX_WORDS]
+    try:
+        labels = [tuple(map(str, cells)) for cells in head[list(text)].to_numpy()]
+        words = head[word].astype(object).where(head[word].notna(), "").tolist()
+        values = head[value].to_numpy(float, na_value=math.nan).tolist()
+        shown = list(zip(labels, map(str, words), map(float, values), strict=True))
+    except (AttributeError, KeyError, TypeError, ValueError):  # the columns have been changed
+        return _without_maths(rows)
+    paragraphs = "".join(
+        f"<p>{' '.join(_word(typed, amount, unit) for _, typed, amount in group)}</p>"
+        for _, group in groupby(shown, key=lambda row: row[0])
+    )
+    key = " ".join(_word(str(amount), amount, unit) for amount in (0, 4, 8, 12, 16))
+    if len(table) > MAX_WORDS:
+        key += f" (the first {MAX_WORDS:,} of {len(table):,} rows)"
+    return _without_maths(f"{paragraphs}<p><small>Surprisal in {unit}: {key}</small></p>{rows}")
 
 
-def coloured_words(words: Iterable[tuple[object, str, float]], count: int) -> str:
-    """A paragraph a text, from (text, word, bits). There are `count` words in all."""
-    paragraphs = [
-        f"<p>{' '.join(_word(word, bits) for _, word, bits in text)}</p>"
-        for _, text in groupby(words, key=lambda row: str(row[0]))
-    ]
-    key = " ".join(_word(str(bits), bits) for bits in (0, 5, 10, 15, 20))
-    cut = f". These are the first {MAX_WORDS:,} of {count:,} words." if count > MAX_WORDS else ""
-    return f"{''.join(paragraphs)}<p><small>Surprisal in bits: {key}{cut}</small></p>"
-
-
-def _word(word: str, bits: float) -> str:
-    if math.isnan(bits):
-        return f'<span style="opacity:0.5" title="no value">{escape(word)}</span>'
+def _word(word: str, value: float, unit: str) -> str:
+    if math.isnan(value):
+        return f'<span style="opacity:0.5" title="no value">{_escape(word)}</span>'
+    bits = value / math.log(2) if unit == "nats" else value
     style = _shade(bits / _DARKEST_BITS) + (";outline:1px solid red" if bits == math.inf else "")
-    return f'<span style="{style}" title="{bits:.2f} bits">{escape(word)}</span>'
+    return f'<span style="{style}" title="{value:.2f} {unit}">{_escape(word)}</span>'
 
 
 def _shade(share: float) -> str:
@@ -72,10 +107,10 @@ def distribution_table(logprobs: Sequence[tuple[object, float]]) -> str:
         mass = rest[0] + math.log(math.fsum(math.exp(logprob - rest[0]) for logprob in rest))
         rows.append((f"{len(rest):,} more", mass))
     body = "".join(
-        f'<tr><td style="white-space:pre">{escape(name)}</td>'
+        f'<tr><td style="white-space:pre">{_escape(name)}</td>'
         f'<td style="{_shade(math.exp(logprob))}">{math.exp(logprob):.4g}</td>'
         f"<td>{logprob:.3f}</td></tr>"
         for name, logprob in rows
     )
     head = "<tr><th>symbol</th><th>probability</th><th>log probability</th></tr>"
-    return plain(f"<table><thead>{head}</thead><tbody>{body}</tbody></table>")
+    return _without_maths(f"<table><thead>{head}</thead><tbody>{body}</tbody></table>")

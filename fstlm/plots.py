@@ -22,10 +22,12 @@ _Line: TypeAlias = tuple[str, list[tuple[str, float]]]  # a title, and words wit
 MAX_LINES = 20
 LINE_WORDS = 40
 _FORMATS = ("png", "svg", "pdf")
+_SLANT = 45
 _STYLE = {
     "text.parse_math": False,
     "svg.fonttype": "none",  # text stays text, in the viewer's fonts
     "pdf.fonttype": 42,
+    "savefig.bbox": "tight",
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -89,7 +91,7 @@ def _lines(words: Words) -> Iterable[_Line]:
     for label, text in groupby(words, key=lambda row: str(row[0])):
         title = name = _shortened(label, 60)
         start = 1
-        while line := list(islice(text, LINE_WORDS)):  # noqa: B031
+        while line := list(islice(text, LINE_WORDS)):
             yield title, [(_shortened(w, 24), math.nan if x is None else x) for _, w, x in line]
             start += len(line)
             title = f"{name}, from word {start}"
@@ -125,8 +127,7 @@ def _figure(lines: list[_Line], unit: str, note: str) -> "Figure":
     from matplotlib.figure import Figure  # not pyplot, which wants a display and keeps figures
 
     columns = max(len(line) for _, line in lines)
-    # Room under each line for its longest word, which slants.
-    below = [0.55 + 0.055 * max(len(word) for word, _ in line) for _, line in lines]
+    below = [0.55 + max(_depth(word) for word, _ in line) for _, line in lines]
     width, height = max(2 + 0.3 * columns, 6), sum(below) + 1.3 * len(lines) + 0.4
     figure = Figure(figsize=(width, height))
     finite = [value for _, line in lines for _, value in line if math.isfinite(value)]
@@ -143,6 +144,15 @@ def _figure(lines: list[_Line], unit: str, note: str) -> "Figure":
     return figure
 
 
+def _depth(word: str) -> float:
+    """How many inches a slanted word reaches down."""
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
+
+    points = text_to_path.get_text_width_height_descent(word, FontProperties(), ismath=False)[0]
+    return points / 72 * math.sin(math.radians(_SLANT))
+
+
 def _draw(axes: "Axes", line: list[tuple[str, float]], top: float) -> None:
     """A word with no value is a gap, and an impossible one a triangle at the top."""
     values = [value if math.isfinite(value) else math.nan for _, value in line]
@@ -151,6 +161,6 @@ def _draw(axes: "Axes", line: list[tuple[str, float]], top: float) -> None:
         axes.plot(infinite, [top] * len(infinite), "^", color="tab:red", clip_on=False)
     axes.set_xticks(range(len(line)), [word for word, _ in line])
     for label, (_, value) in zip(axes.get_xticklabels(), line, strict=True):
-        label.set(rotation=45, ha="right", rotation_mode="anchor")
+        label.set(rotation=_SLANT, ha="right", rotation_mode="anchor")
         label.set_color("grey" if math.isnan(value) else "black")
     axes.grid(axis="y", alpha=0.3)

@@ -2,9 +2,12 @@
 
 import logging
 import os
+import signal
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import resource_tracker
 from typing import Any
 
 import dask.config
@@ -58,7 +61,8 @@ def _local_cluster(workers: int) -> Iterator[Any]:
     }
     with dask.config.set(settings), _environment_restored():
         try:
-            cluster: Any = distributed.LocalCluster(
+            cluster: Any = _deaf_to_interrupts(
+                distributed.LocalCluster,
                 n_workers=workers,
                 threads_per_worker=1,
                 processes=True,
@@ -75,6 +79,21 @@ def _local_cluster(workers: int) -> Iterator[Any]:
         finally:
             with suppress(Exception):  # the workers die with this process anyway
                 cluster.close(timeout=10)
+
+
+def _deaf_to_interrupts(start: Callable[..., Any], **keywords: Any) -> Any:
+    """A terminal sends Ctrl-C to the workers too, and each would print a traceback.
+
+    Threads and processes inherit blocked signals, so this also covers workers that restart.
+    """
+    if sys.platform == "win32":
+        return start(**keywords)
+    resource_tracker.ensure_running()  # started later, it would unblock the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        return start(**keywords)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

@@ -172,7 +172,7 @@ class Dispatcher:
         finished = list(zip(batch.items, reply["results"], strict=False))
         self._done += sum(self._size(item) for (_, item), _ in finished)
         for message in reply["warnings"]:
-            if message not in self._load_warnings:
+            if batch.items or message not in self._load_warnings:
                 warnings.warn(message, RuntimeWarning, stacklevel=1)
         if not batch.items:
             self._load_warnings.update(reply["warnings"])  # every worker would repeat them
