@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from numbers import Number
 from typing import TYPE_CHECKING
 
+from fstlm.display import colour_in_notebooks
 from fstlm.errors import Error
 from fstlm.grouping import Entry, Grouping, require_new
 from fstlm.measures import Scorer
@@ -34,12 +35,11 @@ def surprisal_frame(
     contexts = [""] * len(frame)
     if context_column is not None:
         contexts = _cells(frame, "context_column", context_column)
-    several = isinstance(group_by, list | tuple) and not (
-        isinstance(group_by, tuple) and group_by in frame.columns
-    )
-    names = group_by if several else [] if group_by is None else [group_by]
-    keys = [_cells(frame, "group_by", name) for name in names]  # type: ignore[union-attr]
-    if column in names or column == context_column:  # type: ignore[operator]
+    names: list[Hashable] = [] if group_by is None else [group_by]  # type: ignore[list-item]
+    if isinstance(group_by, list | tuple) and group_by not in list(frame.columns):
+        names = list(group_by)
+    keys = [_cells(frame, "group_by", name) for name in names]
+    if column in names or column == context_column:
         raise Error(f"column={column!r} cannot also be the context, or one to group by")
 
     def entries() -> Iterator[Entry[int]]:
@@ -56,6 +56,7 @@ def surprisal_frame(
             stacklevel=3,
         )
     require_new(frame.columns, measures, "suffix='_2'")
+    grouping.warn()
     with progress_bar(grouping.size, progress) as bar:
         rows = list(grouping.rows(scorer.score(grouping.passages(), bar.update)))
     table = frame.take([entry.row for entry, _ in rows]) if len(rows) > len(frame) else frame
@@ -64,7 +65,15 @@ def surprisal_frame(
         values = [own[at] for _, own in rows]
         dtype = "Int64" if kind is int and None in values else kind
         table[name] = pd.Series(values, table.index, dtype)
-    return table
+    if measures.rows != "words":
+        return table
+    return colour_in_notebooks(
+        table,
+        word="word" + measures.suffix if group_by is None else column,
+        value=measures.surprisal,
+        text=[column] if group_by is None else names,
+        unit=measures.unit,
+    )
 
 
 def _cells(frame: "pd.DataFrame", keyword: str, name: object) -> list[str]:

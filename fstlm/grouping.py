@@ -3,6 +3,7 @@
 The rows are read three times, and only the texts that have begun and not ended are held.
 """
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ from fstlm.strings import encode
 T = TypeVar("T")
 
 _LISTED = 20  # rows in a warning
+_ODD_SPACE = re.compile(r"[^\S \t\n\r\v\f]")
 
 
 class Entry(NamedTuple, Generic[T]):
@@ -41,7 +43,7 @@ class _Text:
 
 
 class Grouping(Generic[T]):
-    """Refuses, and warns of, all that it can before any scoring. Equal texts are scored once.
+    """Refuses all that it can before any scoring. Equal texts are scored once.
 
     Args:
         entries: Reads the rows from the start.
@@ -49,66 +51,81 @@ class Grouping(Generic[T]):
 
     Attributes:
         size: The total of the passages' sizes.
-        count: How many rows there are.
         lone_words: Whether each row is a text of one word, which is seldom what was meant.
     """
 
     def __init__(
         self, entries: Callable[[], Iterable[Entry[T]]], measures: Measures, noun: str = "row"
     ) -> None:
-        self._entries, self._noun = entries, noun
-        self._empty = [None] * len(measures.columns())
-        self._ends: dict[Hashable, tuple[int, bytes]] = {}
+        self._entries, self._measures, self._noun = entries, measures, noun
+        self._blank = [None] * len(measures.columns())
+        self._empty, self._unnamed, self._odd = _Numbers(), _Numbers(), _Numbers()
+        self._count = 0
+        ends: dict[Hashable, tuple[int, bytes]] = {}  # each text's last row, and its digest
         contexts: dict[Hashable, str] = {}
         sizes: Counter[Hashable] = Counter()
-        empty, unnamed = _Numbers(), _Numbers()
-        self.count, lone_words = 0, not measures.grouped and measures.rows == "words"
+        lone_words = not measures.grouped and measures.rows == "words"
         for place, entry in enumerate(entries()):
-            self.count += 1
+            self._count += 1
+            self._check(entry)
             key = place if entry.group is None else entry.group
             if entry.context and contexts.setdefault(key, entry.context) != entry.context:
                 raise Error(
                     f"{noun} {entry.number} has another context than the rows before it in its "
                     "group; give a text one context, or group by that column too"
                 )
-            if entry.group is None:
-                contexts.pop(key, None)
-            if not entry.text:
-                empty.add(entry.number)
-            elif entry.group and not any(entry.group):
-                raise Error(
-                    f"{noun} {entry.number} is empty in the column to group by, so its text is "
-                    "unknown; fill that in on every row, and unmerge any merged cells"
-                )
-            elif entry.group and not all(entry.group):
-                unnamed.add(entry.number)
             if entry.text or entry.context:
-                self._ends[key] = place, _digest(self._ends.get(key, (0, b""))[1], entry)
+                ends[key] = place, _digest(ends.get(key, (0, b""))[1], entry)
             if entry.text:
-                sizes[key] += len(
-                    encode(entry.text if entry.group is not None else entry.context + entry.text)
-                )
+                sizes[key] += len(encode(entry.text))
                 lone_words &= not entry.context and len(entry.text.split(None, 1)) == 1
-        self._ends = {key: end for key, end in self._ends.items() if key in sizes}
-        distinct = {digest: key for key, (_, digest) in self._ends.items()}
-        self.size = sum(sizes[k] + len(encode(contexts.get(k, ""))) for k in distinct.values())
+        self._ends = {key: end for key, end in ends.items() if key in sizes}
+        distinct = {digest: key for key, (_, digest) in self._ends.items()}.values()
+        self.size = sum(sizes[key] + len(encode(contexts.get(key, ""))) for key in distinct)
         self.lone_words = lone_words and len(sizes) > 1
-        empty.warn(noun, "nothing to score, and so an empty value")
-        unnamed.warn(noun, "an empty cell in a column to group by, which counts as a value")
+
+    def _check(self, entry: Entry[T]) -> None:
+        if not entry.text:
+            self._empty.add(entry.number)
+        elif entry.group and not any(entry.group):
+            raise Error(
+                f"{self._noun} {entry.number} is empty in the column to group by, so its text is "
+                "unknown; fill that in on every row, and unmerge any merged cells"
+            )
+        elif entry.group and not all(entry.group):
+            self._unnamed.add(entry.number)
+        if _ODD_SPACE.search(entry.text):
+            self._odd.add(entry.number)
+
+    def warn(self) -> None:
+        """Of the rows that may not be what their author meant."""
+        self._empty.warn(self._noun, "nothing to score, and so an empty value")
+        self._unnamed.warn(self._noun, "an empty cell in a column to group by, taken as a value")
+        self._odd.warn(
+            self._noun, "a space beyond ASCII, such as a no-break one, which separates no words"
+        )
+
+    def outline(self) -> Iterator[T]:
+        """The rows that `rows` will give: exactly for words, and roughly for the others."""
+        for entry in self._entries():
+            if self._measures.rows == "characters":
+                count = len(entry.text)
+            else:
+                count = 1 if self._measures.grouped else len(encode(entry.text).split())
+            yield from [entry.row] * max(count, 1)
 
     def passages(self) -> Iterator[Passage]:
         """Each distinct text, when its last row has been read."""
-        begun: dict[Hashable, _Text] = {}
         seen = set()
-        for entry, text, ended in self._follow(begun):
+        for entry, text, ended in self._follow():
             if text is None:
                 continue
             text.context = text.context or entry.context
             if entry.text:
                 text.cells.append(entry.text)
-                alone = entry.group is None
-                text.label = (
-                    text.label or f"{'' if alone else 'the text from '}{self._noun} {entry.number}"
+                where = f"{self._noun} {entry.number}"
+                text.label = text.label or (
+                    where if entry.group is None else f"the text from {where}"
                 )
             if ended and text.digest not in seen:
                 seen.add(text.digest)
@@ -119,7 +136,7 @@ class Grouping(Generic[T]):
         uses = Counter(digest for _, digest in sorted(self._ends.values()))
         arriving = zip(list(uses), results, strict=True)
         held: dict[bytes, Scored] = {}
-        for entry, text, ended in self._follow({}):
+        for entry, text, ended in self._follow():
             values: Sequence[Sequence[Any]] = []
             if text is not None:
                 digest = text.whole
@@ -133,14 +150,13 @@ class Grouping(Generic[T]):
                 uses[digest] -= ended
                 if not uses[digest]:
                     del held[digest]
-            for own in values or [self._empty]:
+            for own in values or [self._blank]:
                 yield entry, own
         next(arriving, None)  # lets the results' source finish
 
-    def _follow(
-        self, begun: dict[Hashable, _Text]
-    ) -> Iterator[tuple[Entry[T], _Text | None, bool]]:
+    def _follow(self) -> Iterator[tuple[Entry[T], _Text | None, bool]]:
         """Each row, the text that it adds to, and whether it is the last to."""
+        begun: dict[Hashable, _Text] = {}
         count = 0
         for place, entry in enumerate(self._entries()):
             count += 1
@@ -156,7 +172,7 @@ class Grouping(Generic[T]):
             if place > last or (place == last and begun.pop(key).digest != whole):
                 raise _changed()
             yield entry, text, place == last
-        if begun or count != self.count:
+        if begun or count != self._count:
             raise _changed()
 
 

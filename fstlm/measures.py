@@ -105,7 +105,20 @@ class Scorer:
 
     def record(self) -> dict[str, Any]:
         """What made the values, as far as the model knows."""
-        return model_record(self._lm) | asdict(self.measures)
+        from fstlm import __version__
+
+        source, settings = self.pipeline.source, self._lm._settings
+        return {
+            "version": __version__,
+            "model": source.name,
+            **source_record(self._lm),
+            "prompt": source.prompt,
+            "grammars": [repr(step) for step in self.pipeline._steps],
+            "threshold": settings.threshold,
+            "max_hypotheses": settings.max_hypotheses,
+            "seed": settings.seed,
+            **asdict(self.measures),
+        }
 
     def score(
         self, passages: Iterable[Passage], progress: Callable[[int], object] = lambda _: None
@@ -181,18 +194,7 @@ class Scorer:
         return 0.0 if logprob >= 0 else -logprob / self._unit
 
 
-def model_record(lm: "LanguageModel") -> dict[str, Any]:
-    from fstlm import __version__
-
-    source, settings = lm._pipeline.source, lm._settings
-    return {
-        "version": __version__,
-        "model": source.name,
-        "revision": source.revision,
-        "prompt": source.prompt,
-        "eos_as_bos": source.eos_as_bos,
-        "grammars": [repr(step) for step in lm._pipeline._steps],
-        "threshold": settings.threshold,
-        "max_hypotheses": settings.max_hypotheses,
-        "seed": settings.seed,
-    }
+def source_record(lm: "LanguageModel") -> dict[str, Any]:
+    """What is known of a model only once it is loaded."""
+    source = lm._pipeline.source
+    return {"revision": source.revision, "eos_as_bos": source.eos_as_bos}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fstlm.cutting import Passage
+from fstlm.display import colour_in_notebooks
 from fstlm.errors import Error
 from fstlm.inference.averaging import Job, Quality, run_jobs
 from fstlm.inference.pipeline import Pipeline
@@ -37,7 +38,13 @@ def surprisal_table(scorer: Scorer, texts: object, progress: bool) -> "pd.DataFr
             for text_id, (rows,) in enumerate(scorer.score(passages, bar.update))
             for row in rows
         ]
-    return _table(cells, {"text_id": int} | scorer.measures.columns())
+    measures = scorer.measures
+    return colour_in_notebooks(
+        _table(cells, {"text_id": int} | measures.columns()),
+        word=("character" if measures.rows == "characters" else "word") + measures.suffix,
+        value=measures.surprisal,
+        unit=measures.unit,
+    )
 
 
 def score_table(

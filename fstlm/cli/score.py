@@ -2,8 +2,16 @@
 
 import argparse
 
-from fstlm.cli.texts import add_text_arguments, texts_and_model
+from fstlm.cli.model import check_settings, chosen_model
+from fstlm.cli.texts import (
+    add_text_arguments,
+    check_output,
+    chosen_grammars,
+    chosen_texts,
+    command_record,
+)
 from fstlm.corpus.tables import write_tsv
+from fstlm.measures import source_record
 from fstlm.scoring import total
 
 
@@ -16,7 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    texts, lm = texts_and_model(arguments)
+    check_settings(arguments)
+    check_output(arguments)
+    texts = chosen_texts(arguments)
+    lm = chosen_model(arguments, chosen_grammars(arguments))
     table = lm.score(
         texts,
         end=not arguments.prefix,
@@ -24,4 +35,6 @@ def run(arguments: argparse.Namespace) -> None:
         seeds=arguments.seeds,
         progress=True,
     )
-    write_tsv(total(table) if arguments.total else table, arguments.output)
+    record = command_record(arguments) | source_record(lm)
+    record |= {"input": arguments.file, "prefix": arguments.prefix}
+    write_tsv(total(table) if arguments.total else table, arguments.output, record)

@@ -1,23 +1,259 @@
-"""Print each word's surprisal in bits, as a table."""
+"""Print each word's surprisal in bits, for texts or for a table's rows."""
 
 import argparse
+import json
+import os
+import warnings
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import asdict, replace
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias, get_args
 
-from fstlm.cli.texts import add_text_arguments, texts_and_model
-from fstlm.corpus.tables import write_tsv
+from fstlm.cli.jobs import add_job_arguments, job_options
+from fstlm.cli.model import check_settings
+from fstlm.cli.surprisal_task import SurprisalTask, task_arguments, weights
+from fstlm.cli.texts import (
+    add_text_arguments,
+    check_output,
+    chosen_grammars,
+    chosen_texts,
+    command_record,
+    input_files,
+)
+from fstlm.corpus.jobs import Result, run_job
+from fstlm.corpus.reading import cell_text, is_table, read_table
+from fstlm.corpus.tables import _rounded, check_fits, write_table
+from fstlm.cutting import Passage, Rows
+from fstlm.errors import Error
+from fstlm.grouping import Entry, Grouping, require_new
+from fstlm.measures import Measures, Scored, default_rows
+from fstlm.plots import LINE_WORDS, MAX_LINES, check_plot, plot_surprisal
+
+Cells: TypeAlias = Sequence[Any]
+
+_FOR_TABLES = ("column", "group_by", "one_text", "context_column", "join", "sheet")
+
+
+class _Input(NamedTuple):
+    columns: list[str]
+    grouping: Grouping[Cells]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_text_arguments(parser)
-    parser.add_argument(
-        "--rows",
-        choices=["words", "units"],
-        help="the words as typed, or the grammar's units (default: units after treebank)",
+    add_text_arguments(parser, "a text on each line, or with --column a table")
+    table = parser.add_argument_group("a table to score: CSV, TSV, xlsx or JSON Lines")
+    table.add_argument(
+        "--column", metavar="NAME", help="the one to score; by itself, each cell is a text"
     )
+    texts = table.add_mutually_exclusive_group()
+    texts.add_argument(
+        "--group-by",
+        metavar="NAME",
+        action="append",
+        help="rows that agree in this column make one text; may be repeated",
+    )
+    texts.add_argument(
+        "--one-text", action="store_true", default=None, help="all the rows make one text"
+    )
+    table.add_argument(
+        "--context-column", metavar="NAME", help="comes before the text, and gets no rows"
+    )
+    table.add_argument(
+        "--join",
+        metavar="TEXT",
+        help='exactly what goes between rows, such as "" for Chinese (default: a space, but none '
+        "where punctuation attaches)",
+    )
+    table.add_argument("--sheet", metavar="NAME", help="a workbook's, if several have the column")
+
+    values = parser.add_argument_group("the values")
+    values.add_argument(
+        "--rows",
+        choices=get_args(Rows),
+        help="the words as typed, or the output's units or characters (default: words, but units "
+        "after treebank where rows are not grouped)",
+    )
+    values.add_argument("--nats", action="store_true", help="in place of bits")
+    values.add_argument(
+        "--entropy",
+        action="store_true",
+        help="add that of the next word, which is slow; for characters, of the next byte",
+    )
+    values.add_argument(
+        "--spillover",
+        metavar="N",
+        type=int,
+        default=0,
+        help="add the surprisal of each of the N rows before",
+    )
+    values.add_argument(
+        "--one-tokenization",
+        action="store_true",
+        help="add the typed text's surprisal on the tokenizer's own path, with no grammar",
+    )
+    values.add_argument(
+        "--suffix", metavar="TEXT", default="", help="ends each added column's name"
+    )
+    values.add_argument("--plot", metavar="FILE", help="draw the surprisal, as .png, .svg or .pdf")
+    add_job_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    texts, lm = texts_and_model(arguments)
-    table = lm.surprisal(
-        texts, rows=arguments.rows, quality=arguments.quality, seeds=arguments.seeds, progress=True
+    """Whatever can be refused is refused before the model is loaded."""
+    check_settings(arguments)
+    options = job_options(arguments)
+    _check_combination(arguments)
+    measures = _measures(arguments)
+    check_output(arguments)
+    _check_plot(arguments)
+    grammars = chosen_grammars(arguments)
+    if arguments.rows is None:
+        rows = default_rows((f for _, f in grammars), grouped=measures.grouped)
+        measures = replace(measures, rows=rows)
+    columns, grouping = (_texts if arguments.column is None else _table)(arguments, measures)
+    columns += measures.columns()
+    check_fits(arguments.output, columns, grouping.outline())
+
+    record = command_record(arguments) | asdict(measures)
+    fingerprint = record | {"revision": arguments.revision, "weights": weights(arguments.model)}
+    record |= {"input": arguments.file} | {name: getattr(arguments, name) for name in _FOR_TABLES}
+    here = options.workers is None and options.scheduler is None
+    task = SurprisalTask(
+        task_arguments(arguments), measures, json.dumps(fingerprint), grammars if here else None
     )
-    write_tsv(table, arguments.output)
+    plot = _Plot(measures)
+    with run_job(
+        task,
+        grouping.passages(),
+        size=lambda item: Passage(*item).size,
+        total=grouping.size,
+        fingerprint=fingerprint,
+        output=arguments.output,
+        options=options,
+    ) as results:
+        first = next(results)  # so that a model which cannot be loaded leaves no header
+
+        def written() -> Iterator[Cells]:
+            for entry, values in grouping.rows(_from_one_model(first, results)):
+                if arguments.column is not None or any(value is not None for value in values):
+                    if arguments.plot is not None:
+                        plot.add(entry, values, "text" if arguments.column is None else "row")
+                    yield [*entry.row, *map(_rounded, values)]
+
+        write_table(arguments.output, columns, written(), record | first[0])
+    if arguments.plot is not None:
+        plot_surprisal(plot.words(), arguments.plot, unit=measures.unit)
+
+
+def _check_combination(arguments: argparse.Namespace) -> None:
+    given = [name for name in _FOR_TABLES if getattr(arguments, name) is not None]
+    if given and (arguments.text or arguments.column is None):
+        flag = "--" + given[0].replace("_", "-")
+        raise Error(f"{flag} is for a table; give its FILE, and the --column to score")
+    if arguments.column is None and arguments.file is not None and is_table(arguments.file):
+        raise Error(
+            f"{arguments.file!r} is a table; name the column to score, as in --column word "
+            "--group-by item, or --column sentence"
+        )
+    if "join" in given and not {"group_by", "one_text", "context_column"} & set(given):
+        raise Error("--join has nothing to join; add --group-by, --one-text or --context-column")
+
+
+def _measures(arguments: argparse.Namespace) -> Measures:
+    names = ("join", "nats", "entropy", "spillover", "one_tokenization", "quality", "seeds")
+    measures = Measures(
+        rows=arguments.rows or "words",
+        grouped=bool(arguments.group_by or arguments.one_text),
+        suffix=arguments.suffix,
+        **{name: getattr(arguments, name) for name in names},
+    )
+    measures.check_grammar(bool(arguments.grammar))
+    return measures
+
+
+def _check_plot(arguments: argparse.Namespace) -> None:
+    if arguments.plot is None:
+        return
+    check_plot(arguments.plot)
+    others = [*input_files(arguments), *filter(None, [arguments.output])]
+    if os.path.realpath(arguments.plot) in map(os.path.realpath, others):
+        raise Error(f"--plot {arguments.plot!r} would overwrite another file of this command's")
+
+
+def _texts(arguments: argparse.Namespace, measures: Measures) -> _Input:
+    texts = chosen_texts(arguments)
+
+    def entries() -> Iterator[Entry[Cells]]:
+        return (
+            Entry([number], number, None, "", text) for number, text in enumerate(texts) if text
+        )
+
+    return _Input(["text_id"], Grouping(entries, measures, "text"))
+
+
+def _table(arguments: argparse.Namespace, measures: Measures) -> _Input:
+    column, context_column = arguments.column, arguments.context_column
+    table = read_table(
+        arguments.file, column=column, encoding=arguments.encoding, sheet=arguments.sheet
+    )
+    text = table.index(column)
+    keys = [table.index(name) for name in arguments.group_by or ()]
+    context = None if context_column is None else table.index(context_column)
+    if text in (*keys, context):
+        raise Error(f"--column {column!r} cannot also be the context, or one to group by")
+
+    def entries() -> Iterator[Entry[Cells]]:
+        for number, cells in table.rows():
+            group = tuple(cell_text(cells[key]) for key in keys) if measures.grouped else None
+            before = "" if context is None else cell_text(cells[context])
+            yield Entry(cells, number, group, before, cell_text(cells[text]))
+
+    grouping = Grouping(entries, measures)
+    if not grouping.size:
+        raise Error(f"the column {column!r} of {arguments.file!r} is empty")
+    if grouping.lone_words:
+        warnings.warn(
+            f"each cell of {column!r} is one word, and is scored with nothing before it; to read "
+            "the rows as running text, pass --group-by COLUMN, or --one-text",
+            stacklevel=1,
+        )
+    require_new(table.columns, measures, "--suffix _2")
+    grouping.warn()
+    return _Input(list(table.columns), grouping)
+
+
+def _from_one_model(first: Result, others: Iterator[Result]) -> Iterator[Scored]:
+    """A name on the hub may stand for other weights after a pause, or on another machine."""
+    for source, scored in chain([first], others):
+        if source != first[0]:
+            raise Error(
+                f"some texts were scored by revision {first[0]['revision']} of the model, and "
+                f"others by {source['revision']}; pass --revision, and start again"
+            )
+        yield scored
+
+
+class _Plot:
+    """Collects each text's words, a few more in all than a picture shows."""
+
+    def __init__(self, measures: Measures) -> None:
+        names = list(measures.columns())
+        shown = {"words": "word", "units": "unit", "characters": "character"}[measures.rows]
+        shown += measures.suffix
+        self._word = names.index(shown) if shown in names else None
+        self._value = names.index(measures.surprisal)
+        self._texts: dict[Hashable, list[tuple[str, float]]] = {}
+
+    def add(self, entry: Entry[Cells], values: Sequence[Any], noun: str) -> None:
+        label = f"{noun} {entry.number}" if entry.group is None else ", ".join(entry.group)
+        if values[self._value] is None or (
+            label not in self._texts and len(self._texts) > MAX_LINES
+        ):
+            return
+        words = self._texts.setdefault(label, [])
+        if len(words) <= MAX_LINES * LINE_WORDS:
+            word = entry.text if self._word is None else values[self._word]
+            words.append((word, values[self._value]))
+
+    def words(self) -> Iterator[tuple[Hashable, str, float]]:
+        return ((label, *word) for label, words in self._texts.items() for word in words)

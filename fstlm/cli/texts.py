@@ -1,21 +1,27 @@
 """What the commands that score texts share."""
 
 import argparse
+import hashlib
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import fstlm
 from fstlm.cli.grammar import GRAMMAR_HELP, add_token_type
-from fstlm.cli.model import add_model_arguments, add_table_arguments, check_settings, chosen_model
+from fstlm.cli.model import add_model_arguments, add_table_arguments
 from fstlm.corpus.grammar_files import is_built_in, open_grammar, split_rule
 from fstlm.corpus.tables import check_destination
 from fstlm.corpus.texts import read_texts
 
+Grammars: TypeAlias = Sequence[tuple[str, fstlm.Transducer]]
 
-def add_text_arguments(parser: argparse.ArgumentParser) -> None:
+
+def add_text_arguments(parser: argparse.ArgumentParser, file: str = "a text on each line") -> None:
     given = parser.add_mutually_exclusive_group(required=True)
-    given.add_argument(
-        "file", metavar="FILE", nargs="?", help="a text on each line; - for standard input"
-    )
+    given.add_argument("file", metavar="FILE", nargs="?", help=f"{file}; - for standard input")
     given.add_argument("--text", action="append", help="a text to score; may be repeated")
+    parser.add_argument(
+        "--encoding", metavar="NAME", help="FILE's, such as gb18030, if it is not recognised"
+    )
     parser.add_argument(
         "--grammar",
         metavar="NAME_OR_FILE",
@@ -28,14 +34,41 @@ def add_text_arguments(parser: argparse.ArgumentParser) -> None:
     add_table_arguments(parser)
 
 
-def texts_and_model(arguments: argparse.Namespace) -> tuple[list[str], fstlm.LanguageModel]:
-    """Whatever can be refused is refused before the model is loaded."""
-    check_settings(arguments)
-    texts = arguments.text or read_texts(arguments.file)
+def chosen_texts(arguments: argparse.Namespace) -> list[str]:
+    texts: list[str] = arguments.text or read_texts(arguments.file, arguments.encoding)
     if not any(text.strip() for text in texts):
         raise fstlm.Error("--text has no words")
-    named = [(name, open_grammar(name, arguments.token_type)) for name in arguments.grammar]
+    return texts
+
+
+def chosen_grammars(arguments: argparse.Namespace) -> Grammars:
+    return [(name, open_grammar(name, arguments.token_type)) for name in arguments.grammar]
+
+
+def input_files(arguments: argparse.Namespace) -> list[str]:
+    return [*filter(None, [arguments.file]), *_grammar_files(arguments)]
+
+
+def check_output(arguments: argparse.Namespace) -> None:
     if arguments.output is not None:
-        inputs = [split_rule(name)[0] for name in arguments.grammar if not is_built_in(name)]
-        check_destination(arguments.output, [arguments.file or "", *inputs])
-    return texts, chosen_model(arguments, named)
+        check_destination(arguments.output, input_files(arguments))
+
+
+def command_record(arguments: argparse.Namespace) -> dict[str, Any]:
+    """What the arguments say of how a table was made. A grammar's file is known by its SHA-256."""
+    digests = {}
+    for path in _grammar_files(arguments):
+        with open(path, "rb") as file:
+            digests[path] = hashlib.file_digest(file, "sha256").hexdigest()
+    names = ("model", "dtype", "prompt", "chat", "threshold", "max_hypotheses", "seed", "seeds")
+    return {
+        "version": fstlm.__version__,
+        **{name: getattr(arguments, name) for name in names},
+        "grammars": arguments.grammar,
+        "grammar_files": digests,
+        "token_type": arguments.token_type,
+    }
+
+
+def _grammar_files(arguments: argparse.Namespace) -> list[str]:
+    return [split_rule(name)[0] for name in arguments.grammar if not is_built_in(name)]

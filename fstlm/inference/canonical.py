@@ -38,12 +38,11 @@ def canonical_logprobs(
 
     for raw, questions in texts:
         path = _Path(source, raw, questions)
-        context, count = source.start, 0
+        context = source.start
         for index in range(len(path.asks)):
             context = source.extend(context, path.tokens[index - 1]) if index else context
             asked.setdefault(context, []).append((path, index))
-            count += 1
-            if len(asked) >= _BATCH or count % _BATCH == 0 or len(waiting) >= _BATCH:
+            if max(len(asked), len(waiting)) >= _BATCH:
                 evaluate()
                 yield from (done.answers() for done in waiting)
                 waiting.clear()

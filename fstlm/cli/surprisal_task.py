@@ -1,0 +1,63 @@
+"""The part of `fstlm surprisal` that runs where the model is: here, or on each worker."""
+
+import argparse
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fstlm.cli.model import add_model_arguments, chosen_model
+from fstlm.cli.texts import Grammars, chosen_grammars
+from fstlm.corpus.grammar_files import is_built_in
+from fstlm.corpus.jobs import Item, Result
+from fstlm.cutting import Passage
+from fstlm.measures import Measures, Scorer, source_record
+
+_WEIGHTS = (".safetensors", ".bin")
+
+
+@dataclass(frozen=True)
+class SurprisalTask:
+    """An item is a `Passage`, and a result the source's record with the passage's values."""
+
+    arguments: str  # in JSON, those that choose the model and the grammars
+    measures: Measures
+    files: str  # tells their versions apart, for a worker that outlives one job
+    opened: Grammars | None = field(default=None, compare=False)  # if it stays in this process
+
+    def start(self) -> Callable[..., Iterator[Result]]:
+        arguments = argparse.Namespace(**json.loads(self.arguments))
+        grammars = chosen_grammars(arguments) if self.opened is None else self.opened
+        lm = chosen_model(arguments, grammars)
+        scorer, record = Scorer(lm, self.measures), source_record(lm)
+
+        def score(items: Iterable[Item], progress: Callable[[int], object]) -> Iterator[Result]:
+            passages = (Passage(*item) for item in items)
+            return ([record, scored] for scored in scorer.score(passages, progress))
+
+        return score
+
+
+def task_arguments(arguments: argparse.Namespace) -> str:
+    parser = argparse.ArgumentParser()
+    add_model_arguments(parser)
+    names = [*vars(parser.parse_args([])), "grammar", "token_type"]
+    chosen = {name: getattr(arguments, name) for name in names}
+    if arguments.scheduler is not None:  # its workers were started in another folder
+        chosen["grammar"] = [x if is_built_in(x) else os.path.abspath(x) for x in arguments.grammar]
+        if os.path.isdir(arguments.model):
+            chosen["model"] = os.path.abspath(arguments.model)
+    return json.dumps(chosen)
+
+
+def weights(model: str) -> dict[str, Any]:
+    """The size and time of a folder's weights, which change if it is trained again."""
+    folder = Path(os.path.expanduser(model))
+    files = sorted(folder.iterdir()) if folder.is_dir() else []
+    return {
+        file.name: [file.stat().st_size, int(file.stat().st_mtime)]
+        for file in files
+        if file.suffix in _WEIGHTS and file.exists()
+    }
