@@ -6,12 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
+import numpy as np
+
 from fstlm.automata.transducer import Transducer
-from fstlm.cutting import CONTEXT, Cut, Passage, Piece, Rows, cut
+from fstlm.cutting import CONTEXT, Cut, Passage, Rows, cut
 from fstlm.errors import Error, whole_number
 from fstlm.inference.averaging import Quality, Runs, seeded
 from fstlm.inference.canonical import Question, canonical_logprobs
 from fstlm.inference.surprisal import Aligned, next_byte_entropy, score_words
+from fstlm.queries.entropy import word_entropy
+from fstlm.queries.prefix import Prefix
 
 if TYPE_CHECKING:
     from fstlm.model import LanguageModel
@@ -20,6 +24,7 @@ Scored: TypeAlias = list[list[list[Any]]]
 """For each cell of a passage, its rows; for each of those, the values of `Measures.columns`."""
 
 MAX_SPILLOVER = 100
+_ENTROPY_SAMPLES = 64
 
 
 @dataclass(frozen=True)
@@ -69,8 +74,10 @@ class Measures:
         fields["surprisal_{}"] = float
         if self.rows == "units":
             fields |= {"unit": object, "start": int, "end": int}
-        if self.entropy:
-            fields["byte_entropy_{}" if self.rows == "characters" else "entropy_{}"] = float
+        if self.entropy and self.rows == "characters":
+            fields["byte_entropy_{}"] = float
+        elif self.entropy:
+            fields |= {"entropy_{}": float, "entropy_stderr_{}": float}
         fields |= {f"prev{lag + 1}_surprisal_{{}}": float for lag in range(self.spillover)}
         if self.one_tokenization:
             fields["one_tokenization_{}"] = float
@@ -176,18 +183,27 @@ class Scorer:
                 )
             values.append(row)
         if self.measures.entropy:
-            field = "byte_entropy_{}" if self.measures.rows == "characters" else "entropy_{}"
-            for piece, row in zip(text.pieces, values, strict=True):
-                row[field] = self._entropy(text, piece, found) / self._unit
+            for row, entropies in zip(values, self._entropies(text, found), strict=True):
+                row |= entropies
         return values
 
-    def _entropy(self, text: Cut, piece: Piece, found: Runs) -> float:
-        start = piece.word.start
-        if piece.cell == CONTEXT or start == piece.word.end or start > found.reach:
-            return math.nan
-        if self.measures.rows == "characters":
-            return next_byte_entropy(found, start)
-        raise NotImplementedError
+    def _entropies(self, text: Cut, found: Runs) -> Iterator[dict[str, float]]:
+        checkpoint, scale = None, math.log(2) / self._unit
+        for piece in text.pieces:
+            start = piece.word.start
+            if piece.cell == CONTEXT or start == piece.word.end or start > found.reach:
+                yield dict.fromkeys(
+                    ("byte_entropy_{}", "entropy_{}", "entropy_stderr_{}"), math.nan
+                )
+            elif self.measures.rows == "characters":
+                yield {"byte_entropy_{}": next_byte_entropy(found, start) / self._unit}
+            else:
+                before = text.output[:start]
+                prefix = Prefix(self.pipeline, self._lm._settings, before, resume=checkpoint)
+                checkpoint = prefix.checkpoint
+                # Each word has the same draws, as it would from `LanguageModel.word_entropy`.
+                bits, stderr = word_entropy(prefix, _ENTROPY_SAMPLES, np.random.default_rng(0))
+                yield {"entropy_{}": bits * scale, "entropy_stderr_{}": stderr * scale}
 
     def _surprisal(self, logprob: float) -> float:
         """Rounding can put a certain event's probability above one."""

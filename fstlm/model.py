@@ -172,8 +172,8 @@ class LanguageModel:
                 characters. They are the default after `grammars.treebank`, without `group_by`.
                 "characters" are the output's, with the columns `character_id` and `character`.
             nats: Gives `surprisal_nats` and so on, in place of bits.
-            entropy: Adds `entropy_bits`, of the next word where the row starts; for characters,
-                `byte_entropy_bits`, of the next byte.
+            entropy: Adds `entropy_bits` and `entropy_stderr_bits`, the `word_entropy` where the row
+                starts; for characters, `byte_entropy_bits`, of the next byte.
             spillover: Adds the surprisal of so many rows before, as `prev1_surprisal_bits` on.
             one_tokenization: Adds `one_tokenization_bits`: the same for the typed text, on the
                 tokenizer's own path and with no grammar.
