@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
 _STOPS = ".,;:!?…%。，、；：！？،؛؟।"
 _QUOTES = "\"'“”„‘’‚«»"
+# French opens with « and German with »; and German closes with the marks that open in English.
+_CLOSES = {'"': '"', "«": "»", "»": "«", "“": "„", "‘": "‚", "„": "", "‚": ""}
 _CLITIC = re.compile(r"(n['’]t|['’](s|re|ve|ll|d|m))\W*", re.IGNORECASE)
 _TREEBANK_QUOTES = re.compile("``|''")
 _ENDS_QUOTED = re.compile(r"'\W*$")
@@ -27,7 +28,7 @@ def gaps(cells: Sequence[str], join: str | None) -> list[str]:
 def _leanings(words: Sequence[str]) -> list[tuple[bool, bool]]:
     """For each word, whether it attaches to the one before, and whether to the one after."""
     last_closing = max((i for i, word in enumerate(words) if _ENDS_QUOTED.search(word)), default=0)
-    seen: Counter[str] = Counter()
+    pending: set[str] = set()  # the marks that have opened a quotation
     quoted = False  # by a straight single quote, which may also be an apostrophe
     found = []
     for index, word in enumerate(words):
@@ -38,13 +39,13 @@ def _leanings(words: Sequence[str]) -> list[tuple[bool, bool]]:
                 if mark == "'":
                     possessive = index >= last_closing > 0 and words[index - 1].endswith("s")
                     quoted = not (quoted or possessive)
-                opens.append(quoted if mark == "'" else _opens(mark, seen))
-                seen[mark] += 1
+                opens.append(quoted if mark == "'" else _opens(mark, pending))
             found.append((not opens[0], opens[-1]))
             continue
         clitic = _CLITIC.fullmatch(word) is not None
         found.append((clitic, False))
-        seen.update(mark for mark in word if mark in _QUOTES)
+        for mark in filter(_CLOSES.__contains__, word):
+            _opens(mark, pending)
         quoted |= not clitic and _STARTS_QUOTED.match(word) is not None
         quoted &= not _ENDS_QUOTED.search(word)
     return found
@@ -54,11 +55,12 @@ def _attaches(mark: str) -> bool:
     return mark in _STOPS + _QUOTES + "¿¡" or unicodedata.category(mark) in ("Ps", "Pe")
 
 
-def _opens(mark: str, seen: Counter[str]) -> bool:
-    if mark == '"':
-        return seen[mark] % 2 == 0
-    if mark in "«»":  # French opens with the one, and German with the other
-        return seen["«"] == seen["»"]
-    if mark in "“‘":  # these close German's low marks
-        return seen["„" if mark == "“" else "‚"] <= seen[mark]
-    return mark in "¿¡" or unicodedata.category(mark) == "Ps"
+def _opens(mark: str, pending: set[str]) -> bool:
+    """Also brings `pending` up to date."""
+    if mark not in _CLOSES:
+        return mark in "¿¡" or unicodedata.category(mark) == "Ps"
+    if _CLOSES[mark] in pending:
+        pending.remove(_CLOSES[mark])
+        return False
+    pending.add(mark)
+    return True

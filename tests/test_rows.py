@@ -6,8 +6,6 @@ from collections import Counter
 import pandas as pd
 import pynini
 import pytest
-import tiny
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pynini.lib import byte
@@ -24,6 +22,7 @@ SOURCE = RandomSource(("a", "A", " ", ".", "a."), seed=1, max_length=5)
 LM = SOURCE.model(threshold=0)
 PLAIN, FOLDED = Oracle(SOURCE), Oracle(SOURCE, bytes.lower)
 ANYTHING = fstlm.fit_ngram(["We left. 我们喜欢音乐", "the mayor resigned"], 3, symbols=range(256))
+UNIGRAM = fstlm.fit_ngram("a", 1, symbols=range(256))
 
 
 def bits(oracle, before, word, *, bounded=True):
@@ -147,7 +146,7 @@ def rewrite(*pairs):
 )
 def test_rows_line_up_through_grammars(grammar, rows, join, outputs):
     frame = pd.DataFrame({"w": rows.split("|")})
-    table = (ANYTHING >> grammar()).surprisal(
+    table = (UNIGRAM >> grammar()).surprisal(
         frame, column="w", group_by=[], join=join, rows="characters"
     )
     assert "|".join(table.groupby(level=0).character.agg("".join)) == outputs
@@ -212,7 +211,7 @@ def test_lone_words_are_pointed_out():
 
 def test_units_repeat_their_row():
     frame = pd.DataFrame({"before": ["Zoë said"] * 2, "w": ["I can't", "go."]})
-    lm = ANYTHING >> grammars.treebank()
+    lm = UNIGRAM >> grammars.treebank()
     options = {"column": "w", "group_by": [], "context_column": "before"}
     assert len(lm.surprisal(frame, **options)) == 2
     table = lm.surprisal(frame, rows="units", **options)
@@ -278,8 +277,11 @@ def test_where_there_is_one_tokenization_the_two_agree(rows):
 
 
 def test_one_tokenization_equals_a_plain_forward_pass():
+    import tiny
+    import torch
+
     network = tiny.network()
-    with torch.inference_mode():
+    with torch.no_grad():
         logits = network(torch.tensor([[0, 7, 8, 4]])).logits[0].double()  # <s>, ab, Ġa, a
     logits[:, [0, 3, 9, 10]] = -math.inf
     p = logits.softmax(-1)
