@@ -40,13 +40,14 @@ _NOT_TEXT = {
     b"BZh91AY": "compressed with bzip2",
 }
 _UNDECODED = re.compile(r"[^\s,;]{0,20}[\udc80-\udcff][^\s,;]{0,20}")
-_DECODED = re.compile(r"[^\0-\x7f\udc80-\udcff]")
+# Windows-1252 can be UTF-8 by chance, as the end of „Spaß“ is, but seldom in these ways.
+_DECODED = re.compile(r"[\xa0-\u017f\u2000-\u20cf]|[^\0-\x7f\udc80-\udcff]{2}")
 # What other encodings look like when they are read as Windows-1252.
 _NOT_WESTERN = re.compile(
     r"[\udc80-\udcff]"  # a byte that it leaves undefined
     r"|[^\0-\x7f\xa0«»‘’“”„…–—•]{4}"  # another script
-    r"|[a-z][À-ÖØ-ÞŠŽŸŒ]|[ƒˆ˜‡‰¤¦¨¯¸][A-Za-zÀ-ÿ]"  # the Mac's, DOS's and Japanese letters
-    r"|[A-Za-z][¡£¥±³¹¶¼¾¿‚„†][a-z]"  # Central European letters
+    r"|[a-z][À-ÖØ-ÞŠŽŸŒ]|[ƒˆ˜‡‰¤¦¨¯¸][A-Za-z¡-ÿ]"  # the Mac's, DOS's and Japanese letters
+    r"|[A-Za-z][¡£¥§±³¹¶¼¾¿‚„†][a-z]"  # Central European letters
 )
 
 
@@ -71,12 +72,14 @@ class TextFile:
             if self._current_stamp() != self._stamp:
                 raise Error(f"{self.path!r} changed while it was in use; run this again")
 
-    def settle_encoding(self, encoding: str | None = None, *, remedy: str = "") -> None:
+    def settle_encoding(self, encoding: str | None = None, *, table: bool = False) -> None:
         """Takes a byte-order mark's word, then the caller's, then UTF-8, then Windows-1252."""
         start = self.start()
+        formats = ".xlsx with no password, or as CSV" if table else "UTF-8 text"
+        option = ", or name its encoding with --encoding" if table else ""
         for signature, kind in _NOT_TEXT.items():
             if start.startswith(signature):
-                raise Error(f"{self.path!r} is not text but {kind}; save it as UTF-8 text{remedy}")
+                raise Error(f"{self.path!r} is not text but {kind}; save it as {formats}")
         if encoding is not None:
             try:
                 "".encode(encoding)
@@ -98,7 +101,7 @@ class TextFile:
             raise Error(
                 f"line {line} of {self.path!r} is not {self.encoding.upper()} (byte 0x{byte:02X})"
                 f"{'' if named else ', nor does the file read as Windows-1252'}; save the file as "
-                "UTF-8 text"
+                f"UTF-8 text{option}"
             )
         self.encoding = "cp1252"
         warnings.warn(

@@ -89,7 +89,8 @@ class _Survey:
     failure: _Misquoted | None = None
     even: bool = True  # all rows are as wide as the first
     quoted_header: bool = False
-    doubled: int = 0  # a quoted cell holds a quotation mark or the delimiter
+    doubled: int = 0  # a quoted cell holds a doubled quotation mark, or nothing
+    enclosed: int = 0  # a quoted cell holds the delimiter
     joined: int = 0  # a cell spans lines
     stray: int = 0  # a quotation mark is in a cell that is not quoted
     spaced: int = 0  # a quotation mark follows the spaces that start a cell
@@ -118,11 +119,10 @@ def read_delimited(file: TextFile, column: str, usual: str) -> tuple[Row, int, D
     header = found[dialect]
     title, numbered = heads[dialect].index(header), has_row_names(header, heads[dialect])
     dialect = replace(dialect, quoting=_Quoting.DOUBLED, skip=header.number - 1)
-    tabs = dialect.delimiter == "\t"
-    if len(header.cells) == 1 and not declared and not numbered:
+    if len(header.cells) == 1 and dialect.delimiter != "\t" and not numbered:
         # One column has no delimiter, so its commas are text even if they are not quoted.
         dialect = replace(dialect, delimiter="\0")
-    dialect = replace(dialect, quoting=_quoting(dialect, tabs))
+    dialect = replace(dialect, quoting=_quoting(dialect, header))
     return next(dialect.rows()), title, dialect
 
 
@@ -138,49 +138,62 @@ def has_row_names(header: Row, rows: Iterable[Row]) -> bool:
     return filled
 
 
-def _quoting(dialect: Dialect, tabs: bool) -> _Quoting:
-    def survey(quoting: _Quoting) -> _Survey:
-        return _survey(replace(dialect, quoting=quoting))
-
-    def warn(row: int, reading: str) -> None:
-        warnings.warn(
-            f"the quotation marks in row {row} of {dialect.file.path!r} are read as {reading}; if "
-            "that is wrong, save the table as .xlsx",
-            stacklevel=1,
-        )
-
-    standard = survey(_Quoting.DOUBLED)
-    if standard.spaced and not tabs:
-        spaced = survey(_Quoting.SPACED)
+def _quoting(dialect: Dialect, header: Row) -> _Quoting:
+    standard = _survey(dialect)
+    if standard.spaced and dialect.delimiter != "\t":
+        spaced = _survey(replace(dialect, quoting=_Quoting.SPACED))
         if spaced.even and not spaced.failure:
             return _Quoting.SPACED
-    if standard.failure:
-        if standard.quoted_header and not survey(_Quoting.ESCAPED).failure:
-            return _Quoting.ESCAPED
-        if standard.quoted_header or not (
-            (tabs and not standard.doubled) or survey(_Quoting.BARE).even
+    if standard.quoted_header or standard.doubled:  # a program wrote this
+        if not standard.failure:
+            return _Quoting.DOUBLED
+        if (
+            standard.quoted_header
+            and not _survey(replace(dialect, quoting=_Quoting.ESCAPED)).failure
         ):
-            raise standard.failure
-        if not tabs or standard.doubled:
-            warn(survey(_Quoting.BARE).quoted, "text, as are all in the file")
-        return _Quoting.BARE
-    if standard.quoted_header or not standard.quoted:
+            return _Quoting.ESCAPED
+        raise standard.failure
+    if not standard.failure and not standard.quoted:
         return _Quoting.DOUBLED
-    # "Go in one row and home." in a later one look like a cell that spans lines.
-    swallows = standard.joined and not standard.doubled and survey(_Quoting.BARE).even
-    if not tabs:
-        if swallows:
-            warn(standard.joined, "enclosing one cell of several lines")
-        return _Quoting.DOUBLED
-    if standard.doubled or (standard.joined and not swallows):
-        return _Quoting.DOUBLED
-    if swallows or standard.stray:
-        return _Quoting.BARE
+    bare = _survey(replace(dialect, quoting=_Quoting.BARE))
+    if dialect.delimiter == "\t":
+        quoting, doubt = _tsv_quoting(standard, bare, len(header.cells))
+    else:
+        quoting, doubt = _csv_quoting(standard, bare)
+    if doubt:
+        warnings.warn(
+            f"the quotation marks in row {doubt} of {dialect.file.path!r} are read as "
+            f"{'text' if quoting is _Quoting.BARE else 'enclosing a cell'}; if that is wrong, save "
+            "the table as .xlsx",
+            stacklevel=1,
+        )
+    return quoting
+
+
+def _csv_quoting(standard: _Survey, bare: _Survey) -> tuple[_Quoting, int]:
+    """The reading, and a row that leaves it in doubt. In CSV, quoting is the rule."""
+    if not standard.failure:
+        # "Go in one row and home." in a later one look like a cell that spans lines.
+        return _Quoting.DOUBLED, standard.joined if bare.even else 0
+    if not bare.even:
+        raise standard.failure
+    return _Quoting.BARE, bare.quoted
+
+
+def _tsv_quoting(standard: _Survey, bare: _Survey, width: int) -> tuple[_Quoting, int]:
+    """The reading, and a row that leaves it in doubt. In TSV, quoting needs evidence."""
+    if standard.failure:
+        return _Quoting.BARE, 0
+    if standard.joined or standard.enclosed:
+        if bare.even:
+            return _Quoting.BARE, standard.joined if width == 1 else 0
+        sure = standard.even and not (standard.joined and standard.enclosed)
+        return _Quoting.DOUBLED, 0 if sure else standard.enclosed or standard.joined
+    if standard.stray:
+        return _Quoting.BARE, 0
     if standard.needless:
-        warn(standard.needless, "text")
-        return _Quoting.BARE
-    warn(standard.quoted, "enclosing a cell, and not as text")  # Excel quotes a cell with a comma
-    return _Quoting.DOUBLED
+        return _Quoting.BARE, standard.needless
+    return _Quoting.DOUBLED, standard.quoted  # Excel quotes a cell that has a comma
 
 
 def _survey(dialect: Dialect) -> _Survey:
@@ -200,8 +213,8 @@ def _survey(dialect: Dialect) -> _Survey:
             for kind, present in {
                 "quoted": inside or dialect.quoting is _Quoting.BARE,
                 "joined": len(lines) > 1,
-                "doubled": len(lines) == 1
-                and any('"' in cell or dialect.delimiter in cell for cell in inside),
+                "doubled": any('"' in cell or not cell for cell in inside),
+                "enclosed": any(dialect.delimiter in cell for cell in inside),
                 "needless": any(not re.search(r'[,;"\t\r\n]', cell) for cell in inside),
                 "stray": '"' in rest,
                 "spaced": re.search(f'{edge} +"', rest),

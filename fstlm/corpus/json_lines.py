@@ -61,8 +61,8 @@ def _objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
         except (ValueError, RecursionError) as error:
             cause = str(error).replace("line 1 column", "column")
             raise Error(
-                f"line {number} of {file.path!r} is not a JSON object ({cause}); JSON Lines has one "
-                'whole object, such as {"word": "Owls"}, on each line, and no list around them'
+                f"line {number} of {file.path!r} is not a JSON object ({cause}); JSON Lines has "
+                'one whole object, such as {"word": "Owls"}, on each line, and no list around them'
             ) from None
         yield number, entries
 

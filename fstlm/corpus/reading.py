@@ -88,13 +88,12 @@ def read_table(
         table = Table(path, columns, partial(sheet_rows, file, name, header.number + 1), None)
         _check(table, column, delimited=False)
     else:
-        file.settle_encoding(encoding, remedy=", or as .xlsx with no password")
+        file.settle_encoding(encoding, table=True)
         if sheet is not None:
             raise Error(f"{path!r} is not a workbook, so it has no sheet {sheet!r}")
-        start = next(filter(None, map(str.strip, file.lines(MAX_LINE))), "")
-        if _MARKUP.match(start):
+        if _MARKUP.match(next(_lines(file), "")):
             raise Error(f"{path!r} is HTML or XML; open it in a spreadsheet and save it as .xlsx")
-        if _JSON.match(start) or (extension(path) in JSON_LINES and start.startswith(("{", "["))):
+        if _is_json(file):
             columns = json_columns(file)
             table = Table(path, columns, partial(json_rows, file, columns))
             _check(table, column, delimited=False)
@@ -112,6 +111,16 @@ def read_table(
     if title:
         _warn(f"the header of {path!r} is row {header.number}; what is above it is left out")
     return table
+
+
+def _lines(file: TextFile) -> Iterator[str]:
+    return filter(None, map(str.strip, file.lines(MAX_LINE)))
+
+
+def _is_json(file: TextFile) -> bool:
+    if extension(file.path) in (*JSON_LINES, ".json"):
+        return any(line.startswith(("{", "[")) for line in islice(_lines(file), 10))
+    return bool(_JSON.match(next(_lines(file), "")))
 
 
 def _check(table: Table, column: str, *, delimited: bool) -> None:
@@ -132,7 +141,7 @@ def _check(table: Table, column: str, *, delimited: bool) -> None:
         cell = cells[index] if index < len(cells) else None
         if isinstance(cell, list | dict):
             raise Error(
-                f"row {number} of {path!r} has {as_text(cell):.40} in {column!r}; put one text there"
+                f"row {number} of {path!r} has {as_text(cell):.40} in {column!r}; put a text there"
             )
         if not converted and isinstance(cell, Failure | datetime.date | datetime.time):
             converted = f"row {number} of {path!r} has {cell_text(cell)!r} in {column!r}"

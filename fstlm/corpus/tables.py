@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
+import numpy as np
+
 from fstlm.corpus.cells import spelled
 from fstlm.corpus.delimited import write_delimited
 from fstlm.corpus.json_lines import write_json_lines
@@ -122,7 +124,8 @@ def _even(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[
     for row in rows:
         if len(row) > len(columns):
             raise Error(f"a row of {len(row)} cells does not fit under {len(columns)} columns")
-        yield [*row, *[None] * (len(columns) - len(row))]
+        cells = [cell.item() if isinstance(cell, np.generic) else cell for cell in row]
+        yield [*cells, *[None] * (len(columns) - len(row))]
 
 
 def _is_record(path: str) -> bool:

@@ -166,9 +166,11 @@ def _workbook(file: TextFile, *, values: bool = True) -> Iterator[Any]:
     # It warns of styles and extensions that it would not write back, which we never do.
     warnings.filterwarnings("ignore", category=UserWarning, module=r"openpyxl\.")
     # Given a name and not a file, it would judge by the extension.
-    with _reporting(file), open(file.location, "rb") as data, closing(
-        load_workbook(data, read_only=True, data_only=values, keep_links=False)
-    ) as book:
+    with (
+        _reporting(file),
+        open(file.location, "rb") as data,
+        closing(load_workbook(data, read_only=True, data_only=values, keep_links=False)) as book,
+    ):
         yield book
     file.check_unchanged()
 
