@@ -264,7 +264,7 @@ def test_a_word_that_the_spreadsheet_converted(cell):
 def test_windows_1252():
     text = "word\nGröße\n“l’été…”\ncoração\n„Spaß“\n"
     with pytest.warns(UserWarning, match="Windows-1252, in which line 2 has 'Größe'"):
-        assert read_lines(save(text.encode("cp1252"))) == text.split("\n")
+        assert read_lines(save(text.encode("cp1252"))) == text.splitlines()
     assert words("in.csv", encoding="cp1252") == text.split()[1:]
 
 

@@ -117,7 +117,7 @@ def write_workbook(
     except BaseException as error:
         for unfinished in book.worksheets:  # or each complains when it is collected
             with suppress(Exception):
-                unfinished.close()  # type: ignore[attr-defined]
+                unfinished.close()
         if type(error).__name__ == "SerialisationError":  # lxml's word for a full disk
             raise OSError(f"no room for the sheet in the temporary folder ({error})") from None
         raise
