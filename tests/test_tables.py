@@ -447,6 +447,27 @@ def test_a_failure_leaves_the_old_result(kind, failure, monkeypatch):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("missing", [1, 8000])
+def test_a_disk_that_fills_at_any_point(kind, missing):
+    resource = pytest.importorskip("resource")
+    path, rows = f"out.{kind}", [["a" * 200]] * 60
+    write_table(path, ["word"], rows)
+    size = os.path.getsize(path)
+    if kind == "xlsx":  # its sheet is first written unpacked
+        with zipfile.ZipFile(path) as made:
+            size = made.getinfo("xl/worksheets/sheet1.xml").file_size
+    os.remove(path)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size - missing, before[1]))
+    try:
+        with pytest.raises(fstlm.Error, match="cannot write"):
+            write_table(path, ["word"], rows, {"model": "new"})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not os.listdir()
+
+
 def test_what_a_killed_run_left_is_removed():
     save("half", ".out.csv.123.partial")
     write_table("out.csv", ["word"], [["a"]])

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import os
 import re
 import warnings
 import zipfile
@@ -34,6 +35,18 @@ RECORD_SHEET = "fstlm record"
 _TO_ESCAPE = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|D[89A-F][0-9A-F]{2}|FFF[EF])_")
 _PLAIN_FORMAT = re.compile(r"(#,##)?(0+)(?:\.(0+))?(%?)")
+_NO_ROOM = "the temporary folder has no room for the sheet; make some, or set TMPDIR"
+
+
+class _Archive(zipfile.ZipFile):
+    """Refuses a sheet that is cut short, since lxml says nothing if its last write fails."""
+
+    def write(self, filename: Any, *arguments: Any, **keywords: Any) -> None:
+        with open(filename, "rb") as sheet:
+            sheet.seek(max(0, os.path.getsize(filename) - 64))
+            if not sheet.read().rstrip().endswith(b"</worksheet>"):
+                raise OSError(_NO_ROOM)
+        super().write(filename, *arguments, **keywords)
 
 
 def choose_sheet(file: TextFile, column: str, sheet: str | None) -> tuple[str, Row, int]:
@@ -112,14 +125,14 @@ def write_workbook(
             sheet = book.create_sheet(name)
             for row in content:
                 sheet.append([_cell(sheet, value) for value in row])
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        with _Archive(file, "w", zipfile.ZIP_DEFLATED) as archive:
             ExcelWriter(book, archive).write_data()
     except BaseException as error:
         for unfinished in book.worksheets:  # or each complains when it is collected
             with suppress(Exception):
                 unfinished.close()
         if type(error).__name__ == "SerialisationError":  # lxml's word for a full disk
-            raise OSError(f"no room for the sheet in the temporary folder ({error})") from None
+            raise OSError(_NO_ROOM) from None
         raise
 
 
