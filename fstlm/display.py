@@ -65,7 +65,7 @@ def colour_in_notebooks(
 def _table_html(
     table: "pd.DataFrame", word: Hashable, value: Hashable, text: Sequence[Hashable], unit: str
 ) -> str | None:
-    rows: str | None = type(table)._repr_html_(table)  # type: ignore[operator]
+    rows: str | None = type(table)._repr_html_(table)  # type: ignore[attr-defined]
     if rows is None:  # pandas has been told to show no HTML
         return None
     rows = rows.encode("utf-8", "backslashreplace").decode()

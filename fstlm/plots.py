@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterable
 from itertools import groupby, islice
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fstlm.display import visible
 from fstlm.errors import Error
@@ -72,7 +72,7 @@ def plot_surprisal(words: Words, path: str | os.PathLike[str], *, unit: str = "b
             "install a font for that script and delete matplotlib's font cache"
         )
     data = io.BytesIO()
-    style = ["default", _STYLE | {"font.family": fonts}]
+    style: list[Any] = ["default", _STYLE | {"font.family": fonts}]
     with matplotlib.style.context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         _figure(lines, unit, note).savefig(data, format=_format(path), dpi=120)

@@ -56,6 +56,8 @@ class Lengths:
             raise ZeroDivisionError("division by zero")
         elif text == "warn":
             warnings.warn("an odd\nword", RuntimeWarning, stacklevel=1)
+        elif text == "meet":
+            until(lambda: len(self.read("loads")) >= 2)
         elif text == "wait":
             self.wait_for("go")
 
@@ -88,7 +90,7 @@ class Surprisals(Lengths):
 
 
 def bigram():
-    return fstlm.fit_ngram(["the old owl hunts", "once or twice"], order=2)
+    return fstlm.fit_ngram(["the old owl hunts", "died once in 1234567890"], order=2)
 
 
 def until(condition):

@@ -3,7 +3,9 @@
 import os
 import signal
 import socket
-import threading
+import subprocess
+import sys
+import warnings
 
 import distributed
 import psutil
@@ -30,7 +32,7 @@ def start_cluster(workers, **keywords):
 @pytest.fixture(scope="module")
 def running():
     environment = dict(os.environ)
-    with start_cluster(2, threads_per_worker=2) as started:
+    with start_cluster(2, threads_per_worker=2, memory_limit=0) as started:
         yield started
     os.environ.clear()
     os.environ.update(environment)
@@ -47,13 +49,14 @@ def task(tmp_path):
     return Lengths(str(tmp_path))
 
 
-def test_each_worker_loads_once_and_lets_go(task, address):
+def test_each_worker_loads_once_and_lets_go(tmp_path, address):
+    task = Lengths(str(tmp_path), loading="meet")
     assert results_of(task, TEXTS, scheduler=address) == LENGTHS
     assert sorted(task.read("scored")) == TEXTS
     loads = task.read("loads")
     assert len(loads) == len(set(loads)) == 2
     with distributed.Client(address) as client:
-        assert list(client.run(lambda: len(worker._scorers)).values()) == [0, 0]
+        until(lambda: list(client.run(lambda: len(worker._scorers)).values()) == [0, 0])
 
 
 def test_errors_and_warnings_are_one_line(task, tmp_path, address):
@@ -95,6 +98,24 @@ def test_a_slow_text_shows_progress_and_holds_back_few(task, tmp_path, address, 
     assert sorted(pair for batch in batches for pair in batch) == list(enumerate([1000, *LENGTHS]))
 
 
+def test_paused_workers_hold_nothing_up(task, address, monkeypatch):
+    def set_status(status, dask_worker):
+        dask_worker.status = distributed.Status[status]
+
+    monkeypatch.setattr(dispatch, "WORKER_SECONDS", 0.3)
+    with distributed.Client(address) as client, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the scheduler may not have heard of the pause yet
+        try:
+            client.run(set_status, "paused", workers=list(client.nthreads())[:1])
+            assert results_of(task, TEXTS, scheduler=address) == LENGTHS
+            assert len(task.read("loads")) == 1
+            client.run(set_status, "paused")
+            with pytest.raises(fstlm.Error, match="paused every worker"):
+                results_of(task, TEXTS, scheduler=address)
+        finally:
+            client.run(set_status, "running")
+
+
 def test_a_lost_workers_texts_are_redone(tmp_path, address):
     texts = [f"the {'old ' * (n % 4)}owl hunts {n}" for n in range(30)]
     texts.insert(14, "die once")
@@ -133,18 +154,29 @@ def test_a_cluster_with_no_workers(task, monkeypatch):
         results_of(task, TEXTS, scheduler=empty.scheduler_address)
 
 
-@pytest.mark.filterwarnings("ignore:waiting")
-def test_a_scheduler_that_goes_away(task, monkeypatch):
+def test_a_scheduler_that_is_killed(task, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 2)
-    with start_cluster(0) as leaving:
-
-        def leave():
-            until(lambda: any("fstlm" in topic for topic in leaving.scheduler._broker._topics))
-            leaving.sync(leaving.scheduler.close)
-
-        threading.Thread(target=leave).start()
-        with pytest.raises(fstlm.Error, match="lost the Dask scheduler"):
-            results_of(task, TEXTS, scheduler=leaving.scheduler_address)
+    flags = [
+        "--host",
+        "127.0.0.1",
+        "--port",
+        "0",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+    ]
+    scheduler = subprocess.Popen(
+        [sys.executable, "-m", "dask", "scheduler", *flags], stderr=subprocess.PIPE, text=True
+    )
+    try:
+        address = next(line for line in scheduler.stderr if "Scheduler at" in line).split()[-1]
+        with warnings.catch_warnings(), pytest.raises(fstlm.Error, match="lost the Dask scheduler"):
+            warnings.simplefilter("always")
+            warnings.showwarning = lambda *_: scheduler.kill()  # on hearing that there is no worker
+            results_of(task, TEXTS, scheduler=address)
+    finally:
+        scheduler.kill()
+        scheduler.communicate()
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])

@@ -22,7 +22,7 @@ from fstlm.corpus import cluster, worker
 from fstlm.corpus.tasks import Item, Numbered, Result, Task, describe
 from fstlm.errors import Error, LimitError, summary
 
-WORKER_SECONDS = 300.0  # how long to wait while there is no worker
+WORKER_SECONDS = 300.0  # how long to wait for a worker to join, or to go on after a pause
 _DEATHS = 3  # that one text, or loading the model, may cause
 _BATCH_SIZE = 2000  # bytes: enough to fill forward passes, and little to lose
 _BATCH_ITEMS = 256
@@ -55,6 +55,7 @@ class Dispatcher:
         self._size, self._total, self._report = size, total, report
         self._job = f"fstlm-{uuid.uuid4().hex}"
         self._workers: list[str] = []
+        self._paused: dict[str, float] = {}  # since when
         self._loaded: set[str] = set()
         self._running: dict[str, _Batch] = {}  # by worker
         self._waiting: deque[_Batch] = deque()
@@ -86,10 +87,20 @@ class Dispatcher:
         if now - self._polled < _POLL_SECONDS:
             return
         try:
-            self._workers = list(self._client.nthreads(callback_timeout=cluster.CONNECT_SECONDS))
+            ask, seconds = self._client.scheduler.identity, cluster.CONNECT_SECONDS
+            workers = self._client.sync(ask, n_workers=-1, callback_timeout=seconds)["workers"]
         except Exception:  # of many kinds, by when the client noticed
             raise Error(f"lost the Dask scheduler at {self._address}; start it again") from None
         self._polled = now
+        # Dask pauses a worker that is short of memory, and a model never gives any back.
+        paused = [address for address, about in workers.items() if about["status"] == "paused"]
+        self._paused = {address: self._paused.get(address, now) for address in paused}
+        self._workers = [a for a in workers if now - self._paused.get(a, now) <= WORKER_SECONDS]
+        if workers and not self._workers:
+            raise Error(
+                "Dask has paused every worker for lack of memory; give them more, or start them "
+                "with --memory-limit 0"
+            )
         self._loaded &= set(self._workers)
         for address in self._running.keys() - set(self._workers):
             self._lose(address)
@@ -109,7 +120,7 @@ class Dispatcher:
     def _assign(self, items: Iterator[Numbered]) -> None:
         self._fill(items)
         for address in self._workers:
-            if address in self._running or not self._waiting:
+            if address in self._running or address in self._paused or not self._waiting:
                 continue
             if address not in self._loaded:
                 batch = _Batch([])

@@ -5,6 +5,7 @@ import pickle
 import threading
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ _MODELS_KEPT = 2  # two jobs can share a cluster, and a killed job's model does 
 _REPORT_SECONDS = 1.0
 
 _scorers: dict[str, Scorer] = {}  # by job, since a model's files may change between jobs
+_ended: deque[str] = deque(maxlen=16)  # jobs, which may end while their model is loading
 _lock = threading.Lock()  # models are not thread-safe, and neither is catching warnings
 
 
@@ -41,6 +43,7 @@ def run_batch(job: str, name: str, version: str, task: bytes, items: str) -> str
 
 
 def release(job: str) -> None:
+    _ended.append(job)
     _scorers.pop(job, None)
 
 
@@ -50,9 +53,11 @@ def _scorer(job: str, version: str, task: bytes) -> Scorer:
     scorer = _scorers.pop(job, None)
     if scorer is None:
         for other in list(_scorers)[::-1][_MODELS_KEPT - 1 :]:
-            release(other)
+            _scorers.pop(other, None)
         scorer = pickle.loads(task).start()
     _scorers[job] = scorer  # last, as the latest used
+    if job in _ended:
+        _scorers.pop(job, None)
     return scorer
 
 
