@@ -4,6 +4,7 @@ The rows are read three times, and only the texts that have begun and not ended 
 """
 
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -59,17 +60,18 @@ class Grouping(Generic[T]):
     ) -> None:
         self._entries, self._measures, self._noun = entries, measures, noun
         self._blank = [None] * len(measures.columns())
-        self._empty, self._unnamed, self._odd = _Numbers(), _Numbers(), _Numbers()
+        self._empty, self._unnamed, self._odd, self._decomposed = (_Numbers() for _ in range(4))
         self._count = 0
         ends: dict[Hashable, tuple[int, bytes]] = {}  # each text's last row, and its digest
-        contexts: dict[Hashable, str] = {}
+        contexts: dict[Hashable, tuple[int, int]] = {}  # each one's size and hash
         sizes: Counter[Hashable] = Counter()
         lone_words = not measures.grouped and measures.rows == "words"
         for place, entry in enumerate(entries()):
             self._count += 1
             self._check(entry)
             key = place if entry.group is None else entry.group
-            if entry.context and contexts.setdefault(key, entry.context) != entry.context:
+            context = len(encode(entry.context)), hash(entry.context)
+            if entry.context and contexts.setdefault(key, context) != context:
                 raise Error(
                     f"{noun} {entry.number} has another context than the rows before it in its "
                     "group; give a text one context, or group by that column too"
@@ -81,7 +83,7 @@ class Grouping(Generic[T]):
                 lone_words &= not entry.context and len(entry.text.split(None, 1)) == 1
         self._ends = {key: end for key, end in ends.items() if key in sizes}
         distinct = {digest: key for key, (_, digest) in self._ends.items()}.values()
-        self.size = sum(sizes[key] + len(encode(contexts.get(key, ""))) for key in distinct)
+        self.size = sum(sizes[key] + contexts.get(key, (0, 0))[0] for key in distinct)
         self.lone_words = lone_words and len(sizes) > 1
 
     def _check(self, entry: Entry[T]) -> None:
@@ -96,6 +98,8 @@ class Grouping(Generic[T]):
             self._unnamed.add(entry.number)
         if _ODD_SPACE.search(entry.text):
             self._odd.add(entry.number)
+        if not unicodedata.is_normalized("NFC", entry.text):
+            self._decomposed.add(entry.number)
 
     def warn(self) -> None:
         """Of the rows that may not be what their author meant."""
@@ -103,6 +107,11 @@ class Grouping(Generic[T]):
         self._unnamed.warn(self._noun, "an empty cell in a column to group by, taken as a value")
         self._odd.warn(
             self._noun, "a space beyond ASCII, such as a no-break one, which separates no words"
+        )
+        self._decomposed.warn(
+            self._noun,
+            "text that is not in Unicode's NFC, such as an accent apart from its letter; it is "
+            "scored as typed, which most models find far less likely",
         )
 
     def outline(self) -> Iterator[T]:

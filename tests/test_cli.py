@@ -62,7 +62,7 @@ def test_the_main_job(gpt2, tmp_path):
     assert_table(
         done.stdout, (gpt2 >> grammars.lowercase() >> grammars.words()).surprisal(TEXT.splitlines())
     )
-    assert "5/5" in done.stderr
+    assert "100%" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -89,6 +89,30 @@ def test_quotation_marks_survive_the_table(run, gpt2, tmp_path):
     assert run("--text", '"Go," she said', "-o", "out.tsv")[:2] == (0, "")
     assert_table((tmp_path / "out.tsv").read_text(), gpt2.surprisal('"Go," she said'))
     assert os.listdir() == ["out.tsv"]
+
+
+@pytest.mark.parametrize(
+    ("words", "flags"),
+    [
+        (["We", "left", "."], []),
+        (["我们", "喜欢", "音乐"], ["--join", ""]),
+        (["unfortun", "ately"], ["--join", ""]),
+        (["Die", "Straßenbahnhaltestelle"], []),
+        (["The Mayor", "resigned"], ["--grammar", "lowercase"]),
+        (["see [65]", "a[b\\", "<|endoftext|>"], []),
+    ],
+)
+def test_rows_of_every_kind(run, gpt2, tmp_path, words, flags):
+    (tmp_path / "in.tsv").write_text("\n".join(["word", *words]), "utf-8")
+    out = run("in.tsv", "--column", "word", "--one-text", *flags)[1]
+    table = pd.read_csv(io.StringIO(out), sep="\t")
+    assert list(table.word) == words
+    assert table.surprisal_bits.between(0, 200, inclusive="neither").all()
+    lm = gpt2 >> grammars.lowercase() if "lowercase" in flags else gpt2
+    text = ("" if "" in flags else " ").join(words).replace(" .", ".")
+    # The rows add up to the words, but that a region also pays for the space inside it.
+    excess = table.surprisal_bits.sum() - lm.surprisal(text).surprisal_bits.sum()
+    assert -1e-3 < excess < (0.5 if " " in words[0] else 1e-3)
 
 
 def write_grammars():
@@ -140,7 +164,7 @@ def test_a_mistake_gets_one_line(run, tmp_path, arguments, message):
     for name, data in {
         "in.txt": TEXT.encode(),
         "empty.txt": b"",
-        "latin.txt": TEXT.encode("cp1252"),
+        "latin.txt": "Owls\nмузыка".encode("cp1251"),
         "wide.txt": "Owls".encode("utf-16-le"),
         "half.fst": (tmp_path / "rule.fst").read_bytes()[:500],
         "huge.fst": (tmp_path / "rule.fst").read_bytes()[:50] + b"\x7f" * 99,

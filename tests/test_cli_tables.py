@@ -161,6 +161,11 @@ def test_an_empty_cell_gets_a_warning_with_its_row(run):
     assert [row[2] for row in parsed(out)[1:]] == [we, "", left]
 
 
+def test_no_value_is_an_empty_cell(run):
+    rows = parsed(run("--text", "a , b", "--grammar", "strip_punctuation", "--spillover", "1")[1])
+    assert [[bool(cell) for cell in row[3:]] for row in rows[1:]] == [[1, 0], [0, 1], [1, 0]]
+
+
 def test_the_record(run):
     tiny.save("no_bos", bos=None, bos_token_id=None)
     Path("words.tsv").write_text("aa\tb\n")

@@ -204,6 +204,12 @@ def test_an_empty_cell_gives_an_empty_value():
     assert table.word_id.tolist() == [0, 1, pd.NA]
 
 
+@pytest.mark.parametrize(("cell", "message"), [("cafe\u0301", "NFC"), ("a\xa0b", "no-break")])
+def test_text_that_looks_like_another_is_pointed_out(cell, message):
+    with pytest.warns(UserWarning, match=f"row 1 has .*{message}"):
+        one_text(ANYTHING, ["a", cell])
+
+
 def test_lone_words_are_pointed_out():
     with pytest.warns(UserWarning, match="pass group_by"):
         LM.surprisal(pd.DataFrame({"w": ["a", "A"]}), column="w")
@@ -255,6 +261,13 @@ def test_the_entropy_of_the_next_word():
     assert list(table.entropy_nats) == close(map(expected, [b"", b"a ", b"a a"]))
 
 
+def test_entropy_along_a_text_is_that_of_each_prefix():
+    lm = RandomSource(("a", "b", " ", " a", "ab"), seed=2, max_length=None, memory=1).model()
+    table = lm.surprisal("ab a b", entropy=True)
+    expected = [lm.word_entropy(before).bits for before in ("", "ab", "ab a")]
+    assert list(table.entropy_bits) == close(expected)
+
+
 def test_one_tokenization_by_hand():
     p = {"a": 0.1, "b": 0.15, "ab": 0.2, " ": 0.05, " b": 0.25, ".": 0.04, ". ": 0.14, EOS: 0.07}
     lm = fstlm.from_function(lambda _: p, [x for x in p if x is not EOS], memory=0)
@@ -295,6 +308,8 @@ def test_one_tokenization_equals_a_plain_forward_pass():
     assert list(table.one_tokenization_nats[1:]) == pytest.approx(
         [-math.log(x) for x in expected], abs=1e-4
     )
+    long = lm.surprisal("b" * 150, rows="characters", one_tokenization=True)  # the window slides
+    assert list(long.one_tokenization_bits) == pytest.approx(list(long.surprisal_bits), abs=1e-4)
 
 
 def test_a_dummy_prefix_is_no_part_of_the_one_tokenization():
