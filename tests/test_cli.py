@@ -88,7 +88,7 @@ def test_a_no_break_space_is_pointed_out(run, tmp_path):
 def test_quotation_marks_survive_the_table(run, gpt2, tmp_path):
     assert run("--text", '"Go," she said', "-o", "out.tsv")[:2] == (0, "")
     assert_table((tmp_path / "out.tsv").read_text(), gpt2.surprisal('"Go," she said'))
-    assert os.listdir() == ["out.tsv"]
+    assert sorted(os.listdir()) == ["out.tsv", "out.tsv.record.json"]
 
 
 @pytest.mark.parametrize(
