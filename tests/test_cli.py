@@ -140,7 +140,7 @@ def test_a_mistake_gets_one_line(run, tmp_path, arguments, message):
     for name, data in {
         "in.txt": TEXT.encode(),
         "empty.txt": b"",
-        "latin.txt": TEXT.encode("cp1252"),
+        "latin.txt": "Owls\nмузыка".encode("cp1251"),
         "wide.txt": "Owls".encode("utf-16-le"),
         "half.fst": (tmp_path / "rule.fst").read_bytes()[:500],
         "huge.fst": (tmp_path / "rule.fst").read_bytes()[:50] + b"\x7f" * 99,

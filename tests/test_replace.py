@@ -125,8 +125,8 @@ def test_a_file(tmp_path, encoding):
         (b"\tb\n", "line 1"),
         (b"a\tb\na\tc\n", "a second value"),
         (b'"\tb\nc\t"\n', "quotation mark"),
-        (b"\xe9\te\n", "not UTF-8"),
-        (b"a\0\tb\n", "us.tsv: the key"),
+        (b"\x81\te\n", "not UTF-8"),
+        (b"a\0\tb\n", "NUL bytes"),
         (b"\n", "no entries"),
     ],
 )
