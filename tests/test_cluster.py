@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import warnings
 
 import distributed
@@ -57,6 +58,20 @@ def test_each_worker_loads_once_and_lets_go(tmp_path, address):
     assert len(loads) == len(set(loads)) == 2
     with distributed.Client(address) as client:
         until(lambda: list(client.run(lambda: len(worker._scorers)).values()) == [0, 0])
+
+
+def test_the_bar_waits_for_a_model(tmp_path, address, capsys):
+    task, shown = Lengths(str(tmp_path), loading="wait"), []
+
+    def let_load():
+        until(lambda: task.read("loads"))
+        shown.append(capsys.readouterr().err)
+        (tmp_path / "go").touch()
+
+    threading.Thread(target=let_load).start()
+    assert results_of(task, TEXTS, scheduler=address) == LENGTHS
+    assert "%" not in shown[0]
+    assert "100%" in capsys.readouterr().err
 
 
 def test_errors_and_warnings_are_one_line(task, tmp_path, address):

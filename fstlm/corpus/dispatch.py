@@ -40,7 +40,7 @@ class _Batch:
 
 
 class Dispatcher:
-    """`report` is told the size done so far, of `total`."""
+    """`report` is told the size done so far, of `total`, once a worker has loaded the model."""
 
     def __init__(
         self,
@@ -77,7 +77,8 @@ class Dispatcher:
                 for address, batch in list(self._running.items()):
                     if address in self._running and batch.future.done():
                         yield from self._collect(address, batch)
-                self._report(self._done + sum(b.progress for b in self._running.values()))
+                if self._loaded:
+                    self._report(self._done + sum(b.progress for b in self._running.values()))
         finally:
             with suppress(Exception):  # the scheduler may be gone
                 self._client.run(worker.release, self._job, on_error="ignore", callback_timeout=2)

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from itertools import chain, islice
 from typing import Any
 
@@ -117,12 +118,18 @@ class _Job:
                 running[index] = item
                 yield index, item
 
+        @cache
+        def bar() -> Callable[[int], None]:
+            """It opens once a model has loaded, or loading would count towards the time left."""
+            return stack.enter_context(progress_bar(self.total, before, self.options.progress))
+
         def report(amount: int) -> None:
-            reach(before + amount)
+            bar()(before + amount)
 
         with ExitStack() as stack:
             if self.options.workers is None and self.options.scheduler is None:
                 finished = _in_process(self.task.start(), taken(), report)
+                report(0)
             else:
                 from fstlm.corpus.cluster import connect
                 from fstlm.corpus.dispatch import Dispatcher
@@ -131,7 +138,6 @@ class _Job:
                 dispatcher = Dispatcher(client, self.task, self.size, self.total - before, report)
                 finished = dispatcher.run(taken())
             stack.enter_context(closing(finished))
-            reach = stack.enter_context(progress_bar(self.total, before, self.options.progress))
             for batch in finished:
                 for index, result in batch:
                     item = running.pop(index)
@@ -139,7 +145,7 @@ class _Job:
                         self.journal.append(index, digest(item), result)
                     self._early[index] = result
                     self._done += self.size(item)
-                reach(self._done)
+                report(self._done - before)
                 yield from self._in_turn()
 
     def _in_turn(self) -> Iterator[Result]:
