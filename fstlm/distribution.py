@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, TypeAlias
 
+from fstlm.display import distribution_table
 from fstlm.errors import Error, whole_number
 from fstlm.strings import END, EOS, EndOfString, Label, Unit, as_bytes, as_symbol, quote
 
@@ -75,6 +76,9 @@ class NextLogprobs(Mapping[Symbol, float]):
     def __repr__(self) -> str:
         shown = ", ".join(f"{symbol!r}: {logp:.3f}" for symbol, logp in self.top())
         return f"NextLogprobs({{{shown}{', ...' if len(self) > 5 else ''}}})"
+
+    def _repr_html_(self) -> str:
+        return distribution_table(list(self.items()))
 
 
 def profile_table(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from fstlm.display import colour_in_notebooks
 from fstlm.errors import Error
 from fstlm.inference.alignment import align
 from fstlm.inference.averaging import Job, Quality, run_jobs
@@ -59,7 +60,8 @@ def surprisal_table(
             for word_id, (word, unit, score) in enumerate(scored)
         ]
     columns = _WORDS | (_UNITS if rows == "units" else {})
-    return _table(cells, columns | dict.fromkeys(REPORT if quality else (), float))
+    table = _table(cells, columns | dict.fromkeys(REPORT if quality else (), float))
+    return colour_in_notebooks(table)
 
 
 def score_table(
