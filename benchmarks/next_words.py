@@ -1,11 +1,13 @@
 """The time of ten next words, and of one entropy, in single-token steps of the plain model.
 
-python benchmarks/next_words.py [--model NAME] [--entropy] [TEXT ...]
+python benchmarks/next_words.py [--model NAME] [--entropy] [--only ROW] [TEXT ...]
 """
 
 import argparse
 import statistics
+import time
 from functools import partial
+from itertools import pairwise
 
 import torch
 from common import MODEL, timed
@@ -23,13 +25,16 @@ TEXTS = [
 
 
 def step_time(lm: fstlm.LanguageModel) -> float:
-    """One token after eight, with the key-value cache."""
-    model, times = lm._pipeline.source.model, []
-    with torch.inference_mode():
-        cache = model(torch.arange(8)[None], use_cache=True).past_key_values
-        for token in range(5):
-            times.append(timed(partial(model, torch.tensor([[token]]), past_key_values=cache))[1])
-    return statistics.median(times)
+    """One step of `generate`, after eight tokens."""
+    times: list[float] = []
+    lm._pipeline.source.model.generate(
+        torch.arange(8)[None],
+        min_new_tokens=6,
+        max_new_tokens=6,
+        do_sample=False,
+        logits_processor=[lambda _, logits: times.append(time.perf_counter()) or logits],
+    )
+    return statistics.median(b - a for a, b in pairwise(times))
 
 
 def main() -> None:
@@ -37,6 +42,7 @@ def main() -> None:
     parser.add_argument("texts", nargs="*", default=TEXTS)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--entropy", action="store_true", help="time word_entropy instead")
+    parser.add_argument("--only", choices=["no grammar", "lowercase, words", "treebank"])
     arguments = parser.parse_args()
     plain = fstlm.load(arguments.model, device="cpu")
     models = {
@@ -45,6 +51,8 @@ def main() -> None:
         "treebank": plain >> grammars.treebank(),
     }
     for name, lm in models.items():
+        if arguments.only not in (None, name):
+            continue
         ask = lm.word_entropy if arguments.entropy else lm.next_words
         lm.next_words("We saw a", raw=True)  # builds the token trie and the machine's tables
         for text in arguments.texts:
