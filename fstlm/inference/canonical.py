@@ -14,6 +14,8 @@ from fstlm.strings import WHITESPACE
 Question: TypeAlias = tuple[Span, bool]
 """A stretch of a raw text, and whether a boundary must follow it."""
 
+_Point: TypeAlias = tuple[int, bool]  # a prefix's length, and whether a boundary follows
+
 _BATCH = 256
 
 
@@ -51,9 +53,6 @@ def canonical_logprobs(
     yield from (done.answers() for done in waiting)
 
 
-_Point: TypeAlias = tuple[int, bool]  # a prefix's length, and whether a boundary follows
-
-
 class _Path:
     """One text's tokens, and the ranges of tokens to sum after each. None keys its own token."""
 
@@ -64,9 +63,9 @@ class _Path:
         shift = len(spelled) - len(source.text(self.tokens))  # the dummy prefix
         ends = list(accumulate(len(vocabulary.data[token]) for token in self.tokens))
         self.asks: list[dict[_Point | None, list[Span]]] = [
-            *({None: [(token, token + 1)]} for token in self.tokens),
-            {},
+            {None: [(token, token + 1)]} for token in self.tokens
         ]
+        self.asks.append({})
         self.logs: dict[tuple[int, _Point | None], float] = {}
         self._tokens_within: dict[_Point, int] = {}
         for (start, end), bounded in questions:
