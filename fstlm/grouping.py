@@ -1,0 +1,224 @@
+"""A table's rows as passages, and their values back in the table's order.
+
+The rows are read three times, and only the texts that have begun and not ended are held.
+"""
+
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from fstlm.cutting import Passage
+from fstlm.errors import Error
+from fstlm.measures import Measures, Scored
+from fstlm.strings import encode
+
+T = TypeVar("T")
+
+_LISTED = 20  # rows in a warning
+_ODD_SPACE = re.compile(r"[^\S \t\n\r\v\f]")
+
+
+class Entry(NamedTuple, Generic[T]):
+    row: T  # comes back with its values
+    number: Hashable  # what messages call it
+    group: tuple[str, ...] | None  # None for a text of its own
+    context: str
+    text: str
+
+
+@dataclass(slots=True)
+class _Text:
+    """What has been read of one."""
+
+    whole: bytes  # what `digest` will be at its end
+    digest: bytes = b""
+    count: int = 0
+    cells: list[str] = field(default_factory=list)
+    context: str = ""
+    label: str = ""
+
+
+class Grouping(Generic[T]):
+    """Refuses all that it can before any scoring. Equal texts are scored once.
+
+    Args:
+        entries: Reads the rows from the start.
+        noun: What messages call one.
+
+    Attributes:
+        size: The total of the passages' sizes.
+        lone_words: Whether each row is a text of one word, which is seldom what was meant.
+    """
+
+    def __init__(
+        self, entries: Callable[[], Iterable[Entry[T]]], measures: Measures, noun: str = "row"
+    ) -> None:
+        self._entries, self._measures, self._noun = entries, measures, noun
+        self._blank = [None] * len(measures.columns())
+        self._empty, self._unnamed, self._odd, self._decomposed = (_Numbers() for _ in range(4))
+        self._count = 0
+        ends: dict[Hashable, tuple[int, bytes]] = {}  # each text's last row, and its digest
+        contexts: dict[Hashable, tuple[int, int]] = {}  # each one's size and hash
+        sizes: Counter[Hashable] = Counter()
+        lone_words = not measures.grouped and measures.rows == "words"
+        for place, entry in enumerate(entries()):
+            self._count += 1
+            self._check(entry)
+            key = place if entry.group is None else entry.group
+            context = len(encode(entry.context)), hash(entry.context)
+            if entry.context and contexts.setdefault(key, context) != context:
+                raise Error(
+                    f"{noun} {entry.number} has another context than the rows before it in its "
+                    "group; give a text one context, or group by that column too"
+                )
+            if entry.text or entry.context:
+                ends[key] = place, _digest(ends.get(key, (0, b""))[1], entry)
+            if entry.text:
+                sizes[key] += len(encode(entry.text))
+                lone_words &= not entry.context and len(entry.text.split(None, 1)) == 1
+        self._ends = {key: end for key, end in ends.items() if key in sizes}
+        distinct = {digest: key for key, (_, digest) in self._ends.items()}.values()
+        self.size = sum(sizes[key] + contexts.get(key, (0, 0))[0] for key in distinct)
+        self.lone_words = lone_words and len(sizes) > 1
+
+    def _check(self, entry: Entry[T]) -> None:
+        if not entry.text:
+            self._empty.add(entry.number)
+        elif entry.group and not any(entry.group):
+            raise Error(
+                f"{self._noun} {entry.number} is empty in the column to group by, so its text is "
+                "unknown; fill that in on every row, and unmerge any merged cells"
+            )
+        elif entry.group and not all(entry.group):
+            self._unnamed.add(entry.number)
+        if _ODD_SPACE.search(entry.text):
+            self._odd.add(entry.number)
+        if not unicodedata.is_normalized("NFC", entry.text):
+            self._decomposed.add(entry.number)
+
+    def warn(self) -> None:
+        """Of the rows that may not be what their author meant."""
+        self._empty.warn(self._noun, "nothing to score, and so an empty value")
+        self._unnamed.warn(self._noun, "an empty cell in a column to group by, taken as a value")
+        self._odd.warn(
+            self._noun, "a space beyond ASCII, such as a no-break one, which separates no words"
+        )
+        self._decomposed.warn(
+            self._noun,
+            "text that is not in Unicode's NFC, such as an accent apart from its letter; it is "
+            "scored as typed, which most models find far less likely",
+        )
+
+    def outline(self) -> Iterator[T]:
+        """The rows that `rows` will give: exactly for words, and roughly for the others."""
+        for entry in self._entries():
+            if self._measures.rows == "characters":
+                count = len(entry.text)
+            else:
+                count = 1 if self._measures.grouped else len(encode(entry.text).split())
+            yield from [entry.row] * max(count, 1)
+
+    def passages(self) -> Iterator[Passage]:
+        """Each distinct text, when its last row has been read."""
+        seen = set()
+        for entry, text, ended in self._follow():
+            if text is None:
+                continue
+            text.context = text.context or entry.context
+            if entry.text:
+                text.cells.append(entry.text)
+                where = f"{self._noun} {entry.number}"
+                text.label = text.label or (
+                    where if entry.group is None else f"the text from {where}"
+                )
+            if ended and text.digest not in seen:
+                seen.add(text.digest)
+                yield Passage(text.label, text.context, text.cells)
+
+    def rows(self, results: Iterable[Scored]) -> Iterator[tuple[Entry[T], Sequence[Any]]]:
+        """Each row, once for each of its pieces. `results` are those of `passages`."""
+        uses = Counter(digest for _, digest in sorted(self._ends.values()))
+        arriving = zip(list(uses), results, strict=True)
+        held: dict[bytes, Scored] = {}
+        for entry, text, ended in self._follow():
+            values: Sequence[Sequence[Any]] = []
+            if text is not None:
+                digest = text.whole
+                while digest not in held:
+                    held.update([next(arriving)])
+                if entry.text:
+                    if text.count == len(held[digest]):
+                        raise _changed()
+                    values = held[digest][text.count]
+                    text.count += 1
+                uses[digest] -= ended
+                if not uses[digest]:
+                    del held[digest]
+            for own in values or [self._blank]:
+                yield entry, own
+        next(arriving, None)  # lets the results' source finish
+
+    def _follow(self) -> Iterator[tuple[Entry[T], _Text | None, bool]]:
+        """Each row, the text that it adds to, and whether it is the last to."""
+        begun: dict[Hashable, _Text] = {}
+        count = 0
+        for place, entry in enumerate(self._entries()):
+            count += 1
+            key = place if entry.group is None else entry.group
+            if key not in self._ends or not (entry.text or entry.context):
+                if entry.text:
+                    raise _changed()
+                yield entry, None, False
+                continue
+            last, whole = self._ends[key]
+            text = begun.get(key) or begun.setdefault(key, _Text(whole))
+            text.digest = _digest(text.digest, entry)
+            if place > last or (place == last and begun.pop(key).digest != whole):
+                raise _changed()
+            yield entry, text, place == last
+        if begun or count != self._count:
+            raise _changed()
+
+
+def _digest(before: bytes, entry: Entry[Any]) -> bytes:
+    return blake2b(before + ascii((entry.context, entry.text)).encode(), digest_size=16).digest()
+
+
+def _changed() -> Error:
+    return Error("the table changed while it was being scored; start again, and leave it as it is")
+
+
+class _Numbers:
+    """The rows that a warning is about."""
+
+    def __init__(self) -> None:
+        self._first: list[str] = []
+        self._count = 0
+
+    def add(self, number: Hashable) -> None:
+        self._count += 1
+        if self._count <= _LISTED:
+            self._first.append(str(number))
+
+    def warn(self, noun: str, what: str) -> None:
+        more = f" and {self._count - _LISTED:,} more" if self._count > _LISTED else ""
+        plural, verb = ("s", "have") if self._count > 1 else ("", "has")
+        if self._count:
+            listed = ", ".join(self._first)
+            warnings.warn(f"{noun}{plural} {listed}{more} {verb} {what}", stacklevel=1)
+
+
+def require_new(existing: Iterable[Hashable], measures: Measures, way_out: str) -> None:
+    """Names that differ only in case are the same to spreadsheets, and to our own reader."""
+    taken = {name.strip().casefold(): name for name in existing if isinstance(name, str)}
+    for name in measures.columns():
+        if name.casefold() in taken:
+            raise Error(
+                f"the table has a column {taken[name.casefold()]!r} already, and {name!r} would be "
+                f"added; rename it, or end the new names otherwise, as with {way_out}"
+            )
