@@ -42,7 +42,8 @@ a second on a GPU, with other models and texts.
 
 ## Method
 
-    OMP_NUM_THREADS={threads} python benchmarks/tradeoff.py wiki.valid.raw ecol.heg.fasta styp2.heg.fasta
+    OMP_NUM_THREADS={threads} python benchmarks/tradeoff.py wiki.valid.raw \\
+        ecol.heg.fasta styp2.heg.fasta
 
 That command writes this page and its plot. [Figures](figures.md) and [Proteins](proteins.md) name
 the sources of the data.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
+from zlib import crc32
 
 from fstlm.cutting import Passage
 from fstlm.display import colour_in_notebooks
@@ -63,9 +64,11 @@ def score_table(
 
         def jobs() -> Iterator[Job]:
             for raw in raws:
-                output = pack(pipeline.apply(pipeline.source_string(raw)).output, pipeline.unit)
+                whole = pipeline.source_string(pipeline.source.complete(raw) if end else raw)
+                output = pack(pipeline.apply(whole).output, pipeline.unit)
                 target = Target(output, following=frozenset([END] if end else []))
-                yield Job(target, raw, Progress(len(raw), len(output), bar.update).reach)
+                counter = Progress(len(raw), len(output), bar.update)
+                yield Job(target, raw, counter.reach, salt=crc32(raw))
 
         for text_id, found in enumerate(run_jobs(pipeline, runs, jobs())):
             logprob, *report = found.between(0, found.target.length, END if end else None)
@@ -87,7 +90,9 @@ def total(scores: "pd.DataFrame") -> "pd.DataFrame":
     row |= {column: scores[column].sum() for column in list(_TEXTS)[1:]}
     table = _with_rates(pd.DataFrame([row]))
     if "stderr_nats" in scores:
-        table["stderr_nats"] = math.hypot(*scores["stderr_nats"])
+        # Copies of one text have the same draws, so their errors add.
+        errors = scores.groupby("logprob_nats")["stderr_nats"].agg(math.fsum)
+        table["stderr_nats"] = math.hypot(*errors)
         for column in _LOSSES:
             table[column] = 1 - math.prod(1 - scores[column])
     return table

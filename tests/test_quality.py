@@ -10,6 +10,7 @@ import pytest
 import fstlm
 from fstlm import EOS, grammars
 from fstlm.cli import main
+from fstlm.scoring import total
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
 
@@ -139,6 +140,32 @@ def test_score_takes_raw_text():
     assert table.bytes[0] == 5
 
 
+def test_a_total_adds_the_errors_of_copies_and_of_others_differently():
+    table = SOURCE.model(threshold=1).score(["ababa"] * 4 + ["abab"], seeds=20)
+    first, last = table.stderr_nats.iloc[[0, -1]]
+    assert min(first, last) > 0
+    assert total(table).stderr_nats[0] == pytest.approx(math.hypot(4 * first, last))
+
+
+def test_a_model_of_words_needs_no_separator_after_the_last(tmp_path):
+    path = tmp_path / "words.arpa"
+    path.write_text(
+        "\\data\\\nngram 1=3\n\\1-grams:\n-99 <s>\n-0.30103 cat\n-0.30103 </s>\n\\end\\\n"
+    )
+    table = fstlm.from_arpa(path).score(["cat cat", ""])
+    assert list(table.logprob_nats) == pytest.approx([3 * math.log(0.5), math.log(0.5)])
+
+
+@pytest.mark.parametrize("command", ["score", "surprisal", "protein"])
+def test_output_never_overwrites_the_model(command, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.txt").write_text(">p\nMKL\n")
+    assert main(["train", "ngram", "in.txt", "-o", "model", "--order", "1"]) == 0
+    assert main([command, "in.txt", "--model", "model", "-o", "model/fstlm.json"]) == 1
+    assert "would overwrite an input" in capfd.readouterr().err
+    assert fstlm.load("model").logprob("M") < 0
+
+
 def test_the_score_command(gpt2, monkeypatch, capfd, tmp_path):
     monkeypatch.setattr(fstlm, "load", lambda name, **_: gpt2)
     path = tmp_path / "texts.txt"
@@ -154,10 +181,10 @@ def test_the_score_command(gpt2, monkeypatch, capfd, tmp_path):
     assert run("--prefix").logprob_nats[1] == pytest.approx(
         gpt2.prefix_logprob("Owls hunt."), abs=1e-3
     )
-    (total,) = run("--total", "--seeds", "3").itertuples()
-    assert (total.texts, total.bytes) == (2, 22)
+    (row,) = run("--total", "--seeds", "3").itertuples()
+    assert (row.texts, row.bytes) == (2, 22)
     bits = -table.logprob_nats.sum() / math.log(2)
-    assert total.bits_per_byte == pytest.approx(bits / 22, abs=0.01)
-    assert 0 <= total.stderr_nats < 0.05
+    assert row.bits_per_byte == pytest.approx(bits / 22, abs=0.01)
+    assert 0 <= row.stderr_nats < 0.05
     assert main(["score", str(path), "--seeds", "1"]) == 1
     assert "seeds=1" in capfd.readouterr().err

@@ -25,7 +25,7 @@ from hypothesis import strategies as st
 import fstlm
 from fstlm.corpus import decoding, reading, workbooks
 from fstlm.corpus.reading import cell_text, is_table, read_table
-from fstlm.corpus.tables import check_destination, check_fits, write_table, write_tsv
+from fstlm.corpus.tables import check_destination, check_fits, write_frame, write_table
 from fstlm.corpus.texts import read_lines
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -409,9 +409,9 @@ def test_pandas_reads_the_result_and_the_record_is_kept(kind):
 
 def test_a_dataframe(capfd):
     table = pd.DataFrame({"n": pd.array([1, None], "Int64"), "bits": [1 / 3, math.nan]})
-    write_tsv(table, None)
+    write_frame(table, None)
     assert capfd.readouterr().out == "n\tbits\n1\t0.333333\n\t\n"
-    write_tsv(table, "out.jsonl")
+    write_frame(table, "out.jsonl")
     assert cells("out.jsonl", "n") == [[1, 0.333333], [None, None]]
 
 

@@ -2,6 +2,8 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import fstlm
 from fstlm.inference.averaging import seeded
@@ -55,7 +57,7 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
         "--seeds", metavar="N", type=int, help="average N unbiased runs, and add a standard error"
     )
     group.add_argument(
-        "-o", "--output", metavar="OUT", help="write the TSV here, not to standard output"
+        "-o", "--output", metavar="OUT", help="write here: .tsv, .csv, .xlsx or .jsonl"
     )
 
 
@@ -65,6 +67,25 @@ def check_settings(arguments: argparse.Namespace) -> None:
     seeded(settings, getattr(arguments, "seeds", None))
     if arguments.chat and arguments.prompt is None:
         raise fstlm.Error("--chat needs a --prompt, which becomes the user's message")
+
+
+def model_files(arguments: argparse.Namespace) -> list[str]:
+    """Inputs too, if the model is a folder."""
+    folder = Path(arguments.model).expanduser()
+    # Not tables, which an earlier run may have put there.
+    kinds = (".json", ".safetensors", ".bin", ".model", ".jinja")
+    found = folder.iterdir() if arguments.model and folder.is_dir() else ()
+    return [
+        str(path)
+        for path in found
+        if (path.suffix in kinds or path.name in ("vocab.txt", "merges.txt"))
+        and not path.name.endswith(".record.json")
+    ]
+
+
+def model_record(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = ("model", "dtype", "prompt", "chat", "threshold", "max_hypotheses", "seed", "seeds")
+    return {"version": fstlm.__version__, **{name: getattr(arguments, name) for name in names}}
 
 
 def chosen_model(

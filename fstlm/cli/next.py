@@ -5,7 +5,7 @@ import argparse
 from fstlm.cli.grammar import GRAMMAR_HELP, add_token_type
 from fstlm.cli.model import add_model_arguments, check_settings, chosen_model
 from fstlm.corpus.grammar_files import open_grammar
-from fstlm.corpus.tables import write_tsv
+from fstlm.corpus.tables import write_frame
 from fstlm.errors import Error, whole_number
 
 
@@ -33,4 +33,4 @@ def run(arguments: argparse.Namespace) -> None:
     named = [(name, open_grammar(name, arguments.token_type)) for name in arguments.grammar]
     table = chosen_model(arguments, named).next_words(arguments.text, arguments.top, raw=True)
     # Six decimals would show a rare word's probability as zero.
-    write_tsv(table.assign(probability=table.probability.map("{:.6g}".format)), None)
+    write_frame(table.assign(probability=table.probability.map("{:.6g}".format)), None)

@@ -7,12 +7,20 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fstlm import Error, LanguageModel, Transducer, grammars
-from fstlm.cli.model import add_model_arguments, add_table_arguments, check_settings, chosen_model
+from fstlm.cli.model import (
+    add_model_arguments,
+    add_table_arguments,
+    check_settings,
+    chosen_model,
+    model_files,
+    model_record,
+)
 from fstlm.corpus.fasta import Record, read_fasta
-from fstlm.corpus.tables import check_destination, write_tsv
+from fstlm.corpus.tables import check_destination, write_frame
 from fstlm.inference.averaging import Job, Runs, run_jobs, seeded
 from fstlm.inference.surprisal import Progress
 from fstlm.inference.target import Target
+from fstlm.measures import source_record
 from fstlm.scoring import REPORT, in_bits
 from fstlm.strings import as_bytes, decode
 
@@ -81,7 +89,7 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.table, frame=arguments.frame, alternative_starts=arguments.alternative_starts
     )
     if arguments.output is not None:
-        check_destination(arguments.output, [arguments.file])
+        check_destination(arguments.output, [arguments.file, *model_files(arguments)])
     path, records = arguments.file, read_fasta(arguments.file)
     if not arguments.amino_acids:
         _refuse_dna(records, path)
@@ -96,7 +104,10 @@ def run(arguments: argparse.Namespace) -> None:
     _warn_of_zeros(records, found, path)
     table = (_by_residue if arguments.per == "residue" else _by_sequence)(records, found)
     reported = arguments.quality or arguments.seeds
-    write_tsv(table if reported else table.drop(columns=REPORT), arguments.output)
+    options = ("table", "frame", "alternative_starts", "add_stop")
+    record = model_record(arguments) | source_record(dna) | {"input": path}
+    record |= {name: getattr(arguments, name) for name in options}
+    write_frame(table if reported else table.drop(columns=REPORT), arguments.output, record)
 
 
 def _score(proteins: LanguageModel, records: Sequence[Record], seeds: int | None) -> list[Runs]:

@@ -10,7 +10,7 @@ from fstlm.cli.texts import (
     chosen_texts,
     command_record,
 )
-from fstlm.corpus.tables import write_tsv
+from fstlm.corpus.tables import write_frame
 from fstlm.measures import source_record
 from fstlm.scoring import total
 
@@ -37,4 +37,4 @@ def run(arguments: argparse.Namespace) -> None:
     )
     record = command_record(arguments) | source_record(lm)
     record |= {"input": arguments.file, "prefix": arguments.prefix}
-    write_tsv(total(table) if arguments.total else table, arguments.output, record)
+    write_frame(total(table) if arguments.total else table, arguments.output, record)

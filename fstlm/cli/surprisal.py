@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import os
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
@@ -21,10 +20,9 @@ from fstlm.cli.texts import (
     command_record,
     input_files,
 )
-from fstlm.corpus.cells import spelled
 from fstlm.corpus.jobs import Result, run_job
 from fstlm.corpus.reading import cell_text, is_table, read_table
-from fstlm.corpus.tables import check_fits, write_table
+from fstlm.corpus.tables import check_fits, rounded, write_table
 from fstlm.cutting import Passage, Rows
 from fstlm.errors import Error
 from fstlm.grouping import Entry, Grouping, require_new
@@ -140,11 +138,11 @@ def run(arguments: argparse.Namespace) -> None:
                 if arguments.column is not None or any(value is not None for value in values):
                     if arguments.plot is not None:
                         plot.add(entry, values, "text" if arguments.column is None else "row")
-                    yield [*entry.row, *map(_cell, values)]
+                    yield [*entry.row, *map(rounded, values)]
 
         write_table(arguments.output, columns, written(), record | first[0])
-    if arguments.plot is not None:
-        plot_surprisal(plot.words(), arguments.plot, unit=measures.unit)
+        if arguments.plot is not None:  # while there is a journal to resume from
+            plot_surprisal(plot.words(), arguments.plot, unit=measures.unit)
 
 
 def _check_combination(arguments: argparse.Namespace) -> None:
@@ -222,12 +220,6 @@ def _table(arguments: argparse.Namespace, measures: Measures) -> _Input:
     require_new(table.columns, measures, "--suffix _2")
     grouping.warn()
     return _Input(list(table.columns), grouping)
-
-
-def _cell(value: object) -> object:
-    if not isinstance(value, float):
-        return value
-    return None if math.isnan(value) else spelled(round(value, 6), f"{value:.6f}")
 
 
 def _from_one_model(first: Result, others: Iterator[Result]) -> Iterator[Scored]:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import fstlm
 from fstlm.cli.grammar import GRAMMAR_HELP, add_token_type
-from fstlm.cli.model import add_model_arguments, add_table_arguments
+from fstlm.cli.model import add_model_arguments, add_table_arguments, model_files, model_record
 from fstlm.corpus.grammar_files import is_built_in, open_grammar, split_rule
 from fstlm.corpus.tables import check_destination
 from fstlm.corpus.texts import read_texts
@@ -46,7 +46,7 @@ def chosen_grammars(arguments: argparse.Namespace) -> Grammars:
 
 
 def input_files(arguments: argparse.Namespace) -> list[str]:
-    return [*filter(None, [arguments.file]), *_grammar_files(arguments)]
+    return [*filter(None, [arguments.file]), *_grammar_files(arguments), *model_files(arguments)]
 
 
 def check_output(arguments: argparse.Namespace) -> None:
@@ -60,10 +60,8 @@ def command_record(arguments: argparse.Namespace) -> dict[str, Any]:
     for path in _grammar_files(arguments):
         with open(path, "rb") as file:
             digests[path] = hashlib.file_digest(file, "sha256").hexdigest()
-    names = ("model", "dtype", "prompt", "chat", "threshold", "max_hypotheses", "seed", "seeds")
     return {
-        "version": fstlm.__version__,
-        **{name: getattr(arguments, name) for name in names},
+        **model_record(arguments),
         "grammars": arguments.grammar,
         "grammar_files": digests,
         "token_type": arguments.token_type,

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 import os
 import sys
 from collections import deque
@@ -107,17 +108,20 @@ def write_table(
         Path(sidecar).unlink(missing_ok=True)
 
 
-def write_tsv(
+def write_frame(
     table: "pd.DataFrame", path: str | None, record: Mapping[str, object] | None = None
 ) -> None:
     """Writes a DataFrame as `write_table` does, with six decimals."""
     cells = table.astype(object).where(table.notna(), None)
-    rows = ([_rounded(cell) for cell in row] for row in cells.itertuples(index=False, name=None))
+    rows = ([rounded(cell) for cell in row] for row in cells.itertuples(index=False, name=None))
     write_table(path, list(table.columns), rows, record)
 
 
-def _rounded(cell: object) -> object:
-    return spelled(round(cell, 6), f"{cell:.6f}") if isinstance(cell, float) else cell
+def rounded(cell: object) -> object:
+    """A value of ours, with six decimals. NaN is an empty cell."""
+    if not isinstance(cell, float):
+        return cell
+    return None if math.isnan(cell) else spelled(round(cell, 6), f"{cell:.6f}")
 
 
 def _even(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[Sequence[object]]:

@@ -24,6 +24,7 @@ class Job(NamedTuple):
     target: Target
     raw: bytes | None = None
     progress: Callable[[int], None] | None = None
+    salt: int = 0  # makes the draws of several seeds independent of another job's
 
 
 class Quality(NamedTuple):
@@ -88,6 +89,8 @@ def run_jobs(pipeline: Pipeline, runs: Sequence[Settings], jobs: Iterable[Job]) 
             targets[index] = job.target
             for settings in runs:
                 progress = job.progress if settings is runs[-1] else None
+                if len(runs) > 1:
+                    settings = replace(settings, seed=(settings.seed or 0) + (job.salt << 32))
                 yield Search(pipeline, settings, job.target, raw=job.raw, progress=progress)
 
     scores = run_searches(pipeline.source, searches())

@@ -47,9 +47,12 @@ class NgramSource(Source):
         super().forget()
         self._steps.clear()
 
-    def tokenize(self, data: bytes) -> list[int]:
+    def complete(self, data: bytes) -> bytes:
         """Nobody types a separator after the last word."""
-        return super().tokenize(data.removesuffix(self._separator) + self._separator)
+        return data and data.removesuffix(self._separator) + self._separator
+
+    def tokenize(self, data: bytes) -> list[int]:
+        return super().tokenize(self.complete(data))
 
     def _context(self, node: int) -> Context:
         if node not in self._by_node:

@@ -106,6 +106,10 @@ class Source(ABC):
         """Empties the caches, so that a measurement starts cold."""
         self._recent.clear()
 
+    def complete(self, data: bytes) -> bytes:
+        """A raw text as the source would write it, were that all of it."""
+        return data
+
     def tokenize(self, data: bytes) -> list[int]:
         """The tokens that the source would most expect for raw text, as far as it can spell it."""
         if not (self.dummy_prefix and data):
