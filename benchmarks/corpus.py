@@ -1,6 +1,6 @@
 """`fstlm surprisal` on whole files: against plain forward passes, and at ten times the input.
 
-python benchmarks/corpus.py STORIES.tsv [--part stories|sentences|scaling]...
+python benchmarks/corpus.py STORIES.tsv [--part stories|sentences]...
 
 The table has the columns `item` and `word`, as Natural Stories' all_stories.tok does.
 """
@@ -22,7 +22,7 @@ from common import MODEL, read_stories, timed
 import fstlm
 from fstlm.cli import main as command
 
-PARTS = ("stories", "sentences", "scaling")
+PARTS = ("stories", "sentences")
 BATCH_TOKENS = 1024
 SHORT = 12  # words
 BY_ITEM = ("--column", "word", "--group-by", "item")
@@ -78,35 +78,30 @@ def run_command(lm: fstlm.LanguageModel, table: pd.DataFrame, flags: tuple[str, 
     return seconds
 
 
-def compare(
-    name: str, lm: fstlm.LanguageModel, texts: list[str], table: pd.DataFrame, *flags: str
-) -> None:
+def measure(lm: fstlm.LanguageModel, texts: list[str], table: pd.DataFrame, *flags: str) -> dict:
     tree = lm._pipeline.source.tree
-    tokens, before = plain_passes(lm, texts)
     rows, passes = tree.rows, tree.passes
     seconds = run_command(lm, table, flags)
-    plain = (before + plain_passes(lm, texts)[1]) / 2
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # on Linux
+    tokens, plain = plain_passes(lm, texts)  # afterwards, since their logits would set the peak
+    words = len(" ".join(texts).split())
     print(
-        f"{name}: {len(texts):,} texts, {len(' '.join(texts).split()):,} words in {seconds:.1f} s, "
-        f"{seconds / plain:.2f} times the plain passes' {plain:.1f} s (target: at most 5); "
-        f"{(tree.rows - rows) / tokens:.2f} times their {tokens:,} tokens, "
-        f"in {tree.passes - passes:,} passes",
-        flush=True,
+        f"{len(texts):,} texts, {words:,} words in {seconds:.1f} s, {seconds / plain:.2f} times the "
+        f"plain passes' {plain:.1f} s; {(tree.rows - rows) / tokens:.2f} times their {tokens:,} "
+        f"tokens, in {tree.passes - passes:,} passes; peak {peak:.2f} GB",
+        file=sys.stderr,
     )
+    return {"words": words, "seconds": seconds, "peak": peak}
 
 
-def scaling(arguments: argparse.Namespace) -> None:
-    """Each size has a process of its own, for its peak memory."""
+def scaling() -> None:
+    """One story, then all ten. Each has a process of its own, for its peak memory."""
     found = []
     for tenths in ("1", "10"):
         child = [sys.executable, __file__, *sys.argv[1:], "--tenths", tenths]
         found.append(json.loads(subprocess.run(child, stdout=subprocess.PIPE, check=True).stdout))
-        print("{words:,} words: {seconds:.1f} s, peak {peak:.2f} GB".format(**found[-1]))
     words, seconds, peak = (found[1][key] / found[0][key] for key in ("words", "seconds", "peak"))
-    print(
-        f"scaling: {words:.1f} times the words take {seconds:.1f} times the time (target: at most "
-        f"11) and {peak:.2f} times the memory (target: at most 1.2)"
-    )
+    print(f"{words:.1f} times the words: {seconds:.1f} times the time, {peak:.2f} times the memory")
 
 
 def main() -> None:
@@ -122,28 +117,21 @@ def main() -> None:
     table = read_stories(arguments.file)
     if arguments.words:
         table = table.groupby("item").head(arguments.words)
+    if arguments.tenths == 1:  # the story of the most average length
+        sizes = table.groupby("item").size()
+        table = table[table["item"] == (sizes - sizes.mean()).abs().idxmin()]
     stories = [" ".join(story.word) for _, story in table.groupby("item")]
 
-    if "scaling" in parts and not arguments.tenths:
-        scaling(arguments)
-        if set(parts) == {"scaling"}:
-            return
-    lm = fstlm.load(arguments.model)
-    lm.surprisal("Imports and first calls are not timed.")
-    if arguments.tenths:
-        # One story is the one whose length is nearest the mean, so ten are ten times as much.
-        sizes = table.groupby("item").size()
-        if arguments.tenths == 1:
-            table = table[table["item"] == (sizes - sizes.mean()).abs().idxmin()]
-        seconds = run_command(lm, table, BY_ITEM)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # on Linux
-        print(json.dumps({"words": len(table), "seconds": seconds, "peak": peak}))
-        return
-    if "stories" in parts:
-        compare("stories", lm, stories, table, *BY_ITEM)
-    if "sentences" in parts:
-        texts = short_sentences(stories, arguments.sentences)
-        compare("sentences", lm, texts, pd.DataFrame({"text": texts}), "--column", "text")
+    if "stories" in parts and not arguments.tenths:
+        scaling()
+    if "sentences" in parts or arguments.tenths:
+        lm = fstlm.load(arguments.model)
+        lm.surprisal("Imports and first calls are not timed.")
+        if arguments.tenths:
+            print(json.dumps(measure(lm, stories, table, *BY_ITEM)))
+        else:
+            texts = short_sentences(stories, arguments.sentences)
+            measure(lm, texts, pd.DataFrame({"text": texts}), "--column", "text")
 
 
 if __name__ == "__main__":

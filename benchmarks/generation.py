@@ -6,12 +6,11 @@ python benchmarks/generation.py [--error] [--grammar none|words] [--mode NAME]..
 import argparse
 import random
 import statistics
-import time
 from copy import copy
 
 import numpy as np
 import torch
-from common import MODEL
+from common import CLOCK, MODEL
 
 import fstlm
 from fstlm import grammars
@@ -84,9 +83,8 @@ def main() -> None:
     parser.add_argument("--texts", type=int, choices=[1, 2, 3], default=3)
     parser.add_argument("--bytes", type=int, default=200)
     parser.add_argument("--threshold", type=float, default=1e-3)
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine and one thread")
     arguments = parser.parse_args()
-    clock = time.process_time if arguments.cpu_time else time.perf_counter
+    clock = CLOCK
     base = fstlm.load(MODEL, device="cpu", threshold=arguments.threshold)
     for grammar in arguments.grammar or ["none", "words"]:
         lm = base >> grammars.lowercase() >> grammars.words() if grammar == "words" else base

@@ -5,12 +5,11 @@ python benchmarks/next_words.py [--model NAME] [--entropy] [--only ROW] [TEXT ..
 
 import argparse
 import statistics
-import time
 from functools import partial
 from itertools import pairwise
 
 import torch
-from common import MODEL, timed
+from common import CLOCK, MODEL, timed
 
 import fstlm
 from fstlm import grammars
@@ -32,7 +31,7 @@ def step_time(lm: fstlm.LanguageModel) -> float:
         min_new_tokens=6,
         max_new_tokens=6,
         do_sample=False,
-        logits_processor=[lambda _, logits: times.append(time.perf_counter()) or logits],
+        logits_processor=[lambda _, logits: times.append(CLOCK()) or logits],
     )
     return statistics.median(b - a for a, b in pairwise(times))
 
