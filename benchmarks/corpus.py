@@ -86,9 +86,9 @@ def measure(lm: fstlm.LanguageModel, texts: list[str], table: pd.DataFrame, *fla
     tokens, plain = plain_passes(lm, texts)  # afterwards, since their logits would set the peak
     words = len(" ".join(texts).split())
     print(
-        f"{len(texts):,} texts, {words:,} words in {seconds:.1f} s, {seconds / plain:.2f} times the "
-        f"plain passes' {plain:.1f} s; {(tree.rows - rows) / tokens:.2f} times their {tokens:,} "
-        f"tokens, in {tree.passes - passes:,} passes; peak {peak:.2f} GB",
+        f"{len(texts):,} texts, {words:,} words in {seconds:.1f} s, {seconds / plain:.2f} times "
+        f"the plain passes' {plain:.1f} s; {(tree.rows - rows) / tokens:.2f} times their "
+        f"{tokens:,} tokens, in {tree.passes - passes:,} passes; peak {peak:.2f} GB",
         file=sys.stderr,
     )
     return {"words": words, "seconds": seconds, "peak": peak}

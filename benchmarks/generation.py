@@ -28,18 +28,18 @@ MODES = {
 REFERENCE = 1e-4  # the threshold that the error is measured against
 
 
-def speed(lm, prefix, seed, size, options, clock):
+def speed(lm, prefix, seed, size, options):
     """The ratio of times, and passes and contexts a token. Both sides read the prefix."""
     source = lm._pipeline.source
     tree, ids = source.tree, source.tokenizer.ids
     source.forget()
-    passes, rows, start = tree.passes, tree.rows, clock()
+    passes, rows, start = tree.passes, tree.rows, CLOCK()
     output = lm.sample(prefix, seed, size, **options)
-    ours = clock() - start
+    ours = CLOCK() - start
     tokens = len(source.tokenize(output[len(prefix) :]))
     greedy = options.get("temperature") == 0
     given = torch.tensor([[source.tokenizer.bos, *(ids[t] for t in source.tokenize(prefix))]])
-    start = clock()
+    start = CLOCK()
     source.model.generate(
         given,
         attention_mask=torch.ones_like(given),
@@ -48,7 +48,7 @@ def speed(lm, prefix, seed, size, options, clock):
         pad_token_id=source.tokenizer.bos,
         **({"do_sample": False} if greedy else {"do_sample": True, "top_k": 0, **options}),
     )
-    return ours / (clock() - start), (tree.passes - passes) / tokens, (tree.rows - rows) / tokens
+    return ours / (CLOCK() - start), (tree.passes - passes) / tokens, (tree.rows - rows) / tokens
 
 
 def error(lm, prefix, seed, size, options):
@@ -84,7 +84,6 @@ def main() -> None:
     parser.add_argument("--bytes", type=int, default=200)
     parser.add_argument("--threshold", type=float, default=1e-3)
     arguments = parser.parse_args()
-    clock = CLOCK
     base = fstlm.load(MODEL, device="cpu", threshold=arguments.threshold)
     for grammar in arguments.grammar or ["none", "words"]:
         lm = base >> grammars.lowercase() >> grammars.words() if grammar == "words" else base
@@ -92,7 +91,7 @@ def main() -> None:
         for mode in arguments.mode or ["plain", "greedy", "top-p"]:
             cases = [(lm, x, seed, arguments.bytes, MODES[mode]) for seed, x in enumerate(prefixes)]
             if not arguments.error:
-                ratios, passes, rows = zip(*(speed(*case, clock) for case in cases), strict=True)
+                ratios, passes, rows = zip(*(speed(*case) for case in cases), strict=True)
                 figures = (
                     f"{statistics.mean(ratios):.2f} times generate (worst {max(ratios):.2f}); "
                     f"{statistics.mean(passes):.2f} passes and {statistics.mean(rows):.2f} "
