@@ -12,7 +12,7 @@ from pynini.lib import byte, pynutil
 
 import fstlm
 from fstlm import EOS, grammars
-from fstlm.inference import pruning
+from fstlm.inference import batching, pruning
 from fstlm.testing.oracle import Oracle
 from fstlm.testing.strategies import RandomSource
 
@@ -268,3 +268,20 @@ def answering(answer):
 def test_invalid_calls(call, message):
     with pytest.raises(fstlm.Error, match=message):
         call()
+
+
+def test_short_texts_share_calls_and_long_ones_do_not(monkeypatch):
+    batches = []
+
+    def rows(contexts):
+        batches.append({context[0] for context in contexts if context})
+        return [[math.log(1 / 3)] * 3] * len(contexts)
+
+    for limit, together in ((20, 2), (19, 1)):
+        monkeypatch.setattr(batching, "_MAX_SHARED", limit)
+        batches.clear()
+        table = fstlm.from_logprobs(rows, ["a", "b", None], 2, batch_size=64).score(
+            ["a" * 10, "b" * 10]
+        )
+        assert list(table.logprob_nats) == pytest.approx([11 * math.log(1 / 3)] * 2)
+        assert max(map(len, batches)) == together

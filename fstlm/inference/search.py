@@ -47,8 +47,9 @@ class Search:
         self._source, self._determinizer = pipeline.source, pipeline.determinizer
         if self._source.finite_state or settings.exact:
             settings = Settings(threshold=0)
-        self._settings, self._target, self._raw = settings, target, raw
+        self._settings, self.target, self._raw = settings, target, raw
         self._resume = resume or Checkpoint()
+        self.left = target.length - (resume.pool.position if resume and resume.pool else 0)
         self._thorough, self._progress = thorough, progress
         self._walker = Walker(self._determinizer, self._source.vocabulary, target)
         self._ahead = Lookahead(self._source.batch_size)
@@ -79,7 +80,7 @@ class Search:
 
     def _find_draft(self, pool: Pool) -> Draft:
         """Tokens that write the target. Many grammars leave their own output as it is."""
-        source, target = self._source, self._target
+        source, target = self._source, self.target
         origins = pool.sites()
         if not origins:
             return {}
@@ -96,7 +97,7 @@ class Search:
 
     def _recover(self, scores: Scores) -> Generator[list[Request], None, Scores]:
         """Starts again, wider each time, while an event that is possible has no mass."""
-        target = self._target
+        target = self.target
         goals = target.last_events()
         if goals is not None and all(scores.logprob(goal, target) > -math.inf for goal in goals):
             return scores
@@ -139,7 +140,7 @@ class Search:
         return scores
 
     def _sweep(self, pool: Pool, settings: Settings) -> Generator[list[Request], None, Scores]:
-        target, walker = self._target, self._walker
+        target, walker = self.target, self._walker
         scores = Scores(pool.position, target.length)
         pool.horizon = target.length + (target.wanted(target.length) != frozenset())
         forward = Forward(self._source, walker) if Forward.suits(self._source) else None
@@ -187,7 +188,7 @@ class Search:
         floor = settings.threshold / 10 if settings.seed is None else 0.0
         while True:
             pool.expand(settled)
-            pool.advance(self._target)
+            pool.advance(self.target)
             if pool.logprob == -math.inf or self._ahead.full:
                 break
             settled = self._settle(pool, settings, floor)

@@ -92,7 +92,7 @@ class _Survey(Search):
                 for position, row in enumerate(scores.rivals, scores.first)
                 for symbol in row
             }
-            found |= {(self._target.length, symbol) for symbol in scores.following}
+            found |= {(self.target.length, symbol) for symbol in scores.following}
             self.missed = {position for position, _ in self._writable - found}
         return scores
 
