@@ -272,3 +272,20 @@ def test_two_workers(run, model):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.decode() == run(*arguments)[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("in.csv", 'item,word\n1,"Go\n1,home"\n1,"he,"\n'),
+        ("in.tsv", 'item\tword\n1\t"\n1\tGo\n1\t"\n1\t""\n'),
+    ],
+)
+def test_rows_are_never_merged_in_silence(run, name, text):
+    Path(name).write_text(text)
+    assert "the quotation marks in row 2" in run(name, *BY_ITEM)[2]
+
+
+def test_a_short_row_does_not_make_bare_quotation_marks_merge_others(run):
+    Path("in.tsv").write_text('item\tword\trt\n1\t"Go\t1\n1\thome."\t2\n1\the\n')
+    assert [row[1] for row in parsed(run("in.tsv", *BY_ITEM)[1])[1:]] == ['"Go', 'home."', "he"]

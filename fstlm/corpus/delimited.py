@@ -92,6 +92,7 @@ class _Survey:
     doubled: int = 0  # a quoted cell holds a doubled quotation mark, or nothing
     enclosed: int = 0  # a quoted cell holds the delimiter
     joined: int = 0  # a cell spans lines
+    swallowed: int = 0  # and each of those lines is as wide as a whole row
     stray: int = 0  # a quotation mark is in a cell that is not quoted
     spaced: int = 0  # a quotation mark follows the spaces that start a cell
     needless: int = 0  # a cell is quoted that no program would quote alone
@@ -146,7 +147,8 @@ def _quoting(dialect: Dialect, header: Row) -> _Quoting:
             return _Quoting.SPACED
     if standard.quoted_header or standard.doubled:  # a program wrote this
         if not standard.failure:
-            return _Quoting.DOUBLED
+            doubt = 0 if standard.quoted_header else standard.swallowed
+            return _doubting(dialect, _Quoting.DOUBLED, doubt)
         if (
             standard.quoted_header
             and not _survey(replace(dialect, quoting=_Quoting.ESCAPED)).failure
@@ -157,9 +159,11 @@ def _quoting(dialect: Dialect, header: Row) -> _Quoting:
         return _Quoting.DOUBLED
     bare = _survey(replace(dialect, quoting=_Quoting.BARE))
     if dialect.delimiter == "\t":
-        quoting, doubt = _tsv_quoting(standard, bare, len(header.cells))
-    else:
-        quoting, doubt = _csv_quoting(standard, bare)
+        return _doubting(dialect, *_tsv_quoting(standard, bare, len(header.cells)))
+    return _doubting(dialect, *_csv_quoting(standard, bare))
+
+
+def _doubting(dialect: Dialect, quoting: _Quoting, doubt: int) -> _Quoting:
     if doubt:
         warnings.warn(
             f"the quotation marks in row {doubt} of {dialect.file.path!r} are read as "
@@ -174,7 +178,7 @@ def _csv_quoting(standard: _Survey, bare: _Survey) -> tuple[_Quoting, int]:
     """The reading, and a row that leaves it in doubt. In CSV, quoting is the rule."""
     if not standard.failure:
         # "Go in one row and home." in a later one look like a cell that spans lines.
-        return _Quoting.DOUBLED, standard.joined if bare.even else 0
+        return _Quoting.DOUBLED, standard.joined if bare.even else standard.swallowed
     if not bare.even:
         raise standard.failure
     return _Quoting.BARE, bare.quoted
@@ -187,6 +191,8 @@ def _tsv_quoting(standard: _Survey, bare: _Survey, width: int) -> tuple[_Quoting
     if standard.joined or standard.enclosed:
         if bare.even:
             return _Quoting.BARE, standard.joined if width == 1 else 0
+        if standard.swallowed:  # a short row elsewhere is no reason to merge these
+            return _Quoting.BARE, standard.swallowed
         sure = standard.even and not (standard.joined and standard.enclosed)
         return _Quoting.DOUBLED, 0 if sure else standard.enclosed or standard.joined
     if standard.stray:
@@ -213,6 +219,8 @@ def _survey(dialect: Dialect) -> _Survey:
             for kind, present in {
                 "quoted": inside or dialect.quoting is _Quoting.BARE,
                 "joined": len(lines) > 1,
+                "swallowed": len(lines) > 1
+                and all(line.count(dialect.delimiter) == width - 1 > 0 for line in lines),
                 "doubled": any('"' in cell or not cell for cell in inside),
                 "enclosed": any(dialect.delimiter in cell for cell in inside),
                 "needless": any(not re.search(r'[,;"\t\r\n]', cell) for cell in inside),
