@@ -289,3 +289,13 @@ def test_rows_are_never_merged_in_silence(run, name, text):
 def test_a_short_row_does_not_make_bare_quotation_marks_merge_others(run):
     Path("in.tsv").write_text('item\tword\trt\n1\t"Go\t1\n1\thome."\t2\n1\the\n')
     assert [row[1] for row in parsed(run("in.tsv", *BY_ITEM)[1])[1:]] == ['"Go', 'home."', "he"]
+
+
+def test_items_that_a_format_shows_alike_stay_apart(run):
+    book = openpyxl.Workbook()
+    for row in [["item", "word"], [1.1, "We"], [1.2, "We"], [1.2, "left"]]:
+        book.active.append(row)
+    book.active["A2"].number_format = book.active["A3"].number_format = "0"
+    book.save("in.xlsx")
+    expected = [row[3] for row in parsed(run("--text", "We", "--text", "We left")[1])]
+    assert [row[2] for row in parsed(run("in.xlsx", *BY_ITEM)[1])] == expected

@@ -20,6 +20,7 @@ from fstlm.cli.texts import (
     command_record,
     input_files,
 )
+from fstlm.corpus.cells import cell_key
 from fstlm.corpus.jobs import Result, run_job
 from fstlm.corpus.reading import cell_text, is_table, read_table
 from fstlm.corpus.tables import check_fits, rounded, write_table
@@ -204,7 +205,7 @@ def _table(arguments: argparse.Namespace, measures: Measures) -> _Input:
 
     def entries() -> Iterator[Entry[Cells]]:
         for number, cells in table.rows():
-            group = tuple(cell_text(cells[key]) for key in keys) if measures.grouped else None
+            group = tuple(cell_key(cells[key]) for key in keys) if measures.grouped else None
             before = "" if context is None else cell_text(cells[context])
             yield Entry(cells, number, group, before, cell_text(cells[text]))
 

@@ -52,6 +52,13 @@ def cell_text(cell: object) -> str:
     return cell.shown if isinstance(cell, Spelled) else as_text(cell).strip()
 
 
+def cell_key(cell: object) -> str:
+    """What to group by. A workbook's format may show different numbers alike."""
+    if isinstance(cell, Spelled) and cell.number_format and not cell.typed.isdigit():
+        return f"{cell:.15g}"  # the digits that a spreadsheet compares
+    return cell.typed if isinstance(cell, Spelled) else cell_text(cell)
+
+
 def as_text(cell: object) -> str:
     """The cell in a format that has only text."""
     if isinstance(cell, str):
