@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fstlm.display import colour_in_notebooks
 from fstlm.errors import Error
-from fstlm.grouping import Entry, Grouping, require_new
+from fstlm.grouping import Entry, Grouping, is_padded, require_new
 from fstlm.measures import Scorer
 from fstlm.scoring import progress_bar
 from fstlm.strings import decode
@@ -44,8 +44,9 @@ def surprisal_frame(
 
     def entries() -> Iterator[Entry[int]]:
         for place, number in enumerate(frame.index):
-            group = None if group_by is None else tuple(key[place] for key in keys)
-            yield Entry(place, number, group, contexts[place], texts[place])
+            group = None if group_by is None else tuple(key[place].strip() for key in keys)
+            before, own = contexts[place], texts[place]
+            yield Entry(place, number, group, before.strip(), own.strip(), is_padded(before, own))
 
     measures = scorer.measures
     grouping = Grouping(entries, measures)
@@ -106,4 +107,4 @@ def _text(value: object, name: object, *, strict: bool) -> str:
             f"the column {name!r} holds the {type(value).__name__} {value!r:.60}, not text; read "
             "the file with dtype=str and keep_default_na=False"
         )
-    return str(value).strip()
+    return str(value)

@@ -29,6 +29,7 @@ class Entry(NamedTuple, Generic[T]):
     group: tuple[str, ...] | None  # None for a text of its own
     context: str
     text: str
+    padded: bool = False  # whether spaces were taken from around the context or the text
 
 
 @dataclass(slots=True)
@@ -61,6 +62,7 @@ class Grouping(Generic[T]):
         self._entries, self._measures, self._noun = entries, measures, noun
         self._blank = [None] * len(measures.columns())
         self._empty, self._unnamed, self._odd, self._decomposed = (_Numbers() for _ in range(4))
+        self._glued = _Numbers()
         self._count = 0
         ends: dict[Hashable, tuple[int, bytes]] = {}  # each text's last row, and its digest
         contexts: dict[Hashable, tuple[int, int]] = {}  # each one's size and hash
@@ -96,6 +98,8 @@ class Grouping(Generic[T]):
             )
         elif entry.group and not all(entry.group):
             self._unnamed.add(entry.number)
+        if entry.padded and self._measures.join == "":
+            self._glued.add(entry.number)
         if _ODD_SPACE.search(entry.text):
             self._odd.add(entry.number)
         if not unicodedata.is_normalized("NFC", entry.text):
@@ -105,6 +109,11 @@ class Grouping(Generic[T]):
         """Of the rows that may not be what their author meant."""
         self._empty.warn(self._noun, "nothing to score, and so an empty value")
         self._unnamed.warn(self._noun, "an empty cell in a column to group by, taken as a value")
+        self._glued.warn(
+            self._noun,
+            "spaces around a cell, which are ignored, so an empty join puts nothing there; if they "
+            "separate words, score those rows without it",
+        )
         self._odd.warn(
             self._noun, "a space beyond ASCII, such as a no-break one, which separates no words"
         )
@@ -183,6 +192,10 @@ class Grouping(Generic[T]):
             yield entry, text, place == last
         if begun or count != self._count:
             raise _changed()
+
+
+def is_padded(*cells: object) -> bool:
+    return any(isinstance(cell, str) and cell != cell.strip() for cell in cells)
 
 
 def _digest(before: bytes, entry: Entry[Any]) -> bytes:

@@ -299,3 +299,13 @@ def test_items_that_a_format_shows_alike_stay_apart(run):
     book.save("in.xlsx")
     expected = [row[3] for row in parsed(run("--text", "We", "--text", "We left")[1])]
     assert [row[2] for row in parsed(run("in.xlsx", *BY_ITEM)[1])] == expected
+
+
+def test_an_empty_join_warns_of_the_spaces_that_it_loses(run, model):
+    frame = pd.DataFrame({"c": ["unfortun", "Pick: ", "Pick:"], "t": ["ately", "B", " B"]})
+    frame.to_csv("in.csv", index=False)
+    flags = ["in.csv", "--column", "t", "--context-column", "c"]
+    assert "rows 3, 4 have spaces around a cell" in run(*flags, "--join=")[2]
+    assert "warning" not in run(*flags)[2]
+    with pytest.warns(UserWarning, match="rows 1, 2 have spaces around a cell"):
+        fstlm.load(model).surprisal(frame, column="t", context_column="c", join="")

@@ -26,7 +26,7 @@ from fstlm.corpus.reading import cell_text, is_table, read_table
 from fstlm.corpus.tables import check_fits, rounded, write_table
 from fstlm.cutting import Passage, Rows
 from fstlm.errors import Error
-from fstlm.grouping import Entry, Grouping, require_new
+from fstlm.grouping import Entry, Grouping, is_padded, require_new
 from fstlm.measures import Measures, Scored, default_rows
 from fstlm.plots import LINE_WORDS, MAX_LINES, check_plot, plot_surprisal
 
@@ -206,8 +206,9 @@ def _table(arguments: argparse.Namespace, measures: Measures) -> _Input:
     def entries() -> Iterator[Entry[Cells]]:
         for number, cells in table.rows():
             group = tuple(cell_key(cells[key]) for key in keys) if measures.grouped else None
-            before = "" if context is None else cell_text(cells[context])
-            yield Entry(cells, number, group, before, cell_text(cells[text]))
+            before, own = "" if context is None else cells[context], cells[text]
+            padded = is_padded(before, own)
+            yield Entry(cells, number, group, cell_text(before), cell_text(own), padded)
 
     grouping = Grouping(entries, measures)
     if not grouping.size:
