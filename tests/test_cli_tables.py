@@ -309,3 +309,14 @@ def test_an_empty_join_warns_of_the_spaces_that_it_loses(run, model):
     assert "warning" not in run(*flags)[2]
     with pytest.warns(UserWarning, match="rows 1, 2 have spaces around a cell"):
         fstlm.load(model).surprisal(frame, column="t", context_column="c", join="")
+
+
+def test_an_input_is_safe_from_redirections(run, model):
+    before, flags = Path("in.tsv").read_bytes(), [*BY_ITEM, "--model", model]
+    with open("in.tsv", "a+b") as file:
+        for arguments, stream in ((["-", "-o", "in.tsv"], "stdin"), (["in.tsv"], "stdout")):
+            file.seek(0)
+            command = [*COMMAND, *arguments, *flags]
+            done = subprocess.run(command, stderr=subprocess.PIPE, timeout=120, **{stream: file})
+            assert b"an input" in done.stderr
+            assert Path("in.tsv").read_bytes() == before

@@ -9,7 +9,7 @@ import fstlm
 from fstlm.cli.grammar import GRAMMAR_HELP, add_token_type
 from fstlm.cli.model import add_model_arguments, add_table_arguments, model_files, model_record
 from fstlm.corpus.grammar_files import is_built_in, open_grammar, split_rule
-from fstlm.corpus.tables import check_destination
+from fstlm.corpus.tables import check_destination, check_standard_output
 from fstlm.corpus.texts import read_texts
 
 Grammars: TypeAlias = Sequence[tuple[str, fstlm.Transducer]]
@@ -50,7 +50,9 @@ def input_files(arguments: argparse.Namespace) -> list[str]:
 
 
 def check_output(arguments: argparse.Namespace) -> None:
-    if arguments.output is not None:
+    if arguments.output is None:
+        check_standard_output(input_files(arguments))
+    else:
         check_destination(arguments.output, input_files(arguments))
 
 

@@ -4,6 +4,7 @@ import gzip
 import json
 import math
 import os
+import stat
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -38,14 +39,32 @@ def check_destination(path: str, inputs: Iterable[str]) -> None:
         if not all(os.access(p, os.W_OK) for p in (destination, destination.parent) if p.exists()):
             raise Error(f"cannot write {path!r}: permission denied")
     sidecar = record_path(path)
-    for other in filter(os.path.exists, inputs):
-        for written in (path, sidecar):
-            if written and os.path.exists(written) and os.path.samefile(written, other):
-                raise Error(f"the output {written!r} would overwrite an input; choose another name")
+    read = _files_read(inputs)
+    for written in filter(None, (path, sidecar)):
+        if _identity(written) in read:
+            raise Error(f"the output {written!r} would overwrite an input; choose another name")
     if extension(path) in (*FOREIGN, ".xlsm") or path.lower().endswith(".xlsx.gz"):
         raise Error(f"cannot write {path!r}: choose .tsv, .csv, .xlsx or .jsonl")
     if sidecar and os.path.exists(sidecar) and not _is_record(sidecar):
         raise Error(f"the record of {path!r} would overwrite {sidecar!r}; choose another name")
+
+
+def check_standard_output(inputs: Iterable[str]) -> None:
+    if _identity(1) in _files_read(inputs):
+        raise Error("standard output is redirected into an input; send it to another file")
+
+
+def _files_read(inputs: Iterable[str]) -> set[tuple[int, int]]:
+    return set(filter(None, (_identity(0 if path == "-" else path) for path in inputs)))
+
+
+def _identity(file: str | int) -> tuple[int, int] | None:
+    """That of a regular file, by its name or descriptor. A terminal may be read and written."""
+    try:
+        status = os.stat(file)
+    except (OSError, ValueError):
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
 def check_fits(path: str | None, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
