@@ -320,3 +320,9 @@ def test_an_input_is_safe_from_redirections(run, model):
             done = subprocess.run(command, stderr=subprocess.PIPE, timeout=120, **{stream: file})
             assert b"an input" in done.stderr
             assert Path("in.tsv").read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdout"])
+def test_standard_output_by_name(run, name):
+    assert run("--text", "We", "-o", name)[1] == run("--text", "We")[1] != ""
+    assert os.listdir() == ["in.tsv"]

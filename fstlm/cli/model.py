@@ -57,8 +57,17 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
         "--seeds", metavar="N", type=int, help="average N unbiased runs, and add a standard error"
     )
     group.add_argument(
-        "-o", "--output", metavar="OUT", help="write here: .tsv, .csv, .xlsx or .jsonl"
+        "-o",
+        "--output",
+        metavar="OUT",
+        type=_output,
+        help="write here: .tsv, .csv, .xlsx or .jsonl",
     )
+
+
+def _output(name: str) -> str | None:
+    """None for standard output, which is never replaced as a file would be."""
+    return None if name in ("-", "/dev/stdout", "/dev/fd/1") else name
 
 
 def check_settings(arguments: argparse.Namespace) -> None:
