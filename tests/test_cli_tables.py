@@ -326,3 +326,11 @@ def test_an_input_is_safe_from_redirections(run, model):
 def test_standard_output_by_name(run, name):
     assert run("--text", "We", "-o", name)[1] == run("--text", "We")[1] != ""
     assert os.listdir() == ["in.tsv"]
+
+
+def test_a_table_is_not_scored_as_prose_in_silence(run, model, capfd):
+    Path("stories.tok").write_text("word\tzone\nWe\t1\nleft\t2\n")
+    assert "looks like a table" in run("stories.tok")[2]
+    assert main(["score", "in.tsv", "--model", model]) == 1
+    out, err = capfd.readouterr()
+    assert (out, "is a table" in err) == ("", True)

@@ -10,7 +10,9 @@ from fstlm.cli.texts import (
     chosen_texts,
     command_record,
 )
+from fstlm.corpus.reading import is_table
 from fstlm.corpus.tables import write_frame
+from fstlm.errors import Error
 from fstlm.measures import source_record
 from fstlm.scoring import total
 
@@ -26,6 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     check_settings(arguments)
     check_output(arguments)
+    if arguments.file is not None and is_table(arguments.file):
+        raise Error(
+            f"{arguments.file!r} is a table, and score reads a text on each line; save the texts "
+            "alone as .txt, or use fstlm surprisal with --column"
+        )
     texts = chosen_texts(arguments)
     lm = chosen_model(arguments, chosen_grammars(arguments))
     table = lm.score(

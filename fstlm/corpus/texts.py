@@ -23,8 +23,14 @@ def read_lines(path: str, encoding: str | None = None) -> list[str]:
 
 
 def read_texts(path: str, encoding: str | None = None) -> list[str]:
-    """The lines that are not blank, with a warning if words may be joined by an odd space."""
+    """The lines that are not blank, with warnings if they may not be what was meant."""
     texts = list(filter(None, stream_lines(path, encoding)))
+    if len(texts) > 1 and all("\t" in text for text in texts[:50]):
+        warnings.warn(
+            f"{path!r} looks like a table, but its lines are scored whole, tabs and all; to score "
+            "one column, use fstlm surprisal with --column",
+            stacklevel=1,
+        )
     odd = next(filter(None, map(_ODD_SPACE.search, texts)), None)
     if odd:
         warnings.warn(
