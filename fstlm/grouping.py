@@ -15,7 +15,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from fstlm.cutting import Passage
 from fstlm.errors import Error
 from fstlm.measures import Measures, Scored
-from fstlm.strings import encode
+from fstlm.strings import INVISIBLE, encode
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ class Grouping(Generic[T]):
         self._entries, self._measures, self._noun = entries, measures, noun
         self._blank = [None] * len(measures.columns())
         self._empty, self._unnamed, self._odd, self._decomposed = (_Numbers() for _ in range(4))
-        self._glued = _Numbers()
+        self._glued, self._invisible = _Numbers(), _Numbers()
         self._count = 0
         ends: dict[Hashable, tuple[int, bytes]] = {}  # each text's last row, and its digest
         contexts: dict[Hashable, tuple[int, int]] = {}  # each one's size and hash
@@ -102,6 +102,8 @@ class Grouping(Generic[T]):
             self._glued.add(entry.number)
         if _ODD_SPACE.search(entry.text):
             self._odd.add(entry.number)
+        if INVISIBLE.search(entry.text):
+            self._invisible.add(entry.number)
         if not unicodedata.is_normalized("NFC", entry.text):
             self._decomposed.add(entry.number)
 
@@ -116,6 +118,10 @@ class Grouping(Generic[T]):
         )
         self._odd.warn(
             self._noun, "a space beyond ASCII, such as a no-break one, which separates no words"
+        )
+        self._invisible.warn(
+            self._noun,
+            "an invisible character, such as a zero-width space or a soft hyphen, which is scored",
         )
         self._decomposed.warn(
             self._noun,

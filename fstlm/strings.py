@@ -1,6 +1,7 @@
 """Symbols and strings, and how users' values turn into them."""
 
 import enum
+import re
 from collections.abc import Iterable, Sequence
 from typing import Final, Literal, TypeAlias
 
@@ -19,6 +20,8 @@ CUT: Final = -2  # stands for output that no longer matters to a target
 BOUNDARY: Final = -3  # whitespace or END
 
 WHITESPACE: Final = b" \t\n\r\x0b\x0c"
+# What pasting leaves behind. The joiners are not here, since some scripts spell with them.
+INVISIBLE: Final = re.compile("[\xad\u200b\u2060\ufeff]")
 
 
 class EndOfString(enum.Enum):

@@ -334,3 +334,14 @@ def test_a_table_is_not_scored_as_prose_in_silence(run, model, capfd):
     assert main(["score", "in.tsv", "--model", model]) == 1
     out, err = capfd.readouterr()
     assert (out, "is a table" in err) == ("", True)
+
+
+@pytest.mark.parametrize(
+    ("word", "warning"),
+    [("le\xadft", "invisible"), ("left\u200b", "invisible"), ("e\u0301", "NFC")],
+)
+def test_what_cannot_be_seen_gets_a_warning(run, word, warning):
+    Path("in.txt").write_text(f"We {word}\n", "utf-8")
+    Path("in.csv").write_text(f"item,word\n1,We\n1,{word}\n", "utf-8")
+    assert warning in run("in.txt")[2]
+    assert warning in run("in.csv", *BY_ITEM)[2]

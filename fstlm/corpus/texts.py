@@ -1,11 +1,13 @@
 """Reading a text file, and one with a text on each line."""
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator
 
 from fstlm.corpus.decoding import open_text
 from fstlm.errors import Error
+from fstlm.strings import INVISIBLE
 
 _ODD_SPACE = re.compile(r"\S{0,20}([^\S \t\v\f])\S{0,20}")
 
@@ -36,6 +38,18 @@ def read_texts(path: str, encoding: str | None = None) -> list[str]:
         warnings.warn(
             f"{path!r} has U+{ord(odd[1]):04X} in {odd[0]!r}; only ASCII whitespace separates "
             "words, so replace it if those are two",
+            stacklevel=1,
+        )
+    if hidden := next(filter(None, map(INVISIBLE.search, texts)), None):
+        warnings.warn(
+            f"{path!r} has the invisible U+{ord(hidden[0]):04X} in {hidden.string!r:.80}, which is "
+            "scored; remove it if it is no part of the text",
+            stacklevel=1,
+        )
+    if loose := next((x for x in texts if not unicodedata.is_normalized("NFC", x)), None):
+        warnings.warn(
+            f"{path!r} has text that is not in Unicode's NFC, as in {loose!r:.80}; it is scored as "
+            "typed, which most models find far less likely",
             stacklevel=1,
         )
     return texts
