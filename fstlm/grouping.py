@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from itertools import groupby
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fstlm.cutting import Passage
@@ -20,6 +21,7 @@ from fstlm.strings import INVISIBLE, encode
 T = TypeVar("T")
 
 _LISTED = 20  # rows in a warning
+_FEW = 3  # distinct words, below which a text may well repeat itself
 _ODD_SPACE = re.compile(r"[^\S \t\n\r\v\f]")
 
 
@@ -140,7 +142,7 @@ class Grouping(Generic[T]):
 
     def passages(self) -> Iterator[Passage]:
         """Each distinct text, when its last row has been read."""
-        seen = set()
+        seen, warned = set(), False
         for entry, text, ended in self._follow():
             if text is None:
                 continue
@@ -153,6 +155,13 @@ class Grouping(Generic[T]):
                 )
             if ended and text.digest not in seen:
                 seen.add(text.digest)
+                if not warned and _repeats(text.cells):
+                    warned = True
+                    warnings.warn(
+                        f"{text.label} repeats itself, and is scored so; if an item occurs once "
+                        "for each participant or condition, group by those columns too",
+                        stacklevel=1,
+                    )
                 yield Passage(text.label, text.context, text.cells)
 
     def rows(self, results: Iterable[Scored]) -> Iterator[tuple[Entry[T], Sequence[Any]]]:
@@ -202,6 +211,14 @@ class Grouping(Generic[T]):
 
 def is_padded(*cells: object) -> bool:
     return any(isinstance(cell, str) and cell != cell.strip() for cell in cells)
+
+
+def _repeats(cells: Sequence[str]) -> bool:
+    """Whether several words all come again: as a whole, or each straight after itself."""
+    if len(set(cells)) < _FEW:
+        return False
+    whole = "\0".join(cells) + "\0"
+    return whole in (whole * 2)[1:-1] or all(len(list(run)) > 1 for _, run in groupby(cells))
 
 
 def _digest(before: bytes, entry: Entry[Any]) -> bytes:

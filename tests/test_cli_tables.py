@@ -345,3 +345,12 @@ def test_what_cannot_be_seen_gets_a_warning(run, word, warning):
     Path("in.csv").write_text(f"item,word\n1,We\n1,{word}\n", "utf-8")
     assert warning in run("in.txt")[2]
     assert warning in run("in.csv", *BY_ITEM)[2]
+
+
+@pytest.mark.parametrize("order", [["reader", "zone"], ["zone", "reader"]])
+def test_an_item_that_several_people_read_gets_a_warning(run, order):
+    rows = [(reader, 1, *word) for reader in "ab" for word in enumerate(["We", "all", "left"])]
+    frame = pd.DataFrame(rows, columns=["reader", "item", "zone", "word"])
+    frame.sort_values(order).to_csv("in.csv", index=False)
+    assert "the text from row 2 repeats itself" in run("in.csv", *BY_ITEM)[2]
+    assert "warning" not in run("in.csv", *BY_ITEM, "--group-by", "reader")[2]
