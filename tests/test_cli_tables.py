@@ -354,3 +354,9 @@ def test_an_item_that_several_people_read_gets_a_warning(run, order):
     frame.sort_values(order).to_csv("in.csv", index=False)
     assert "the text from row 2 repeats itself" in run("in.csv", *BY_ITEM)[2]
     assert "warning" not in run("in.csv", *BY_ITEM, "--group-by", "reader")[2]
+
+
+def test_a_second_header_gets_a_warning(run):
+    Path("joined.tsv").write_text(delimited(ROWS + ROWS[:2]), "utf-8")
+    assert "row 8 of 'joined.tsv' repeats the header" in run("joined.tsv", *BY_ITEM)[2]
+    assert "warning" not in run("in.tsv", *BY_ITEM)[2]

@@ -127,6 +127,7 @@ def _check(table: Table, column: str, *, delimited: bool) -> None:
     """Applies the limits, and widens the table to its longest row."""
     path, index, named = table.path, table.index(column), len(table.columns)
     width, count, long_rows, first_long, converted = named, 0, 0, 0, None
+    again = 0  # the first row that repeats the header
     for number, cells in table._rows():
         count += 1
         if any(isinstance(cell, str) and len(cell) > MAX_CELL for cell in cells):
@@ -143,6 +144,8 @@ def _check(table: Table, column: str, *, delimited: bool) -> None:
             raise Error(
                 f"row {number} of {path!r} has {as_text(cell):.40} in {column!r}; put a text there"
             )
+        if not again and cell == table.columns[index] and named > 1:
+            again = number if list(cells[:named]) == table.columns else 0
         if not converted and isinstance(cell, Failure | datetime.date | datetime.time):
             converted = f"row {number} of {path!r} has {cell_text(cell)!r} in {column!r}"
     if not count:
@@ -157,6 +160,8 @@ def _check(table: Table, column: str, *, delimited: bool) -> None:
             f"row {first_long} of {path!r} has more cells than the header ({long_rows:,} in all "
             "do); they are kept, but if a delimiter there is text, put its cell in quotation marks"
         )
+    if again:
+        _warn(f"row {again} of {path!r} repeats the header, and is scored like any row; delete it")
     if converted:
         _warn(f"{converted}; if the spreadsheet made that of a word, format the column as text")
     table.columns += [""] * (width - named)
