@@ -360,3 +360,10 @@ def test_a_second_header_gets_a_warning(run):
     Path("joined.tsv").write_text(delimited(ROWS + ROWS[:2]), "utf-8")
     assert "row 8 of 'joined.tsv' repeats the header" in run("joined.tsv", *BY_ITEM)[2]
     assert "warning" not in run("in.tsv", *BY_ITEM)[2]
+
+
+def test_a_comma_lost_from_the_last_column_gets_a_warning(run):
+    Path("in.csv").write_text("item,word\n1,Go\n1,home,\n1,he\n")
+    assert "row 3 of 'in.csv' ends in a delimiter" in run("in.csv", *BY_ITEM)[2]
+    Path("in.csv").write_text("item,word\n1,Go,\n1,home,\n1,he,\n")
+    assert "warning" not in run("in.csv", *BY_ITEM)[2]

@@ -107,7 +107,7 @@ def read_table(
                 f"the header of {path!r} is one name short, so the first column is read as R's row "
                 "names; if that is wrong, name the last column"
             )
-        _check(table, column, delimited=True)
+        _check(table, column, delimited=True, punctuated=dialect.delimiter in ",;")
     if title:
         _warn(f"the header of {path!r} is row {header.number}; what is above it is left out")
     return table
@@ -123,10 +123,14 @@ def _is_json(file: TextFile) -> bool:
     return bool(_JSON.match(next(_lines(file), "")))
 
 
-def _check(table: Table, column: str, *, delimited: bool) -> None:
-    """Applies the limits, and widens the table to its longest row."""
+def _check(table: Table, column: str, *, delimited: bool, punctuated: bool = False) -> None:
+    """Applies the limits, and widens the table to its longest row.
+
+    If `punctuated`, the delimiter is a mark that may also end a word.
+    """
     path, index, named = table.path, table.index(column), len(table.columns)
     width, count, long_rows, first_long, converted = named, 0, 0, 0, None
+    trailing, first_trailing = 0, 0  # rows that end in a delimiter
     again = 0  # the first row that repeats the header
     for number, cells in table._rows():
         count += 1
@@ -137,6 +141,8 @@ def _check(table: Table, column: str, *, delimited: bool) -> None:
             )
         if len(cells) > named and (used := extent(cells)) > named:
             width, long_rows, first_long = max(width, used), long_rows + 1, first_long or number
+        elif len(cells) > named:
+            trailing, first_trailing = trailing + 1, first_trailing or number
         if width > MAX_COLUMNS:
             raise LimitError(f"{path!r} has over {MAX_COLUMNS:,} columns, which is the limit")
         cell = cells[index] if index < len(cells) else None
@@ -159,6 +165,11 @@ def _check(table: Table, column: str, *, delimited: bool) -> None:
         _warn(
             f"row {first_long} of {path!r} has more cells than the header ({long_rows:,} in all "
             "do); they are kept, but if a delimiter there is text, put its cell in quotation marks"
+        )
+    if punctuated and index == named - 1 and 0 < trailing < count - long_rows:
+        _warn(
+            f"row {first_trailing} of {path!r} ends in a delimiter ({trailing:,} in all do), which "
+            f"is not scored; if it belongs to {column!r}, put the cell in quotation marks"
         )
     if again:
         _warn(f"row {again} of {path!r} repeats the header, and is scored like any row; delete it")
