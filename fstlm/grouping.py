@@ -91,6 +91,10 @@ class Grouping(Generic[T]):
         self.lone_words = lone_words and len(sizes) > 1
 
     def _check(self, entry: Entry[T]) -> None:
+        try:
+            encode(entry.text), encode(entry.context)
+        except Error as error:
+            raise Error(f"{self._noun} {entry.number}: {error}") from None
         if not entry.text:
             self._empty.add(entry.number)
         elif entry.group and not any(entry.group):

@@ -367,3 +367,10 @@ def test_a_comma_lost_from_the_last_column_gets_a_warning(run):
     assert "row 3 of 'in.csv' ends in a delimiter" in run("in.csv", *BY_ITEM)[2]
     Path("in.csv").write_text("item,word\n1,Go,\n1,home,\n1,he,\n")
     assert "warning" not in run("in.csv", *BY_ITEM)[2]
+
+
+def test_a_cut_emoji(run):
+    Path("in.jsonl").write_text(r'{"item": 1, "word": "We", "tweet": "hi \ud83d"}')
+    status, out, err = run("in.jsonl", *BY_ITEM)
+    assert (status, parsed(out)[1][2], "surrogate" in err) == (0, r"hi \ud83d", True)
+    assert "row 1: " in run("in.jsonl", "--column", "tweet", "--one-text")[2]

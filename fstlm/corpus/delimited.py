@@ -239,7 +239,7 @@ def write_delimited(
 ) -> None:
     """UTF-8, quoted as R and pandas read it by default. In CSV, no cell is a formula."""
     # With CRLF the writer quotes a cell that has either character. The lines then end in LF.
-    sink = SimpleNamespace(write=lambda line: file.write(encode(line[:-2] + "\n")))
+    sink = SimpleNamespace(write=lambda line: file.write(_encoded(line[:-2] + "\n")))
     writer = csv.writer(sink, delimiter=delimiter, lineterminator="\r\n")
     guarded, example = 0, ""
     for row in chain([columns], rows):
@@ -255,3 +255,15 @@ def write_delimited(
             "as typed",
             stacklevel=1,
         )
+
+
+def _encoded(line: str) -> bytes:
+    try:
+        return encode(line)
+    except Error:  # JSON and workbooks can hold what UTF-8 cannot
+        warnings.warn(
+            "a cell has half of a surrogate pair, such as a cut emoji, which is written as its "
+            "escape; .xlsx and .jsonl keep it as it was",
+            stacklevel=1,
+        )
+        return line.encode("utf-8", "backslashreplace")
