@@ -36,7 +36,9 @@ def surprisal_frame(
     if context_column is not None:
         contexts = _cells(frame, "context_column", context_column)
     names: list[Hashable] = [] if group_by is None else [group_by]  # type: ignore[list-item]
-    if isinstance(group_by, list | tuple) and group_by not in list[object](frame.columns):
+    if isinstance(group_by, pd.Index) or (
+        isinstance(group_by, list | tuple) and group_by not in list[object](frame.columns)
+    ):
         names = list(group_by)
     keys = [_cells(frame, "group_by", name) for name in names]
     if column in names or column == context_column:
@@ -79,6 +81,8 @@ def surprisal_frame(
 
 def _cells(frame: "pd.DataFrame", keyword: str, name: object) -> list[str]:
     """A column, or a level of the index, as text."""
+    if not isinstance(name, Hashable):
+        raise Error(f"{keyword} takes a column's name, such as 'word', not a {type(name).__name__}")
     columns: list[object] = list(frame.columns)
     if columns.count(name) > 1:
         raise Error(f"{keyword}={name!r:.60} names several columns; rename all but one")

@@ -349,3 +349,12 @@ def test_a_suffix_lets_two_models_share_a_table():
         LM.surprisal(first, column="w", group_by=[])
     both = (LM >> grammars.lowercase()).surprisal(first, column="w", group_by=[], suffix="_folded")
     assert both.iloc[0, 1:].tolist() == close([bits(PLAIN, "", "A"), bits(FOLDED, "", "a")])
+
+
+def test_a_column_in_place_of_its_name():
+    frame = pd.DataFrame({"item": [1, 2], "list": 1, "word": "a"})
+    for options in ({"column": frame.word}, {"column": "word", "group_by": frame.item}):
+        with pytest.raises(fstlm.Error, match=r"a column's name.* not a Series"):
+            LM.surprisal(frame, **options)
+    table = LM.surprisal(frame, column="word", group_by=frame.columns[:2])
+    assert list(table.surprisal_bits) == close([bits(PLAIN, "", "a")] * 2)
