@@ -374,3 +374,12 @@ def test_a_cut_emoji(run):
     status, out, err = run("in.jsonl", *BY_ITEM)
     assert (status, parsed(out)[1][2], "surrogate" in err) == (0, r"hi \ud83d", True)
     assert "row 1: " in run("in.jsonl", "--column", "tweet", "--one-text")[2]
+
+
+def test_an_empty_cell_in_the_only_column_gets_a_warning(run):
+    flags = ["--column", "word", "--one-text"]
+    frame = pd.DataFrame({"word": ["We\nall", "left", None, "early"]})
+    frame.to_csv("in.csv", index=False)
+    frame.to_excel("in.xlsx", index=False)
+    assert "row 5 of 'in.csv' is empty" in run("in.csv", *flags)[2]
+    assert "row 4 of 'in.xlsx' is empty" in run("in.xlsx", *flags)[2]

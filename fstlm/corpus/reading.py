@@ -6,8 +6,9 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
+from typing import Any
 
 from fstlm.corpus.cells import (
     MAX_CELL,
@@ -33,6 +34,7 @@ JSON_LINES = (".jsonl", ".ndjson")
 FOREIGN = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".json")
 _TABLES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", *JSON_LINES, *FOREIGN)
 _JSON = re.compile(r'\{\s*("|\}|$)|\[\s*(\{|$)')
+_LINE_END = re.compile(r"\r\n?|\n")
 _MARKUP = re.compile(r"<(\?xml|!doctype|html|table)\b", re.IGNORECASE)
 
 
@@ -87,6 +89,7 @@ def read_table(
         columns = [as_text(cell) for cell in header.cells[: extent(header.cells)]]
         table = Table(path, columns, partial(sheet_rows, file, name, header.number + 1), None)
         _check(table, column, delimited=False)
+        _warn_of_gaps(table, lambda cell: 1)
     else:
         file.settle_encoding(encoding, table=True)
         if sheet is not None:
@@ -108,6 +111,7 @@ def read_table(
                 "names; if that is wrong, name the last column"
             )
         _check(table, column, delimited=True, punctuated=dialect.delimiter in ",;")
+        _warn_of_gaps(table, lambda cell: 1 + len(_LINE_END.findall(cell)))
     if title:
         _warn(f"the header of {path!r} is row {header.number}; what is above it is left out")
     return table
@@ -176,6 +180,16 @@ def _check(table: Table, column: str, *, delimited: bool, punctuated: bool = Fal
     if converted:
         _warn(f"{converted}; if the spreadsheet made that of a word, format the column as text")
     table.columns += [""] * (width - named)
+
+
+def _warn_of_gaps(table: Table, height: Callable[[Any], int]) -> None:
+    """In one column, a blank row may be an empty cell. `height` is the rows that a cell takes."""
+    if len(table.columns) > 1:
+        return
+    for (number, (cell,)), following in pairwise(table.rows()):
+        if (blank := number + height(cell)) < following.number:
+            _warn(f"row {blank} of {table.path!r} is empty; it and any like it are left out")
+            return
 
 
 def _warn(message: str) -> None:
