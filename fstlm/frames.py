@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fstlm.display import colour_in_notebooks
 from fstlm.errors import Error
-from fstlm.grouping import Entry, Grouping, require_new
+from fstlm.grouping import Entry, Grouping, is_padded, require_new
 from fstlm.measures import Scorer
 from fstlm.scoring import progress_bar
 from fstlm.strings import decode
@@ -36,7 +36,9 @@ def surprisal_frame(
     if context_column is not None:
         contexts = _cells(frame, "context_column", context_column)
     names: list[Hashable] = [] if group_by is None else [group_by]  # type: ignore[list-item]
-    if isinstance(group_by, list | tuple) and group_by not in list[object](frame.columns):
+    if isinstance(group_by, pd.Index) or (
+        isinstance(group_by, list | tuple) and group_by not in list[object](frame.columns)
+    ):
         names = list(group_by)
     keys = [_cells(frame, "group_by", name) for name in names]
     if column in names or column == context_column:
@@ -44,8 +46,9 @@ def surprisal_frame(
 
     def entries() -> Iterator[Entry[int]]:
         for place, number in enumerate(frame.index):
-            group = None if group_by is None else tuple(key[place] for key in keys)
-            yield Entry(place, number, group, contexts[place], texts[place])
+            group = None if group_by is None else tuple(key[place].strip() for key in keys)
+            before, own = contexts[place], texts[place]
+            yield Entry(place, number, group, before.strip(), own.strip(), is_padded(before, own))
 
     measures = scorer.measures
     grouping = Grouping(entries, measures)
@@ -78,6 +81,8 @@ def surprisal_frame(
 
 def _cells(frame: "pd.DataFrame", keyword: str, name: object) -> list[str]:
     """A column, or a level of the index, as text."""
+    if not isinstance(name, Hashable):
+        raise Error(f"{keyword} takes a column's name, such as 'word', not a {type(name).__name__}")
     columns: list[object] = list(frame.columns)
     if columns.count(name) > 1:
         raise Error(f"{keyword}={name!r:.60} names several columns; rename all but one")
@@ -106,4 +111,4 @@ def _text(value: object, name: object, *, strict: bool) -> str:
             f"the column {name!r} holds the {type(value).__name__} {value!r:.60}, not text; read "
             "the file with dtype=str and keep_default_na=False"
         )
-    return str(value).strip()
+    return str(value)

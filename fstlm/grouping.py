@@ -10,16 +10,18 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from itertools import groupby
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fstlm.cutting import Passage
 from fstlm.errors import Error
 from fstlm.measures import Measures, Scored
-from fstlm.strings import encode
+from fstlm.strings import INVISIBLE, encode
 
 T = TypeVar("T")
 
 _LISTED = 20  # rows in a warning
+_FEW = 3  # distinct words, below which a text may well repeat itself
 _ODD_SPACE = re.compile(r"[^\S \t\n\r\v\f]")
 
 
@@ -29,6 +31,7 @@ class Entry(NamedTuple, Generic[T]):
     group: tuple[str, ...] | None  # None for a text of its own
     context: str
     text: str
+    padded: bool = False  # whether spaces were taken from around the context or the text
 
 
 @dataclass(slots=True)
@@ -61,6 +64,7 @@ class Grouping(Generic[T]):
         self._entries, self._measures, self._noun = entries, measures, noun
         self._blank = [None] * len(measures.columns())
         self._empty, self._unnamed, self._odd, self._decomposed = (_Numbers() for _ in range(4))
+        self._glued, self._invisible = _Numbers(), _Numbers()
         self._count = 0
         ends: dict[Hashable, tuple[int, bytes]] = {}  # each text's last row, and its digest
         contexts: dict[Hashable, tuple[int, int]] = {}  # each one's size and hash
@@ -87,6 +91,10 @@ class Grouping(Generic[T]):
         self.lone_words = lone_words and len(sizes) > 1
 
     def _check(self, entry: Entry[T]) -> None:
+        try:
+            encode(entry.text), encode(entry.context)
+        except Error as error:
+            raise Error(f"{self._noun} {entry.number}: {error}") from None
         if not entry.text:
             self._empty.add(entry.number)
         elif entry.group and not any(entry.group):
@@ -96,8 +104,12 @@ class Grouping(Generic[T]):
             )
         elif entry.group and not all(entry.group):
             self._unnamed.add(entry.number)
+        if entry.padded and self._measures.join == "":
+            self._glued.add(entry.number)
         if _ODD_SPACE.search(entry.text):
             self._odd.add(entry.number)
+        if INVISIBLE.search(entry.text):
+            self._invisible.add(entry.number)
         if not unicodedata.is_normalized("NFC", entry.text):
             self._decomposed.add(entry.number)
 
@@ -105,8 +117,17 @@ class Grouping(Generic[T]):
         """Of the rows that may not be what their author meant."""
         self._empty.warn(self._noun, "nothing to score, and so an empty value")
         self._unnamed.warn(self._noun, "an empty cell in a column to group by, taken as a value")
+        self._glued.warn(
+            self._noun,
+            "spaces around a cell, which are ignored, so an empty join puts nothing there; if they "
+            "separate words, score those rows without it",
+        )
         self._odd.warn(
             self._noun, "a space beyond ASCII, such as a no-break one, which separates no words"
+        )
+        self._invisible.warn(
+            self._noun,
+            "an invisible character, such as a zero-width space or a soft hyphen, which is scored",
         )
         self._decomposed.warn(
             self._noun,
@@ -125,7 +146,7 @@ class Grouping(Generic[T]):
 
     def passages(self) -> Iterator[Passage]:
         """Each distinct text, when its last row has been read."""
-        seen = set()
+        seen, warned = set(), False
         for entry, text, ended in self._follow():
             if text is None:
                 continue
@@ -138,6 +159,13 @@ class Grouping(Generic[T]):
                 )
             if ended and text.digest not in seen:
                 seen.add(text.digest)
+                if not warned and _repeats(text.cells):
+                    warned = True
+                    warnings.warn(
+                        f"{text.label} repeats itself, and is scored so; if an item occurs once "
+                        "for each participant or condition, group by those columns too",
+                        stacklevel=1,
+                    )
                 yield Passage(text.label, text.context, text.cells)
 
     def rows(self, results: Iterable[Scored]) -> Iterator[tuple[Entry[T], Sequence[Any]]]:
@@ -183,6 +211,18 @@ class Grouping(Generic[T]):
             yield entry, text, place == last
         if begun or count != self._count:
             raise _changed()
+
+
+def is_padded(*cells: object) -> bool:
+    return any(isinstance(cell, str) and cell != cell.strip() for cell in cells)
+
+
+def _repeats(cells: Sequence[str]) -> bool:
+    """Whether several words all come again: as a whole, or each straight after itself."""
+    if len(set(cells)) < _FEW:
+        return False
+    whole = "\0".join(cells) + "\0"
+    return whole in (whole * 2)[1:-1] or all(len(list(run)) > 1 for _, run in groupby(cells))
 
 
 def _digest(before: bytes, entry: Entry[Any]) -> bytes:

@@ -272,3 +272,114 @@ def test_two_workers(run, model):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.decode() == run(*arguments)[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("in.csv", 'item,word\n1,"Go\n1,home"\n1,"he,"\n'),
+        ("in.tsv", 'item\tword\n1\t"\n1\tGo\n1\t"\n1\t""\n'),
+    ],
+)
+def test_rows_are_never_merged_in_silence(run, name, text):
+    Path(name).write_text(text)
+    assert "the quotation marks in row 2" in run(name, *BY_ITEM)[2]
+
+
+def test_a_short_row_does_not_make_bare_quotation_marks_merge_others(run):
+    Path("in.tsv").write_text('item\tword\trt\n1\t"Go\t1\n1\thome."\t2\n1\the\n')
+    assert [row[1] for row in parsed(run("in.tsv", *BY_ITEM)[1])[1:]] == ['"Go', 'home."', "he"]
+
+
+def test_items_that_a_format_shows_alike_stay_apart(run):
+    book = openpyxl.Workbook()
+    for row in [["item", "word"], [1.1, "We"], [1.2, "We"], [1.2, "left"]]:
+        book.active.append(row)
+    book.active["A2"].number_format = book.active["A3"].number_format = "0"
+    book.save("in.xlsx")
+    expected = [row[3] for row in parsed(run("--text", "We", "--text", "We left")[1])]
+    assert [row[2] for row in parsed(run("in.xlsx", *BY_ITEM)[1])] == expected
+
+
+def test_an_empty_join_warns_of_the_spaces_that_it_loses(run, model):
+    frame = pd.DataFrame({"c": ["unfortun", "Pick: ", "Pick:"], "t": ["ately", "B", " B"]})
+    frame.to_csv("in.csv", index=False)
+    flags = ["in.csv", "--column", "t", "--context-column", "c"]
+    assert "rows 3, 4 have spaces around a cell" in run(*flags, "--join=")[2]
+    assert "warning" not in run(*flags)[2]
+    with pytest.warns(UserWarning, match="rows 1, 2 have spaces around a cell"):
+        fstlm.load(model).surprisal(frame, column="t", context_column="c", join="")
+
+
+def test_an_input_is_safe_from_redirections(run, model):
+    before, flags = Path("in.tsv").read_bytes(), [*BY_ITEM, "--model", model]
+    with open("in.tsv", "a+b") as file:
+        for arguments, stream in ((["-", "-o", "in.tsv"], "stdin"), (["in.tsv"], "stdout")):
+            file.seek(0)
+            command = [*COMMAND, *arguments, *flags]
+            done = subprocess.run(command, stderr=subprocess.PIPE, timeout=120, **{stream: file})
+            assert b"an input" in done.stderr
+            assert Path("in.tsv").read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdout"])
+def test_standard_output_by_name(run, name):
+    assert run("--text", "We", "-o", name)[1] == run("--text", "We")[1] != ""
+    assert os.listdir() == ["in.tsv"]
+
+
+def test_a_table_is_not_scored_as_prose_in_silence(run, model, capfd):
+    Path("stories.tok").write_text("word\tzone\nWe\t1\nleft\t2\n")
+    assert "looks like a table" in run("stories.tok")[2]
+    assert main(["score", "in.tsv", "--model", model]) == 1
+    out, err = capfd.readouterr()
+    assert (out, "is a table" in err) == ("", True)
+
+
+@pytest.mark.parametrize(
+    ("word", "warning"),
+    [("le\xadft", "invisible"), ("left\u200b", "invisible"), ("e\u0301", "NFC")],
+)
+def test_what_cannot_be_seen_gets_a_warning(run, word, warning):
+    Path("in.txt").write_text(f"We {word}\n", "utf-8")
+    Path("in.csv").write_text(f"item,word\n1,We\n1,{word}\n", "utf-8")
+    assert warning in run("in.txt")[2]
+    assert warning in run("in.csv", *BY_ITEM)[2]
+
+
+@pytest.mark.parametrize("order", [["reader", "zone"], ["zone", "reader"]])
+def test_an_item_that_several_people_read_gets_a_warning(run, order):
+    rows = [(reader, 1, *word) for reader in "ab" for word in enumerate(["We", "all", "left"])]
+    frame = pd.DataFrame(rows, columns=["reader", "item", "zone", "word"])
+    frame.sort_values(order).to_csv("in.csv", index=False)
+    assert "the text from row 2 repeats itself" in run("in.csv", *BY_ITEM)[2]
+    assert "warning" not in run("in.csv", *BY_ITEM, "--group-by", "reader")[2]
+
+
+def test_a_second_header_gets_a_warning(run):
+    Path("joined.tsv").write_text(delimited(ROWS + ROWS[:2]), "utf-8")
+    assert "row 8 of 'joined.tsv' repeats the header" in run("joined.tsv", *BY_ITEM)[2]
+    assert "warning" not in run("in.tsv", *BY_ITEM)[2]
+
+
+def test_a_comma_lost_from_the_last_column_gets_a_warning(run):
+    Path("in.csv").write_text("item,word\n1,Go\n1,home,\n1,he\n")
+    assert "row 3 of 'in.csv' ends in a delimiter" in run("in.csv", *BY_ITEM)[2]
+    Path("in.csv").write_text("item,word\n1,Go,\n1,home,\n1,he,\n")
+    assert "warning" not in run("in.csv", *BY_ITEM)[2]
+
+
+def test_a_cut_emoji(run):
+    Path("in.jsonl").write_text(r'{"item": 1, "word": "We", "tweet": "hi \ud83d"}')
+    status, out, err = run("in.jsonl", *BY_ITEM)
+    assert (status, parsed(out)[1][2], "surrogate" in err) == (0, r"hi \ud83d", True)
+    assert "row 1: " in run("in.jsonl", "--column", "tweet", "--one-text")[2]
+
+
+def test_an_empty_cell_in_the_only_column_gets_a_warning(run):
+    flags = ["--column", "word", "--one-text"]
+    frame = pd.DataFrame({"word": ["We\nall", "left", None, "early"]})
+    frame.to_csv("in.csv", index=False)
+    frame.to_excel("in.xlsx", index=False)
+    assert "row 5 of 'in.csv' is empty" in run("in.csv", *flags)[2]
+    assert "row 4 of 'in.xlsx' is empty" in run("in.xlsx", *flags)[2]

@@ -20,12 +20,13 @@ from fstlm.cli.texts import (
     command_record,
     input_files,
 )
+from fstlm.corpus.cells import cell_key
 from fstlm.corpus.jobs import Result, run_job
 from fstlm.corpus.reading import cell_text, is_table, read_table
 from fstlm.corpus.tables import check_fits, rounded, write_table
 from fstlm.cutting import Passage, Rows
 from fstlm.errors import Error
-from fstlm.grouping import Entry, Grouping, require_new
+from fstlm.grouping import Entry, Grouping, is_padded, require_new
 from fstlm.measures import Measures, Scored, default_rows
 from fstlm.plots import LINE_WORDS, MAX_LINES, check_plot, plot_surprisal
 
@@ -204,9 +205,10 @@ def _table(arguments: argparse.Namespace, measures: Measures) -> _Input:
 
     def entries() -> Iterator[Entry[Cells]]:
         for number, cells in table.rows():
-            group = tuple(cell_text(cells[key]) for key in keys) if measures.grouped else None
-            before = "" if context is None else cell_text(cells[context])
-            yield Entry(cells, number, group, before, cell_text(cells[text]))
+            group = tuple(cell_key(cells[key]) for key in keys) if measures.grouped else None
+            before, own = "" if context is None else cells[context], cells[text]
+            padded = is_padded(before, own)
+            yield Entry(cells, number, group, cell_text(before), cell_text(own), padded)
 
     grouping = Grouping(entries, measures)
     if not grouping.size:

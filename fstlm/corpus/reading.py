@@ -6,8 +6,9 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
+from typing import Any
 
 from fstlm.corpus.cells import (
     MAX_CELL,
@@ -33,6 +34,7 @@ JSON_LINES = (".jsonl", ".ndjson")
 FOREIGN = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".json")
 _TABLES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", *JSON_LINES, *FOREIGN)
 _JSON = re.compile(r'\{\s*("|\}|$)|\[\s*(\{|$)')
+_LINE_END = re.compile(r"\r\n?|\n")
 _MARKUP = re.compile(r"<(\?xml|!doctype|html|table)\b", re.IGNORECASE)
 
 
@@ -87,6 +89,7 @@ def read_table(
         columns = [as_text(cell) for cell in header.cells[: extent(header.cells)]]
         table = Table(path, columns, partial(sheet_rows, file, name, header.number + 1), None)
         _check(table, column, delimited=False)
+        _warn_of_gaps(table, lambda cell: 1)
     else:
         file.settle_encoding(encoding, table=True)
         if sheet is not None:
@@ -107,7 +110,8 @@ def read_table(
                 f"the header of {path!r} is one name short, so the first column is read as R's row "
                 "names; if that is wrong, name the last column"
             )
-        _check(table, column, delimited=True)
+        _check(table, column, delimited=True, punctuated=dialect.delimiter in ",;")
+        _warn_of_gaps(table, lambda cell: 1 + len(_LINE_END.findall(cell)))
     if title:
         _warn(f"the header of {path!r} is row {header.number}; what is above it is left out")
     return table
@@ -123,10 +127,15 @@ def _is_json(file: TextFile) -> bool:
     return bool(_JSON.match(next(_lines(file), "")))
 
 
-def _check(table: Table, column: str, *, delimited: bool) -> None:
-    """Applies the limits, and widens the table to its longest row."""
+def _check(table: Table, column: str, *, delimited: bool, punctuated: bool = False) -> None:
+    """Applies the limits, and widens the table to its longest row.
+
+    If `punctuated`, the delimiter is a mark that may also end a word.
+    """
     path, index, named = table.path, table.index(column), len(table.columns)
     width, count, long_rows, first_long, converted = named, 0, 0, 0, None
+    trailing, first_trailing = 0, 0  # rows that end in a delimiter
+    again = 0  # the first row that repeats the header
     for number, cells in table._rows():
         count += 1
         if any(isinstance(cell, str) and len(cell) > MAX_CELL for cell in cells):
@@ -136,6 +145,8 @@ def _check(table: Table, column: str, *, delimited: bool) -> None:
             )
         if len(cells) > named and (used := extent(cells)) > named:
             width, long_rows, first_long = max(width, used), long_rows + 1, first_long or number
+        elif len(cells) > named:
+            trailing, first_trailing = trailing + 1, first_trailing or number
         if width > MAX_COLUMNS:
             raise LimitError(f"{path!r} has over {MAX_COLUMNS:,} columns, which is the limit")
         cell = cells[index] if index < len(cells) else None
@@ -143,6 +154,8 @@ def _check(table: Table, column: str, *, delimited: bool) -> None:
             raise Error(
                 f"row {number} of {path!r} has {as_text(cell):.40} in {column!r}; put a text there"
             )
+        if not again and cell == table.columns[index] and named > 1:
+            again = number if list(cells[:named]) == table.columns else 0
         if not converted and isinstance(cell, Failure | datetime.date | datetime.time):
             converted = f"row {number} of {path!r} has {cell_text(cell)!r} in {column!r}"
     if not count:
@@ -157,9 +170,26 @@ def _check(table: Table, column: str, *, delimited: bool) -> None:
             f"row {first_long} of {path!r} has more cells than the header ({long_rows:,} in all "
             "do); they are kept, but if a delimiter there is text, put its cell in quotation marks"
         )
+    if punctuated and index == named - 1 and 0 < trailing < count - long_rows:
+        _warn(
+            f"row {first_trailing} of {path!r} ends in a delimiter ({trailing:,} in all do), which "
+            f"is not scored; if it belongs to {column!r}, put the cell in quotation marks"
+        )
+    if again:
+        _warn(f"row {again} of {path!r} repeats the header, and is scored like any row; delete it")
     if converted:
         _warn(f"{converted}; if the spreadsheet made that of a word, format the column as text")
     table.columns += [""] * (width - named)
+
+
+def _warn_of_gaps(table: Table, height: Callable[[Any], int]) -> None:
+    """In one column, a blank row may be an empty cell. `height` is the rows that a cell takes."""
+    if len(table.columns) > 1:
+        return
+    for (number, (cell,)), following in pairwise(table.rows()):
+        if (blank := number + height(cell)) < following.number:
+            _warn(f"row {blank} of {table.path!r} is empty; it and any like it are left out")
+            return
 
 
 def _warn(message: str) -> None:
