@@ -174,6 +174,16 @@ def test_sampled_entropy_is_unbiased_and_knows_its_error():
     assert lm.word_entropy("a", samples=16, seed=1).bits == bits[1]
 
 
+@pytest.mark.parametrize("samples", [2, 8, 64])
+def test_an_end_after_tokens_that_write_nothing_is_one_outcome(samples, engine):
+    def source(history):
+        return {EOS: 1} if history else {"a": 0.8, " ": 0.06, EOS: 0.14}
+
+    lm = fstlm.from_function(source, "a ") >> grammars.words()
+    expected = -0.8 * math.log2(0.8) - 0.2 * math.log2(0.2)
+    assert lm.word_entropy(samples=samples) == pytest.approx((expected, 0))
+
+
 # Source strings
 
 

@@ -7,8 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fstlm.inference.batching import run_search
+from fstlm.inference.search import Search
+from fstlm.inference.target import Target
 from fstlm.queries.prefix import Branch, Prefix, choose
 from fstlm.queries.words import BOUNDARIES, RAREST, WordTrie, word_probabilities
+from fstlm.strings import END
 
 _SAMPLES_A_WORD = 8  # of the head
 _STRATUM = 32  # first tokens, which cost no call of the source, for each pair of samples
@@ -25,7 +29,7 @@ def word_entropy(prefix: Prefix, samples: int, generator: np.random.Generator) -
     """The end of the output is one more outcome, and further whitespace another."""
     trie = WordTrie(prefix)
     head = trie.top(None if prefix.settings.exact else math.ceil(samples / _SAMPLES_A_WORD))
-    bits = math.fsum(-p * math.log2(p) for p in (*head.values(), trie.end, trie.space) if 0 < p < 1)
+    bits = math.fsum(-p * math.log2(p) for p in (*head.values(), *_no_word(prefix)) if 0 < p < 1)
     tail = list(trie.others(head))
     mass = math.fsum(branch.mass for branch in tail)
     if mass < RAREST:
@@ -43,11 +47,25 @@ def word_entropy(prefix: Prefix, samples: int, generator: np.random.Generator) -
         chosen, lambda output: not BOUNDARIES.isdisjoint(output), generator, "one word"
     )
     words = [bytes(map(int, takewhile(lambda x: x not in BOUNDARIES, y))) for y in outputs]
-    rare = word_probabilities(prefix, set(words) - head.keys())
+    rare = word_probabilities(prefix, set(words) - head.keys() - {b""})
     values = np.array([-math.log2(max(rare.get(word, 1.0), math.ulp(0))) for word in words])
     within = np.square(values[::2] - values[1::2]).sum() / len(values) ** 2
     variance = within * (1 - 2 / _STRATUM) + values.var(ddof=1) / len(drawn)
     return Entropy(bits + mass * float(values.mean()), mass * math.sqrt(variance))
+
+
+def _no_word(prefix: Prefix) -> tuple[float, float]:
+    """The probabilities that the output ends at once, and that whitespace comes.
+
+    The trie holds only part of each: the rest waits behind tokens that write nothing.
+    """
+    target = Target(prefix.output, following=BOUNDARIES)
+    search = Search(
+        prefix.pipeline, prefix.settings, target, resume=prefix.checkpoint, thorough=False
+    )
+    scores = run_search(prefix.source, search)
+    found = {x: math.exp(logp - scores.prefixes[-1]) for x, logp in scores.following.items()}
+    return found.pop(END, 0.0), math.fsum(found.values())
 
 
 def _first_tokens(

@@ -81,14 +81,8 @@ class WordTrie:
 
     def __init__(self, prefix: Prefix) -> None:
         self._prefix, self._root, self._size = prefix, _Stem(b""), 0
-        self.end = 0.0  # the probability that the output ends at once
         for branch in prefix.branches:
             self._file(self._root, branch)
-
-    @property
-    def space(self) -> float:
-        """The probability that whitespace comes at once."""
-        return self._root.done
 
     def top(self, wanted: int | None) -> dict[bytes, float]:
         """The likeliest words, or all, with their probabilities; and a few that were close."""
@@ -116,9 +110,6 @@ class WordTrie:
         if self._size > MAX_BRANCHES:
             raise self._too_much(f"{MAX_BRANCHES:,} branches")
         for label in branch.output[len(stem.text) :]:
-            if label == END and stem is self._root:
-                self.end += branch.mass
-                return
             if label in BOUNDARIES:
                 stem.done += branch.mass
                 return
