@@ -325,6 +325,8 @@ def test_acceptors():
     [
         (lambda lm: lm.next_words("zz"), "probability zero"),
         (lambda lm: lm.next_words("zz", raw=True), "cannot spell 'z'"),
+        (lambda lm: lm.next_words("a\n", raw=True), r"cannot spell '\\n'"),
+        (lambda _: fstlm.fit_ngram(["GAT"], 2, symbols="ACGT").next_words("GA"), "whitespace"),
         (lambda lm: lm.next_words("a", 0), "top=0"),
         (lambda lm: lm.next_words(None), "expected text"),
         (lambda lm: lm.word_entropy(samples=1), "samples=1"),

@@ -35,6 +35,10 @@ class Branch(NamedTuple):
     depth: int = 0  # of the node
 
 
+class Impossible(Error):
+    """A prefix has probability zero."""
+
+
 class _Open(Target):
     """A target that keeps all pending output beyond its end."""
 
@@ -51,7 +55,7 @@ class Prefix:
         resume: The `checkpoint` of a shorter prefix, so that a text is searched only once.
 
     Raises:
-        Error: The output is impossible.
+        Impossible: The model never writes `output`.
     """
 
     def __init__(
@@ -70,7 +74,7 @@ class Prefix:
         search = Search(pipeline, self.settings, _Open(output), raw=raw, resume=resume)
         scores = run_search(self.source, search)
         if scores.prefixes[-1] == -math.inf:
-            raise Error(
+            raise Impossible(
                 f"the output {quote(output[-40:], pipeline.unit)} has probability zero, so nothing "
                 "follows it; give what the model writes, as `transform` does"
             )

@@ -13,9 +13,9 @@ from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
-from fstlm.queries.prefix import MAX_TOKENS, Branch, Prefix
+from fstlm.queries.prefix import MAX_TOKENS, Branch, Impossible, Prefix
 from fstlm.sources.source import Context
-from fstlm.strings import END, WHITESPACE, Label, Text, as_bytes
+from fstlm.strings import END, WHITESPACE, Label, Text, as_bytes, quote
 
 BOUNDARIES: frozenset[Label] = frozenset([*WHITESPACE, END])
 RAREST = 1e-12  # without a floor, a loop that writes nothing would be followed for ever
@@ -32,13 +32,24 @@ def before_word(pipeline: Pipeline, settings: Settings, text: Text, *, raw: bool
         if pipeline.unit == "byte":
             raise Error("raw=True needs a source of bytes, and this one has tokens; give output")
         raise Error("words need a model of bytes, and this one writes tokens; use next_logprobs")
-    data = as_bytes(text)
-    if data and data[-1] not in WHITESPACE:
-        data += b" "
-    if not raw:
-        return Prefix(pipeline, settings, data)
-    pipeline.require_spelling(data.rstrip())
-    return Prefix(pipeline, settings, _output_before_word(pipeline, data), raw=data)
+    data = output = _spaced(as_bytes(text))
+    if raw:
+        pipeline.require_spelling(data.rstrip())
+        output = _output_before_word(pipeline, data)
+    try:
+        return Prefix(pipeline, settings, output, raw=data if raw else None)
+    except Impossible:
+        if raw:  # whitespace at the end was let pass, since a grammar may change it
+            pipeline.require_spelling(data.rstrip(b" "))
+        advice = "" if raw else "give what the model writes, as `transform` does, and "
+        raise Error(
+            f"the output {quote(output[-40:], 'byte')} has probability zero, so no word follows "
+            f"it; {advice}check that the model writes whitespace there, as it must before a word"
+        ) from None
+
+
+def _spaced(data: bytes) -> bytes:
+    return data + b" " if data and data[-1] not in WHITESPACE else data
 
 
 def _output_before_word(pipeline: Pipeline, raw: bytes) -> bytes:
@@ -53,7 +64,7 @@ def _output_before_word(pipeline: Pipeline, raw: bytes) -> bytes:
             break
     else:
         output = bytes(map(int, pipeline.apply(raw).output))
-    return output + b" " if output and output[-1] not in WHITESPACE else output
+    return _spaced(output)
 
 
 class _Stem:
