@@ -362,6 +362,15 @@ def test_work_limits(monkeypatch):
         fair.match_logprob(".*a.{12}", followed_by="end")
 
 
+def test_a_work_limit_names_the_delay_that_caused_it(monkeypatch):
+    fair = fstlm.from_function(lambda _: {"a": 0.4, "b": 0.4, EOS: 0.2}, "ab", 0)
+    monkeypatch.setattr(fair._pipeline.source, "max_live", 200)
+    lm = fair >> ZOO["first output decided by the last input"].transducer
+    assert math.exp(lm.next_logprobs("ab")["a"]) == pytest.approx(0.4)
+    with pytest.raises(fstlm.LimitError, match="bound its delay"):
+        lm.match_logprob("a", "ab")
+
+
 # GPT-2
 
 

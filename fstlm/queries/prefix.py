@@ -22,6 +22,7 @@ from fstlm.sources.vocabulary import Node
 from fstlm.strings import Label, Output, String, quote
 
 MAX_TOKENS = 1_000  # in one path past the prefix
+_LONG_DELAY = 4  # symbols pending after the prefix, whose combinations can fill a search
 
 
 class Branch(NamedTuple):
@@ -42,9 +43,14 @@ class Impossible(Error):
 class _Open(Target):
     """A target that keeps all pending output beyond its end."""
 
+    overhang = 0  # the most symbols that it has kept there
+
     def cut(self, position: int, pending: String) -> String:
         rest = self.symbols[position : position + len(pending)]
-        return pending if pending[: len(rest)] == tuple(rest) else super().cut(position, pending)
+        if pending[: len(rest)] != tuple(rest):
+            return super().cut(position, pending)
+        self.overhang = max(self.overhang, len(pending) - len(rest))
+        return pending
 
 
 class Prefix:
@@ -71,8 +77,18 @@ class Prefix:
         self.settings = replace(settings, seed=None)
         self.determinizer = pipeline.determinizer
         self.distributions: dict[Context, Distribution] = {}  # of every branch with a node
-        search = Search(pipeline, self.settings, _Open(output), raw=raw, resume=resume)
-        scores = run_search(self.source, search)
+        target = _Open(output)
+        search = Search(pipeline, self.settings, target, raw=raw, resume=resume)
+        try:
+            scores = run_search(self.source, search)
+        except LimitError as error:
+            if target.overhang < _LONG_DELAY:
+                raise
+            raise LimitError(
+                f"{error}. The likelier cause is that the transducer holds back {target.overhang} "
+                "symbols after the prefix; bound its delay, or use next_logprobs or "
+                "prefix_logprob, which need not know them"
+            ) from None
         if scores.prefixes[-1] == -math.inf:
             raise Impossible(
                 f"the output {quote(output[-40:], pipeline.unit)} has probability zero, so nothing "
