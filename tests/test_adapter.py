@@ -122,6 +122,19 @@ def test_named_symbols():
         lm.to_transformers(symbols=["C"])[0].generate(max_new_tokens=2)
 
 
+def test_the_dummy_prefix_is_no_part_of_a_text_of_tokens():
+    def rows(contexts):
+        return [[0.0 if i == len(ids) else -math.inf for i in range(3)] for ids in contexts]
+
+    lm = fstlm.from_logprobs(rows, [" a", " b"], eos=2, dummy_prefix=True, unit="token")
+    model, tokenizer = lm.to_transformers()
+    (ids,) = model.generate(**tokenizer("a", return_tensors="pt"), max_new_tokens=3)
+    assert tokenizer.decode(ids, skip_special_tokens=True) == "a b"
+    assert tokenizer.decode(ids[2:], skip_special_tokens=True) == " b"
+    writer = pipeline("text-generation", model=model, tokenizer=tokenizer)
+    assert writer("a")[0]["generated_text"] == "a b"
+
+
 def test_bad_prompts():
     with pytest.raises(fstlm.Error, match="'ac' has probability zero"):
         generate(LM, ["a", "ac"])

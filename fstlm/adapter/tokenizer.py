@@ -67,16 +67,29 @@ class SymbolTokenizer(PreTrainedTokenizer):
         return self._names[index]
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
-        data = b"".join(self._data[x] if x in self._data else encode(x) for x in tokens)
-        return data.decode("utf-8", "replace")
+        return b"".join(map(self._bytes, tokens)).decode("utf-8", "replace")
+
+    def _bytes(self, token: str) -> bytes:
+        return self._data[token] if token in self._data else encode(token)
 
     def _decode(
         self, token_ids: int | list[int], skip_special_tokens: bool = False, *args: Any, **_: Any
     ) -> str:
-        """Unlike the inherited one in transformers 4, it puts no space beside a special token."""
+        """Unlike the inherited one in transformers 4, it puts no space beside a special token.
+
+        The dummy prefix is deleted only after BOS, so a continuation alone keeps its space.
+        """
         ids = [token_ids] if isinstance(token_ids, int) else token_ids
         shown = len(self.labels) if skip_special_tokens else len(self._names)
-        return self.convert_tokens_to_string([self._names[i] for i in ids if i < shown])
+        pieces = []
+        dummy, previous = self._spelled and self._pipeline.source.dummy_prefix, None
+        for index in ids:
+            if index < shown:
+                data = self._bytes(self._names[index])
+                first = dummy and previous == len(self.labels) + 1
+                pieces.append(data.removeprefix(b" ") if first else data)
+            previous = index
+        return b"".join(pieces).decode("utf-8", "replace")
 
     def build_inputs_with_special_tokens(
         self, token_ids_0: list[int], token_ids_1: list[int] | None = None
