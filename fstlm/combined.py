@@ -100,6 +100,12 @@ class CombinedSource(Source):
             source.distributions([])  # brings its own fingerprint up to date
         return [getattr(source, "_fingerprint", None) for source in sources]
 
+    def complete(self, data: bytes) -> bytes:
+        """Only if every model would write the text alike, as models of words do."""
+        pipelines = [component.pipeline for component in self._components]
+        texts = {p.source.complete(data) if p._transducer is None else data for p in pipelines}
+        return texts.pop() if len(texts) == 1 else data
+
     def tokenize(self, data: bytes) -> list[int]:
         if self._tokenizer is None:
             return super().tokenize(data)

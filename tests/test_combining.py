@@ -122,6 +122,17 @@ def test_the_other_methods():
         lm.with_prompt("a")
 
 
+def test_models_of_words_need_no_space_typed_after_the_last(tmp_path):
+    models = []
+    for p in (0.5, 0.9):
+        path = tmp_path / f"{p}.arpa"
+        grams = f"{math.log10(p)} cat\n{math.log10(1 - p)} </s>"
+        path.write_text(f"\\data\\\nngram 1=2\n\n\\1-grams:\n{grams}\n\n\\end\\\n")
+        models.append(fstlm.from_arpa(path))
+    found = fstlm.mixture(models).score(["cat"]).logprob_nats[0]
+    assert math.exp(found) == pytest.approx((0.5 * 0.5 + 0.9 * 0.1) / 2)
+
+
 def test_an_approximate_model_inside_is_not_called_exact():
     lm = fstlm.mixture(cases(4, threshold=0.01)[0])
     assert math.isnan(lm.estimate("ab").stderr)
