@@ -100,6 +100,19 @@ class CombinedSource(Source):
             source.distributions([])  # brings its own fingerprint up to date
         return [getattr(source, "_fingerprint", None) for source in sources]
 
+    def require_one_spelling(self) -> None:
+        spelled = dict(zip(self.vocabulary.names, self.vocabulary.data, strict=True))
+        for source in _token_sources(component.pipeline for component in self._components):
+            source.require_one_spelling()
+            own = zip(source.vocabulary.names, source.vocabulary.data, strict=True)
+            name = next((name for name, data in own if spelled.get(name, data) != data), None)
+            if name is not None or source.dummy_prefix != self.dummy_prefix:
+                what = "the dummy prefix" if name is None else f"the bytes of {name!r:.60}"
+                raise Error(
+                    f"the models in {self.name} disagree on {what}, so its tokens spell no one "
+                    "text; combine models of bytes instead"
+                )
+
     def complete(self, data: bytes) -> bytes:
         """Only if every model would write the text alike, as models of words do."""
         pipelines = [component.pipeline for component in self._components]

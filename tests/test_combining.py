@@ -164,6 +164,25 @@ def test_models_of_tokens():
     assert math.exp(fstlm.product([first, second]).logprob(("the",))) == pytest.approx(0.25)
 
 
+def test_tokens_that_the_models_spell_differently_have_no_bytes():
+    def tokens(dummy):
+        def rows(contexts):
+            return np.log([[0.5, 0.5]] * len(contexts))
+
+        return fstlm.from_logprobs(rows, [" a"], 1, dummy_prefix=dummy, unit="token")
+
+    alike = fstlm.mixture([tokens(True), tokens(True)]) >> LOWERCASE
+    assert math.exp(alike.prefix_logprob("a")) == pytest.approx(0.5)
+    unlike = fstlm.mixture([tokens(True), tokens(False)])
+    assert math.exp(unlike.prefix_logprob((" a",))) == pytest.approx(0.5)
+    for lm in (unlike, fstlm.mixture([unlike])):
+        with pytest.raises(fstlm.Error, match="disagree on the dummy prefix"):
+            lm >> LOWERCASE
+    spaced = fstlm.fit_ngram(["the"], 1, unit="token")
+    with pytest.raises(fstlm.Error, match="disagree on the bytes of 'the'"):
+        fstlm.mixture([spaced, unigram({"the": 0.5, EOS: 0.5}, unit="token")]) >> LOWERCASE
+
+
 def test_a_product_says_where_the_models_agree_on_nothing():
     lm = fstlm.product([unigram({"ab": 0.5, "c": 0.5}), unigram({"aa": 0.5, "c": 0.5})])
     assert lm.prefix_logprob("cca") == pytest.approx(math.log(1 / 8))

@@ -170,6 +170,7 @@ class Pipeline:
 
     def _speller(self) -> Transducer:
         """From tokens to their bytes, which a byte-level tokenizer's names only stand for."""
+        self.source.require_one_spelling()
         vocabulary = self.source.vocabulary
         data: dict[Label, bytes] = dict(zip(vocabulary.names, vocabulary.data, strict=True))
         machine = spell_output(self.machine, data.__getitem__)

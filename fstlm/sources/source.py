@@ -106,6 +106,9 @@ class Source(ABC):
         """Empties the caches, so that a measurement starts cold."""
         self._recent.clear()
 
+    def require_one_spelling(self) -> None:  # noqa: B027
+        """Raises if its named tokens do not stand for one text."""
+
     def complete(self, data: bytes) -> bytes:
         """A raw text as the source would write it, were that all of it."""
         return data
