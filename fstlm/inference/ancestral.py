@@ -44,7 +44,7 @@ def pieces(belief: Belief, generator: random.Random) -> Iterator[String]:
             return
         ((_, distribution),) = source.distributions([context])
         token = pick(distribution, generator.random())
-        piece, frontier = _write(pipeline, frontier, token)
+        piece, frontier = write_token(pipeline, frontier, token)
     yield piece
 
 
@@ -66,12 +66,14 @@ def _first(
     flight, branch = stage.flights[index], stage.flights[index].branch
     low, high = branch.ranges[pick(masses[index], generator.random())]
     token = low + pick(flight.distribution[low:high], generator.random())
-    output, frontier = _write(pipeline, branch.origin, token)
+    output, frontier = write_token(pipeline, branch.origin, token)
     return flight.context, token, output[len(branch.written) :], frontier
 
 
-def _write(pipeline: Pipeline, frontier: Frontier, token: int) -> tuple[String, Frontier]:
-    """The output that a token makes certain; for the end, all that is pending."""
+def write_token(
+    pipeline: Pipeline, frontier: Frontier, token: int, depth: int = 0
+) -> tuple[String, Frontier]:
+    """The output that a token makes certain from `depth` on; for the end, all that is pending."""
     determinizer, vocabulary = pipeline.determinizer, pipeline.source.vocabulary
     if token == vocabulary.eos:
         ending = determinizer.row(frontier).ending
@@ -79,7 +81,7 @@ def _write(pipeline: Pipeline, frontier: Frontier, token: int) -> tuple[String, 
             raise Error("the transducer is not total: it rejects a text that the model wrote")
         return ending[: ending.index(END)], frontier
     output: list[Label] = []
-    for label in vocabulary.spellings[token]:
+    for label in vocabulary.spellings[token][depth:]:
         move = determinizer.step(determinizer.row(frontier), label)
         if move is None:
             raise Error(f"the transducer is not total: it rejects {vocabulary.names[token]!r}")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fstlm.automata.determinize import Frontier
 from fstlm.errors import Error, LimitError
+from fstlm.inference.ancestral import write_token
 from fstlm.inference.batching import run_search
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.pool import Hypothesis
@@ -19,7 +20,7 @@ from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.sources.source import Context, Distribution
 from fstlm.sources.vocabulary import Node
-from fstlm.strings import Label, Output, String, quote
+from fstlm.strings import END, Output, String, quote
 
 MAX_TOKENS = 1_000  # in one path past the prefix
 _LONG_DELAY = 4  # symbols pending after the prefix, whose combinations can fill a search
@@ -152,18 +153,11 @@ class Prefix:
 
     def after(self, branch: Branch, token: int) -> Branch:
         """The branch once one of its tokens, or the end, has come. The mass stays as it is."""
-        frontier, written = branch.frontier, list[Label]()
+        written, frontier = write_token(self.pipeline, branch.frontier, token, branch.depth)
         if token == self.source.vocabulary.eos:
-            ending = self.determinizer.row(frontier).ending
-            assert ending is not None
-            return branch._replace(output=branch.output + ending)
-        for label in self.source.vocabulary.spellings[token][branch.depth :]:
-            move = self.determinizer.step(self.determinizer.row(frontier), label)
-            assert move is not None
-            written += move[0]
-            frontier = move[1]
+            return branch._replace(output=(*branch.output, *written, END))
         context = self.source.extend(branch.context, token)
-        return Branch(branch.mass, context, frontier, (*branch.output, *written))
+        return Branch(branch.mass, context, frontier, branch.output + written)
 
     def complete(
         self,
