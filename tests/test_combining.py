@@ -122,6 +122,17 @@ def test_the_other_methods():
         lm.with_prompt("a")
 
 
+def test_models_of_words_need_no_space_typed_after_the_last(tmp_path):
+    models = []
+    for p in (0.5, 0.9):
+        path = tmp_path / f"{p}.arpa"
+        grams = f"{math.log10(p)} cat\n{math.log10(1 - p)} </s>"
+        path.write_text(f"\\data\\\nngram 1=2\n\n\\1-grams:\n{grams}\n\n\\end\\\n")
+        models.append(fstlm.from_arpa(path))
+    found = fstlm.mixture(models).score(["cat"]).logprob_nats[0]
+    assert math.exp(found) == pytest.approx((0.5 * 0.5 + 0.9 * 0.1) / 2)
+
+
 def test_an_approximate_model_inside_is_not_called_exact():
     lm = fstlm.mixture(cases(4, threshold=0.01)[0])
     assert math.isnan(lm.estimate("ab").stderr)
@@ -151,6 +162,25 @@ def test_models_of_tokens():
     assert math.exp(lm.logprob(("the", "dog"))) == pytest.approx(0.2 * 0.4 * 0.4 / 2)
     assert lm.transform("thedog") == ("the", "dog")
     assert math.exp(fstlm.product([first, second]).logprob(("the",))) == pytest.approx(0.25)
+
+
+def test_tokens_that_the_models_spell_differently_have_no_bytes():
+    def tokens(dummy):
+        def rows(contexts):
+            return np.log([[0.5, 0.5]] * len(contexts))
+
+        return fstlm.from_logprobs(rows, [" a"], 1, dummy_prefix=dummy, unit="token")
+
+    alike = fstlm.mixture([tokens(True), tokens(True)]) >> LOWERCASE
+    assert math.exp(alike.prefix_logprob("a")) == pytest.approx(0.5)
+    unlike = fstlm.mixture([tokens(True), tokens(False)])
+    assert math.exp(unlike.prefix_logprob((" a",))) == pytest.approx(0.5)
+    for lm in (unlike, fstlm.mixture([unlike])):
+        with pytest.raises(fstlm.Error, match="disagree on the dummy prefix"):
+            lm >> LOWERCASE
+    spaced = fstlm.fit_ngram(["the"], 1, unit="token")
+    with pytest.raises(fstlm.Error, match="disagree on the bytes of 'the'"):
+        fstlm.mixture([spaced, unigram({"the": 0.5, EOS: 0.5}, unit="token")]) >> LOWERCASE
 
 
 def test_a_product_says_where_the_models_agree_on_nothing():

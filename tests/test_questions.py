@@ -174,6 +174,16 @@ def test_sampled_entropy_is_unbiased_and_knows_its_error():
     assert lm.word_entropy("a", samples=16, seed=1).bits == bits[1]
 
 
+@pytest.mark.parametrize("samples", [2, 8, 64])
+def test_an_end_after_tokens_that_write_nothing_is_one_outcome(samples, engine):
+    def source(history):
+        return {EOS: 1} if history else {"a": 0.8, " ": 0.06, EOS: 0.14}
+
+    lm = fstlm.from_function(source, "a ") >> grammars.words()
+    expected = -0.8 * math.log2(0.8) - 0.2 * math.log2(0.2)
+    assert lm.word_entropy(samples=samples) == pytest.approx((expected, 0))
+
+
 # Source strings
 
 
@@ -315,6 +325,8 @@ def test_acceptors():
     [
         (lambda lm: lm.next_words("zz"), "probability zero"),
         (lambda lm: lm.next_words("zz", raw=True), "cannot spell 'z'"),
+        (lambda lm: lm.next_words("a\n", raw=True), r"cannot spell '\\n'"),
+        (lambda _: fstlm.fit_ngram(["GAT"], 2, symbols="ACGT").next_words("GA"), "whitespace"),
         (lambda lm: lm.next_words("a", 0), "top=0"),
         (lambda lm: lm.next_words(None), "expected text"),
         (lambda lm: lm.word_entropy(samples=1), "samples=1"),
@@ -348,6 +360,15 @@ def test_work_limits(monkeypatch):
         (fair >> ZOO["everything deleted"].transducer).top_sources("", 500, end=True)
     with pytest.raises(fstlm.LimitError, match="work limit"):
         fair.match_logprob(".*a.{12}", followed_by="end")
+
+
+def test_a_work_limit_names_the_delay_that_caused_it(monkeypatch):
+    fair = fstlm.from_function(lambda _: {"a": 0.4, "b": 0.4, EOS: 0.2}, "ab", 0)
+    monkeypatch.setattr(fair._pipeline.source, "max_live", 200)
+    lm = fair >> ZOO["first output decided by the last input"].transducer
+    assert math.exp(lm.next_logprobs("ab")["a"]) == pytest.approx(0.4)
+    with pytest.raises(fstlm.LimitError, match="bound its delay"):
+        lm.match_logprob("a", "ab")
 
 
 # GPT-2

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fstlm.automata.determinize import Frontier
 from fstlm.errors import Error, LimitError
+from fstlm.inference.ancestral import write_token
 from fstlm.inference.batching import run_search
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.pool import Hypothesis
@@ -19,9 +20,10 @@ from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.sources.source import Context, Distribution
 from fstlm.sources.vocabulary import Node
-from fstlm.strings import Label, Output, String, quote
+from fstlm.strings import END, Output, String, quote
 
 MAX_TOKENS = 1_000  # in one path past the prefix
+_LONG_DELAY = 4  # symbols pending after the prefix, whose combinations can fill a search
 
 
 class Branch(NamedTuple):
@@ -35,12 +37,21 @@ class Branch(NamedTuple):
     depth: int = 0  # of the node
 
 
+class Impossible(Error):
+    """A prefix has probability zero."""
+
+
 class _Open(Target):
     """A target that keeps all pending output beyond its end."""
 
+    overhang = 0  # the most symbols that it has kept there
+
     def cut(self, position: int, pending: String) -> String:
         rest = self.symbols[position : position + len(pending)]
-        return pending if pending[: len(rest)] == tuple(rest) else super().cut(position, pending)
+        if pending[: len(rest)] != tuple(rest):
+            return super().cut(position, pending)
+        self.overhang = max(self.overhang, len(pending) - len(rest))
+        return pending
 
 
 class Prefix:
@@ -51,7 +62,7 @@ class Prefix:
         resume: The `checkpoint` of a shorter prefix, so that a text is searched only once.
 
     Raises:
-        Error: The output is impossible.
+        Impossible: The model never writes `output`.
     """
 
     def __init__(
@@ -67,10 +78,20 @@ class Prefix:
         self.settings = replace(settings, seed=None)
         self.determinizer = pipeline.determinizer
         self.distributions: dict[Context, Distribution] = {}  # of every branch with a node
-        search = Search(pipeline, self.settings, _Open(output), raw=raw, resume=resume)
-        scores = run_search(self.source, search)
+        target = _Open(output)
+        search = Search(pipeline, self.settings, target, raw=raw, resume=resume)
+        try:
+            scores = run_search(self.source, search)
+        except LimitError as error:
+            if target.overhang < _LONG_DELAY:
+                raise
+            raise LimitError(
+                f"{error}. The likelier cause is that the transducer holds back {target.overhang} "
+                "symbols after the prefix; bound its delay, or use next_logprobs or "
+                "prefix_logprob, which need not know them"
+            ) from None
         if scores.prefixes[-1] == -math.inf:
-            raise Error(
+            raise Impossible(
                 f"the output {quote(output[-40:], pipeline.unit)} has probability zero, so nothing "
                 "follows it; give what the model writes, as `transform` does"
             )
@@ -132,18 +153,11 @@ class Prefix:
 
     def after(self, branch: Branch, token: int) -> Branch:
         """The branch once one of its tokens, or the end, has come. The mass stays as it is."""
-        frontier, written = branch.frontier, list[Label]()
+        written, frontier = write_token(self.pipeline, branch.frontier, token, branch.depth)
         if token == self.source.vocabulary.eos:
-            ending = self.determinizer.row(frontier).ending
-            assert ending is not None
-            return branch._replace(output=branch.output + ending)
-        for label in self.source.vocabulary.spellings[token][branch.depth :]:
-            move = self.determinizer.step(self.determinizer.row(frontier), label)
-            assert move is not None
-            written += move[0]
-            frontier = move[1]
+            return branch._replace(output=(*branch.output, *written, END))
         context = self.source.extend(branch.context, token)
-        return Branch(branch.mass, context, frontier, (*branch.output, *written))
+        return Branch(branch.mass, context, frontier, branch.output + written)
 
     def complete(
         self,
