@@ -28,12 +28,13 @@ from tqdm.auto import tqdm
 import fstlm
 from fstlm.corpus.grammar_files import open_grammar
 from fstlm.inference.continuations import score_continuations
+from fstlm.loading import load
 from fstlm.strings import as_bytes
 
 __all__ = ["HarnessModel"]
 
 _BYTES_PER_TOKEN = 4  # tasks limit generation in tokens, which the output does not have
-_LOADING = list(inspect.signature(fstlm.load).parameters)[1:]
+_LOADING = list(inspect.signature(load).parameters)[1:]
 
 
 class HarnessModel(LM):  # type: ignore[misc]
