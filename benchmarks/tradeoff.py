@@ -26,7 +26,7 @@ from fstlm.inference.settings import DEFAULT_THRESHOLD, Settings
 
 THRESHOLDS = (0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 REFERENCE = 1e-5
-TEXTS, BYTES, RESIDUES = 2, 400, 100
+TEXTS, BYTES, RESIDUES = 2, 300, 50
 PUBLISHED = 1e-5, 1e-3
 
 PAGE = """\

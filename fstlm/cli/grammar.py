@@ -2,10 +2,14 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
+from typing import TypeAlias
 
 from fstlm import Transducer
 from fstlm.corpus.grammar_files import NAMES, open_grammar
 from fstlm.strings import encode
+
+Grammars: TypeAlias = Sequence[tuple[str, Transducer]]
 
 GRAMMAR_HELP = f"{', '.join(NAMES)}, FILE.fst, FILE.far, FILE.far:RULE, FILE.json or FILE.tsv"
 
@@ -16,6 +20,21 @@ def add_token_type(parser: argparse.ArgumentParser) -> None:
         choices=["byte", "utf8"],
         help="what the labels in grammar files mean (default: their symbol tables, or else byte)",
     )
+
+
+def add_grammar_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--grammar",
+        metavar="NAME_OR_FILE",
+        action="append",
+        default=[],
+        help=f"{GRAMMAR_HELP}; several apply in order",
+    )
+    add_token_type(parser)
+
+
+def chosen_grammars(arguments: argparse.Namespace) -> Grammars:
+    return [(name, open_grammar(name, arguments.token_type)) for name in arguments.grammar]
 
 
 def add_grammar_arguments(parser: argparse.ArgumentParser) -> None:

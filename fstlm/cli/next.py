@@ -2,9 +2,8 @@
 
 import argparse
 
-from fstlm.cli.grammar import GRAMMAR_HELP, add_token_type
+from fstlm.cli.grammar import add_grammar_option, chosen_grammars
 from fstlm.cli.model import add_model_arguments, check_settings, chosen_model
-from fstlm.corpus.grammar_files import open_grammar
 from fstlm.corpus.tables import write_frame
 from fstlm.errors import Error, whole_number
 
@@ -14,14 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--top", metavar="N", type=int, default=10, help="how many words (default: %(default)s)"
     )
-    parser.add_argument(
-        "--grammar",
-        metavar="NAME_OR_FILE",
-        action="append",
-        default=[],
-        help=f"{GRAMMAR_HELP}; several apply in order",
-    )
-    add_token_type(parser)
+    add_grammar_option(parser)
     add_model_arguments(parser)
 
 
@@ -30,7 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     whole_number("--top", arguments.top, least=1)
     if arguments.seed is not None:
         raise Error("the search for next words draws nothing at random; drop --seed")
-    named = [(name, open_grammar(name, arguments.token_type)) for name in arguments.grammar]
+    named = chosen_grammars(arguments)
     table = chosen_model(arguments, named).next_words(arguments.text, arguments.top, raw=True)
     # Six decimals would show a rare word's probability as zero.
     write_frame(table.assign(probability=table.probability.map("{:.6g}".format)), None)

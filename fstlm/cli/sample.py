@@ -9,9 +9,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import fstlm
-from fstlm.cli.grammar import GRAMMAR_HELP, add_token_type
+from fstlm.cli.grammar import add_grammar_option, chosen_grammars
 from fstlm.cli.model import add_model_arguments, check_settings, chosen_model
-from fstlm.corpus.grammar_files import open_grammar
 from fstlm.errors import whole_number
 from fstlm.inference.choosing import Decoding
 from fstlm.strings import Output, encode
@@ -34,14 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--json", action="store_true", help="write each text as a JSON string on one line"
     )
-    parser.add_argument(
-        "--grammar",
-        metavar="NAME_OR_FILE",
-        action="append",
-        default=[],
-        help=f"{GRAMMAR_HELP}; several apply in order",
-    )
-    add_token_type(parser)
+    add_grammar_option(parser)
     group = parser.add_argument_group("choosing each output symbol")
     group.add_argument(
         "--temperature", metavar="T", type=float, default=1.0, help="0 is greedy (default: 1)"
@@ -64,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     _check(arguments)
-    named = [(name, open_grammar(name, arguments.token_type)) for name in arguments.grammar]
+    named = chosen_grammars(arguments)
     lm = chosen_model(arguments, named)
     prefix: Output = encode(arguments.prefix)
     if lm._pipeline.unit == "token":

@@ -2,11 +2,11 @@
 
 import argparse
 
+from fstlm.cli.grammar import chosen_grammars
 from fstlm.cli.model import check_settings, chosen_model
 from fstlm.cli.texts import (
     add_text_arguments,
     check_output,
-    chosen_grammars,
     chosen_texts,
     command_record,
 )

@@ -9,13 +9,13 @@ from dataclasses import asdict, replace
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias, get_args
 
+from fstlm.cli.grammar import chosen_grammars
 from fstlm.cli.jobs import add_job_arguments, job_options
 from fstlm.cli.model import check_settings
 from fstlm.cli.surprisal_task import SurprisalTask, task_arguments, weights
 from fstlm.cli.texts import (
     add_text_arguments,
     check_output,
-    chosen_grammars,
     chosen_texts,
     command_record,
     input_files,

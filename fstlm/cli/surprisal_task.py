@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fstlm.cli.grammar import Grammars, chosen_grammars
 from fstlm.cli.model import add_model_arguments, chosen_model
-from fstlm.cli.texts import Grammars, chosen_grammars
 from fstlm.corpus.grammar_files import is_built_in
 from fstlm.corpus.jobs import Item, Result
 from fstlm.cutting import Passage

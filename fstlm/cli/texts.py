@@ -2,17 +2,14 @@
 
 import argparse
 import hashlib
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import fstlm
-from fstlm.cli.grammar import GRAMMAR_HELP, add_token_type
+from fstlm.cli.grammar import add_grammar_option
 from fstlm.cli.model import add_model_arguments, add_table_arguments, model_files, model_record
-from fstlm.corpus.grammar_files import is_built_in, open_grammar, split_rule
+from fstlm.corpus.grammar_files import is_built_in, split_rule
 from fstlm.corpus.tables import check_destination, check_standard_output
 from fstlm.corpus.texts import read_texts
-
-Grammars: TypeAlias = Sequence[tuple[str, fstlm.Transducer]]
 
 
 def add_text_arguments(parser: argparse.ArgumentParser, file: str = "a text on each line") -> None:
@@ -22,14 +19,7 @@ def add_text_arguments(parser: argparse.ArgumentParser, file: str = "a text on e
     parser.add_argument(
         "--encoding", metavar="NAME", help="FILE's, such as gb18030, if it is not recognised"
     )
-    parser.add_argument(
-        "--grammar",
-        metavar="NAME_OR_FILE",
-        action="append",
-        default=[],
-        help=f"{GRAMMAR_HELP}; several apply in order",
-    )
-    add_token_type(parser)
+    add_grammar_option(parser)
     add_model_arguments(parser)
     add_table_arguments(parser)
 
@@ -39,10 +29,6 @@ def chosen_texts(arguments: argparse.Namespace) -> list[str]:
     if not any(text.strip() for text in texts):
         raise fstlm.Error("--text has no words")
     return texts
-
-
-def chosen_grammars(arguments: argparse.Namespace) -> Grammars:
-    return [(name, open_grammar(name, arguments.token_type)) for name in arguments.grammar]
 
 
 def input_files(arguments: argparse.Namespace) -> list[str]:
