@@ -39,5 +39,5 @@ def job_options(arguments: argparse.Namespace) -> JobOptions:
             raise Error(f"--scheduler {scheduler!r:.80} must be an address like tcp://node:8786")
     if (workers, scheduler) != (None, None) and importlib.util.find_spec("distributed") is None:
         flag = "--scheduler" if workers is None else "--workers"
-        raise Error(f"{flag} needs Dask; install it with: pip install 'fstlm[dask]'")
+        raise Error(f"{flag} needs Dask; install it with: pip install 'dask[distributed]'")
     return options
