@@ -274,5 +274,5 @@ def test_addresses(address):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(fstlm.Error, match=r"--workers needs Dask.*fstlm\[dask\]"):
+    with pytest.raises(fstlm.Error, match=r"--workers needs Dask.*dask\[distributed\]"):
         options_of("--workers", "2")
