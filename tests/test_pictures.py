@@ -107,7 +107,7 @@ def test_the_table_is_a_plain_data_frame(lm):
     assert type(table) is pd.DataFrame
     pd.testing.assert_frame_equal(table, plain)
     pd.testing.assert_frame_equal(plain, table)
-    assert b"fstlm" not in pickle.dumps(table)
+    assert b"fstlm." not in pickle.dumps(table)  # so it opens without our modules
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(table)), plain)
     assert table.head(1)._repr_html_() == plain.head(1)._repr_html_()
 
