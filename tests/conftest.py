@@ -31,3 +31,8 @@ def engine(request, monkeypatch):
 @pytest.fixture(scope="session")
 def gpt2():
     return fstlm.load("openai-community/gpt2")
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on each test's name, and an archive's bytes hold the time it was made."""
+    return argname if isinstance(val, bytes) and val.startswith((b"\x1f\x8b", b"PK")) else None
