@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from importlib import import_module
 from typing import Any
 
 from fstlm.errors import Error, whole_number
@@ -13,9 +15,12 @@ from fstlm.sources.backend import BackendSource, NextLogprobRows
 from fstlm.sources.function import FunctionSource, NextSymbols
 from fstlm.sources.hub import commit, open_pretrained
 from fstlm.sources.ngram_folder import open_ngram
-from fstlm.sources.placement import require_placed
+from fstlm.sources.placement import placement, require_placed
 from fstlm.sources.prompt import Prompt
 from fstlm.strings import Unit, as_unit
+
+# Plug-ins, by the kind in a folder's manifest: the class in `fstlm.neural.KIND`.
+_NEURAL = {"hici": "HiCI", "multihash": "MultiHashFormer", "numvalue": "NumValue"}
 
 
 def load(
@@ -36,7 +41,7 @@ def load(
 
     Args:
         name: A name on the hub, a folder, or a model in memory, which is used as it is. The
-            folder may also be one that `fstlm train` wrote.
+            folder may also be one that `fstlm train` wrote. A model of `fstlm.neural` is copied.
         tokenizer: Needed with a model in memory; otherwise it replaces the checkpoint's own.
         prompt: What comes before every text and is no part of it: a str, a list of chat messages
             or a list of token ids. For an encoder-decoder model it is the encoder's input.
@@ -55,11 +60,20 @@ def load(
             "AutoTokenizer.from_pretrained gives"
         )
     borrowed = not isinstance(name, str | os.PathLike)
+    kind = getattr(name, "_kind", None) if borrowed else kind_of(os.path.expanduser(name))
+    if isinstance(kind, str) and kind in _NEURAL:
+        label = type(name).__name__ if borrowed else os.path.expanduser(name)
+        _require_none(label, tokenizer=tokenizer, revision=revision)
+        device, dtype = placement(device, dtype)
+        opener = getattr(import_module(f"fstlm.neural.{kind}"), _NEURAL[kind])
+        model = deepcopy(name) if borrowed else opener.open(label)
+        model.to(device, None if dtype == "auto" else dtype).eval().requires_grad_(False)
+        return LanguageModel(Pipeline(model._source(label, unit, prompt)), settings)
     if borrowed:
         model, name = name, _name_in_memory(name, tokenizer, revision)
     else:
         name = os.path.expanduser(name)
-        if kind_of(name) is not None:
+        if kind is not None:
             _require_none(
                 name,
                 tokenizer=tokenizer,

@@ -22,7 +22,12 @@ def test_the_examples_are_found():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("page", PAGES)
-def test_examples(page, gpt2, monkeypatch):
-    monkeypatch.setattr(fstlm, "load", {"openai-community/gpt2": gpt2}.__getitem__)
+def test_examples(page, gpt2, monkeypatch, tmp_path):
+    def shared(*given, load=fstlm.load, **options):
+        same = given == ("openai-community/gpt2",) and not options
+        return gpt2 if same else load(*given, **options)
+
+    monkeypatch.setattr(fstlm, "load", shared)
+    monkeypatch.chdir(tmp_path)
     code = "\n".join(BLOCK.findall((ROOT / page).read_text("utf-8")))
     exec(compile(code, page, "exec"), {"__name__": "example"})

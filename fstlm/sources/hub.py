@@ -58,6 +58,23 @@ def open_pretrained(
     return model, tokenizer
 
 
+def open_tokenizer(name: str) -> Any:
+    """A model's tokenizer alone."""
+    if not os.path.isdir(name):
+        _require_name_or_folder(name, None)
+
+    from transformers import AutoTokenizer
+
+    try:
+        with quiet():
+            local = os.path.isdir(name) or not _hub_answers(name)
+            return AutoTokenizer.from_pretrained(
+                name, local_files_only=local, trust_remote_code=False
+            )
+    except Exception as error:  # the hub and tokenizers each have their own kinds
+        raise Error(_explain(name, None, error)) from error
+
+
 def commit(name: str, revision: str | None) -> str | None:
     """The hash of the revision that has just been opened; None for a folder."""
     from huggingface_hub import try_to_load_from_cache

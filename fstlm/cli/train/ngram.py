@@ -1,4 +1,4 @@
-"""Train a model, and write a folder that --model and fstlm.load take."""
+"""Fit a Witten-Bell n-gram model of bytes to text, or of letters to FASTA."""
 
 import argparse
 import sys
@@ -12,16 +12,11 @@ from fstlm.sources.fitting import MAX_ORDER, fit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    kinds = parser.add_subparsers(metavar="KIND", required=True)
-    about = "Fit a Witten-Bell n-gram model of bytes to text, or of letters to FASTA."
-    ngram = kinds.add_parser("ngram", help=about, description=about, allow_abbrev=False)
-    ngram.set_defaults(train=_ngram)
-    ngram.add_argument(
+    parser.add_argument(
         "file", metavar="FILE", help="a text on each line, or FASTA; - for standard input"
     )
-    ngram.add_argument("-o", "--output", metavar="DIR", required=True, help="the model's folder")
-    ngram.add_argument("--order", metavar="K", type=int, required=True, help="2 is a bigram model")
-    ngram.add_argument(
+    parser.add_argument("--order", metavar="K", type=int, required=True, help="2 is a bigram model")
+    parser.add_argument(
         "--format",
         choices=["text", "fasta"],
         help="how to read FILE (default: as FASTA if it starts with a >header)",
@@ -29,10 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    arguments.train(arguments)
-
-
-def _ngram(arguments: argparse.Namespace) -> None:
     if not 1 <= arguments.order <= MAX_ORDER:
         raise Error(f"--order={arguments.order} must be from 1 to {MAX_ORDER}")
     check_folder(arguments.output, ngram_folder.KIND)

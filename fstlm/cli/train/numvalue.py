@@ -1,0 +1,9 @@
+"""Train a numvalue model."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None: ...
+
+
+def run(arguments: argparse.Namespace) -> None: ...

@@ -1,0 +1,117 @@
+"""What the loop trains on: texts packed into rows of tokens, and a part held out."""
+
+import hashlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+
+from fstlm.errors import Error, whole_number
+from fstlm.neural.model import IGNORE, Batch
+from fstlm.neural.tokenizers import encode_texts, ends
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_HELD_OUT_SHARE = 0.05
+_HELD_OUT_TOKENS = 8192  # scored at each report
+
+
+class Data(ABC):
+    digest: str  # of all that decides the batches, so that a run resumes only on the same data
+
+    @abstractmethod
+    def draw(self, random: np.random.Generator, size: int) -> Batch:
+        """Rows to train on, decided by `random` alone."""
+
+    @abstractmethod
+    def held_out(self, size: int) -> Iterator[Batch]:
+        """Always the same rows, which training never sees."""
+
+
+class Corpus(Data):
+    """Texts end to end, each followed by EOS. A row is BOS and then a stretch of them.
+
+    Rows begin where a text does, and inside one that is longer than a row.
+
+    Args:
+        texts: To train on.
+        length: The tokens in a row.
+        held_out: Other texts. By default the last twentieth of `texts` is set aside.
+    """
+
+    def __init__(
+        self,
+        texts: Iterable[str],
+        tokenizer: Any,
+        length: int,
+        held_out: Iterable[str] | None = None,
+    ) -> None:
+        self._length = whole_number("length", length, least=1)
+        self._bos, eos = ends(tokenizer)
+        if held_out is None:
+            texts, held_out = split_texts(texts)
+        trained, held = (
+            [[*ids, eos] for ids in encode_texts(tokenizer, _listed(name, part))]
+            for name, part in (("texts", texts), ("held_out", held_out))
+        )
+        self._tokens, self._held = np.concatenate(trained), np.concatenate(held)
+        edges = np.cumsum([0, *map(len, trained)])
+        self._starts = np.concatenate([np.arange(*pair, self._length) for pair in pairwise(edges)])
+        parts = ([self._length, self._bos, len(self._tokens)], self._tokens, self._held)
+        self.digest = hashlib.sha256(np.concatenate(parts).astype("<i8").tobytes()).hexdigest()
+
+    def draw(self, random: np.random.Generator, size: int) -> Batch:
+        places = random.choice(self._starts, size)[:, None] + np.arange(self._length)
+        return pad([[self._bos, *row] for row in self._tokens.take(places, mode="wrap").tolist()])
+
+    def held_out(self, size: int) -> Iterator[Batch]:
+        tokens = self._held[: max(_HELD_OUT_TOKENS, self._length)].tolist()
+        return in_rows(tokens, self._bos, self._length, size)
+
+
+def split_texts(texts: Iterable[str]) -> tuple[list[str], list[str]]:
+    """All but the last twentieth, and that. The cut is between texts unless one is very long."""
+    trained, held = _listed("texts", texts), list[str]()
+    wanted = max(round(sum(map(len, trained)) * _HELD_OUT_SHARE), 1)
+    while wanted > 0:
+        text = trained.pop()
+        if not trained or len(text) > 2 * wanted + 1000:
+            if len(text) < 2:
+                raise Error("there is too little text to train on, and to hold some out")
+            cut = max(len(text) - wanted, 1)
+            trained.append(text[:cut])
+            text, wanted = text[cut:], 0
+        held.append(text)
+        wanted -= len(text)
+    return trained, held[::-1]
+
+
+def in_rows(tokens: list[int], bos: int, length: int, size: int) -> Iterator[Batch]:
+    """Batches in which each token is a target once."""
+    rows = [[bos, *tokens[first : first + length]] for first in range(0, len(tokens), length)]
+    return (pad(rows[first : first + size]) for first in range(0, len(rows), size))
+
+
+def pad(rows: Sequence[list[int]]) -> Batch:
+    """Each id after a row's first is a target."""
+    width = max(map(len, rows))
+    ids = [row[:-1] + row[:1] * (width - len(row)) for row in rows]
+    targets = [row[1:] + [IGNORE] * (width - len(row)) for row in rows]
+    return Batch(torch.tensor(ids), torch.tensor(targets))
+
+
+def _listed(name: str, texts: Iterable[str]) -> list[str]:
+    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+        raise Error(f"{name} must be a list of str, not {texts!r:.60}")
+    listed = list(texts)
+    for text in listed:
+        if not isinstance(text, str):
+            raise Error(f"{name} must hold only str, not {text!r:.60}")
+        if lone := _SURROGATE.search(text):
+            raise Error(f"{name} holds {lone[0]!r}, which is not valid Unicode; decode it again")
+    if not any(listed):
+        raise Error(f"{name} is empty; give some text")
+    return list(filter(None, listed))

@@ -1,0 +1,122 @@
+"""What a model must have for the shared loop to train it, and for `fstlm.load` to open it."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+
+import torch
+
+from fstlm.errors import Error, summary
+from fstlm.folders import Contents, damaged, kind_of, read_folder, write_folder
+from fstlm.neural.tokenizers import dump_tokenizer, restore_tokenizer
+from fstlm.sources.hub import quiet
+from fstlm.sources.prompt import Prompt
+from fstlm.sources.source import Source
+from fstlm.strings import Unit
+
+IGNORE = -100  # a target that is not scored, as in torch's cross entropy
+
+Folder: TypeAlias = str | os.PathLike[str]
+
+
+class Batch(NamedTuple):
+    """Rows are padded on the right, where a causal model cannot see it."""
+
+    ids: torch.Tensor  # rows, positions
+    targets: torch.Tensor  # the id that follows each, or IGNORE
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(self.ids.to(device), self.targets.to(device))
+
+
+class Group(NamedTuple):
+    """Parameters whose gradient is clipped together."""
+
+    parameters: list[torch.nn.Parameter]
+    rate: float = 1.0  # times the schedule's learning rate
+    clip: float = 1.0
+
+
+class NeuralModel(torch.nn.Module, ABC):
+    """A PyTorch model with its tokenizer. Not for users to subclass."""
+
+    _kind: ClassVar[str]
+    _format: ClassVar[int]  # the version of its folders
+
+    def __init__(self, tokenizer: Any) -> None:
+        super().__init__()
+        self.tokenizer = tokenizer
+
+    @abstractmethod
+    def loss(self, batch: Batch) -> torch.Tensor:
+        """What training minimises."""
+
+    @abstractmethod
+    def token_losses(self, batch: Batch) -> torch.Tensor:
+        """Each target's negative log probability in nats, and 0 where it is IGNORE."""
+
+    @abstractmethod
+    def _settings(self) -> dict[str, Any]:
+        """All that `_build` needs, as JSON values."""
+
+    @classmethod
+    @abstractmethod
+    def _build(cls, settings: Mapping[str, Any], tokenizer: Any) -> Self:
+        """A model of that shape, whose weights will be overwritten."""
+
+    @abstractmethod
+    def _source(self, name: str, unit: Unit, prompt: Prompt) -> Source:
+        """It may keep the model, which nothing else will change."""
+
+    def _groups(self) -> list[Group]:
+        return [Group([weight for weight in self.parameters() if weight.requires_grad])]
+
+    def save(self, folder: Folder) -> None:
+        """Writes a folder that `fstlm.load` and `open` take, whole or not at all."""
+        write_folder(os.path.expanduser(folder), self._kind, self._format, self._contents())
+
+    @classmethod
+    def open(cls, folder: Folder) -> Self:
+        """The model in a folder, on the CPU and in float32."""
+        path = os.path.expanduser(folder)
+        kind = kind_of(path)
+        if kind != cls._kind:
+            found = f"a model of the kind {kind!r:.60}" if kind else "no model"
+            raise Error(f"{path!r} holds {found}; give a folder from fstlm train {cls._kind}")
+        fields, arrays = read_folder(path, cls._kind, cls._format)
+        try:
+            tokenizer = restore_tokenizer(arrays["tokenizer"])
+            with quiet(), torch.random.fork_rng(devices=[]):
+                model = cls._build(fields["model"], tokenizer)
+            model._restore(arrays)
+        except Exception as error:  # torch, transformers and tokenizers each have their own kinds
+            raise damaged(path, f"{type(error).__name__}: {summary(error)}") from error
+        return model.eval()
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        """Tied weights come once, under their first name."""
+        named = {id(x): (name, x) for name, x in reversed(self.state_dict(keep_vars=True).items())}
+        return dict(named.values())
+
+    def _contents(self) -> Contents:
+        arrays = {f"weights/{name}": as_array(x) for name, x in self._tensors().items()}
+        arrays["tokenizer"] = dump_tokenizer(self.tokenizer)
+        return Contents({"model": self._settings()}, arrays)
+
+    def _restore(self, arrays: Mapping[str, Any]) -> None:
+        own = {f"weights/{name}": tensor for name, tensor in self._tensors().items()}
+        if odd := own.keys() ^ {name for name in arrays if name.startswith("weights/")}:
+            raise Error(f"its settings and its arrays disagree on {min(odd)}")
+        for name, tensor in own.items():
+            if tensor.shape != arrays[name].shape:
+                raise Error(f"{name} has the shape {arrays[name].shape}, not {tuple(tensor.shape)}")
+        with torch.no_grad():
+            for name, tensor in own.items():
+                tensor.copy_(torch.tensor(arrays[name]))
+
+
+def as_array(tensor: torch.Tensor) -> Any:
+    """In a type that NumPy has."""
+    tensor = tensor.detach().cpu().contiguous()
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy()

@@ -1,0 +1,296 @@
+"""The one training loop: AdamW, seeded, resumable, with progress and held-out loss."""
+
+import hashlib
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from numbers import Real
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from fstlm.errors import Error, LimitError, whole_number
+from fstlm.folders import (
+    MANIFEST,
+    Contents,
+    check_folder,
+    damaged,
+    kind_of,
+    read_folder,
+    write_folder,
+)
+from fstlm.neural.data import Data
+from fstlm.neural.model import IGNORE, Folder, NeuralModel, as_array
+from fstlm.sources.placement import placement
+
+_REPORTS = 10
+_SAVE_SECONDS = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """The rate rises for `warmup` steps, then stays, or falls along a cosine to a tenth."""
+
+    steps: int
+    batch_size: int = 8
+    learning_rate: float = 3e-3
+    warmup: int = 20
+    decay: Literal["cosine", "constant"] = "cosine"
+    weight_decay: float = 0.1  # of matrices only
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, least in ("steps", 1), ("batch_size", 1), ("warmup", 0), ("seed", 0):
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), least=least))
+        for name in "learning_rate", "weight_decay":
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+                raise Error(f"{name}={value!r:.60} must be a number from 0 to 1")
+            object.__setattr__(self, name, float(value))
+        if self.decay not in ("cosine", "constant"):
+            raise Error(f"decay={self.decay!r:.60} must be 'cosine' or 'constant'")
+
+    def rate(self, step: int) -> float:
+        """For the step with this number, from 1."""
+        if step <= self.warmup:
+            return self.learning_rate * step / self.warmup
+        if self.decay == "constant":
+            return self.learning_rate
+        done = (step - self.warmup) / (self.steps - self.warmup)
+        return self.learning_rate * (0.55 + 0.45 * math.cos(math.pi * done))
+
+
+class Report(NamedTuple):
+    step: int
+    loss: float  # the mean of the model's own loss since the last report
+    held_out: float  # nats a token
+
+
+def train(
+    model: NeuralModel,
+    data: Data,
+    schedule: Schedule,
+    folder: Folder | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    device: Any = None,
+    progress: bool = False,
+) -> list[Report]:
+    """Trains `model` in place, and returns about ten reports.
+
+    Args:
+        folder: Receives the model and the optimiser's state every minute, and on stopping.
+        resume: Go on from the folder's last step, if it has one. Only `steps` may have changed.
+        overwrite: Replace a model that the folder holds.
+        device: As in PyTorch. The default is a GPU if there is one.
+        progress: Show a bar and the reports on standard error.
+    """
+    if not isinstance(model, NeuralModel) or not isinstance(data, Data):
+        raise Error("train takes a model of fstlm.neural's, then data such as a Corpus")
+    if not isinstance(schedule, Schedule):
+        raise Error(f"schedule={schedule!r:.60} must be a Schedule, such as Schedule(steps=100)")
+    if folder is None and resume:
+        raise Error("resume needs the folder of the run")
+    path = None if folder is None else os.path.expanduser(folder)
+    going_on = path is not None and check_output(path, model._kind, resume, overwrite)
+    run = _Run(model, data, schedule, placement(device, None)[0])
+    if path is not None and going_on:
+        run.restore(path)
+    saved, first = time.monotonic(), run.step
+    every = math.ceil(schedule.steps / _REPORTS)
+    with (
+        _memory_errors(),
+        tqdm(
+            total=schedule.steps,
+            initial=run.step,
+            unit="step",
+            disable=not (progress and sys.stderr.isatty()),
+        ) as bar,
+    ):
+        while run.step < schedule.steps:
+            try:
+                run.find_gradient()
+            except KeyboardInterrupt:  # here the weights and the moments are those of a whole step
+                if path is not None and run.step > first and not overwrite:
+                    run.save(path)
+                raise
+            run.update()
+            bar.update()
+            if run.step % every == 0 or run.step == schedule.steps:
+                step, loss, held_out = run.report()
+                if progress:
+                    line = f"step {step}: loss {loss:.4f}, held-out {held_out:.4f} nats a token"
+                    bar.write(line, sys.stderr)
+            due = run.step == schedule.steps or time.monotonic() - saved >= _SAVE_SECONDS
+            if path is not None and due:
+                run.save(path)
+                saved, overwrite = time.monotonic(), False
+    model.eval()
+    return run.reports
+
+
+def check_output(folder: str, kind: str, resume: bool, overwrite: bool) -> bool:
+    """Refuses a folder where something would be lost. True if there is a run to go on with."""
+    if resume and overwrite:
+        raise Error("resume and overwrite contradict each other; give one")
+    check_folder(folder, kind)
+    taken = os.path.exists(os.path.join(folder, MANIFEST)) and kind_of(folder) == kind
+    if taken and not (resume or overwrite):
+        raise Error(
+            f"{folder!r} already holds a model; go on with it (resume), replace it (overwrite), "
+            "or choose another folder"
+        )
+    return taken and resume
+
+
+@contextmanager
+def seeded(*seeds: int) -> Iterator[np.random.Generator]:
+    """Seeds torch, and leaves the caller's random state as it was."""
+    random = np.random.default_rng([whole_number("seed", seed, least=0) for seed in seeds])
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(int(random.integers(1 << 63)))
+        yield random
+
+
+def held_out_loss(model: NeuralModel, batches: Iterator[Any]) -> float:
+    """In nats a token."""
+    device = next(model.parameters()).device
+    total, count = 0.0, 0
+    model.eval()
+    with torch.no_grad():
+        for batch in batches:
+            total += float(model.token_losses(batch.to(device)).sum())
+            count += int((batch.targets != IGNORE).sum())
+    return total / count
+
+
+@contextmanager
+def _memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # the CPU's allocator has no kind of its own
+        if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(error):
+            raise
+        raise LimitError("training ran out of memory; use fewer or shorter rows") from error
+
+
+class _Run:
+    """A step's batch and dropout depend only on the seed and its number, so no random state is
+    stored, and a resumed run equals an unbroken one."""
+
+    def __init__(
+        self, model: NeuralModel, data: Data, schedule: Schedule, device: torch.device
+    ) -> None:
+        self._model, self._data, self._schedule = model.to(device), data, schedule
+        self._device = device
+        self._groups = [group for group in model._groups() if group.parameters]
+        if not self._groups:
+            raise Error("every parameter of the model is frozen, so there is nothing to train")
+        self._optimizer = torch.optim.AdamW(
+            {
+                "params": [x for x in group.parameters if (x.ndim > 1) == matrices],
+                "weight_decay": schedule.weight_decay * matrices,
+                "rate": group.rate,
+                "betas": (0.9, 0.95),
+            }
+            for group in self._groups
+            for matrices in (True, False)
+        )
+        chosen = {id(x) for group in self._groups for x in group.parameters}
+        self._trained = {name: x for name, x in model.named_parameters() if id(x) in chosen}
+        self._losses: list[float] = []
+        self.step, self.reports = 0, list[Report]()
+        self._plan = {
+            **{name: value for name, value in asdict(schedule).items() if name != "steps"},
+            "data": data.digest,
+            "trained": hashlib.sha256(" ".join(self._trained).encode()).hexdigest(),
+        }
+
+    def find_gradient(self) -> None:
+        schedule = self._schedule
+        self._model.train().zero_grad()
+        with seeded(schedule.seed, self.step + 1) as random, torch.enable_grad():
+            loss = self._model.loss(self._data.draw(random, schedule.batch_size).to(self._device))
+            torch.autograd.backward(loss)
+        self._loss = loss.item()
+
+    def update(self) -> None:
+        self.step += 1
+        norms = [torch.nn.utils.clip_grad_norm_(x.parameters, x.clip) for x in self._groups]
+        self._losses.append(self._finite(self._loss, *map(float, norms)))
+        for group in self._optimizer.param_groups:
+            group["lr"] = self._schedule.rate(self.step) * group["rate"]
+        self._optimizer.step()
+        self._model.zero_grad()
+
+    def report(self) -> Report:
+        held_out = held_out_loss(self._model, self._data.held_out(self._schedule.batch_size))
+        self.reports.append(Report(self.step, float(np.mean(self._losses)), self._finite(held_out)))
+        self._losses = []
+        return self.reports[-1]
+
+    def _finite(self, loss: float, *others: float) -> float:
+        if not all(map(math.isfinite, (loss, *others))):
+            raise Error(f"training diverged at step {self.step}; lower the learning rate")
+        return loss
+
+    def save(self, folder: str) -> None:
+        model = self._model
+        fields, arrays = model._contents()
+        moments = {
+            f"optimizer/{key}/{name}": as_array(value)
+            for name, weight in self._trained.items()
+            for key, value in self._optimizer.state.get(weight, {}).items()
+        }
+        training = {
+            "plan": self._plan,
+            "step": self.step,
+            "steps": self._schedule.steps,
+            "losses": self._losses,
+            "reports": [report._asdict() for report in self.reports],
+        }
+        contents = Contents({**fields, "training": training}, {**arrays, **moments})
+        write_folder(folder, model._kind, model._format, contents)
+
+    def restore(self, folder: str) -> None:
+        model = self._model
+        fields, arrays = read_folder(folder, model._kind, model._format)
+        if "training" not in fields:
+            raise Error(f"{folder!r} holds a model but no run to resume; choose another folder")
+        try:
+            training = fields["training"]
+            own = {**json.loads(json.dumps(model._settings())), **self._plan}
+            _require_same(folder, {**fields["model"], **training["plan"]}, own)
+            self.step, self._losses = int(training["step"]), list(map(float, training["losses"]))
+            self.reports = [Report(**report) for report in training["reports"]]
+            if self.step > self._schedule.steps:
+                raise Error(f"the run in {folder!r} has already taken {self.step:,} steps")
+            model._restore(arrays)
+            for name, weight in self._trained.items():
+                if f"optimizer/step/{name}" in arrays:  # not if it has never had a gradient
+                    self._optimizer.state[weight] = {
+                        key: torch.tensor(arrays[f"optimizer/{key}/{name}"]).to(
+                            torch.zeros(()) if key == "step" else weight
+                        )
+                        for key in ("step", "exp_avg", "exp_avg_sq")
+                    }
+        except (KeyError, TypeError, ValueError) as error:
+            raise damaged(folder, f"its record of the run is wrong at {error}") from None
+
+
+def _require_same(folder: str, stored: dict[str, Any], own: dict[str, Any]) -> None:
+    hashed = {"data": "other data, tokens or row length", "trained": "other parameters frozen"}
+    for name, value in own.items():
+        if stored.get(name) != value:
+            change = hashed.get(name) or f"{name}={stored.get(name)!r:.60}, not {value!r:.60}"
+            raise Error(
+                f"the run in {folder!r} had {change}; resume it as it began, or use another folder"
+            )
