@@ -18,11 +18,9 @@ from fstlm.inference.scores import Checkpoint
 from fstlm.inference.settings import Settings
 from fstlm.inference.stretches import Stretch, Weights, weigh
 from fstlm.sources.ngram import byte_vocabulary
-from fstlm.sources.source import Context, Distribution, Source
+from fstlm.sources.source import SMALLEST, Context, Distribution, Source
 from fstlm.sources.vocabulary import Vocabulary
 from fstlm.strings import END, Label, Output, encode, pack, quote
-
-_SMALLEST = 1e-300  # a possible symbol's probability must not round to zero
 
 
 class Component(NamedTuple):
@@ -44,6 +42,7 @@ class CombinedSource(Source):
 
     batch_size = 256
     max_live = 4096
+    floored = False  # it warns by itself
     kind: str
 
     def __init__(self, components: Sequence[Component]) -> None:
@@ -183,13 +182,13 @@ class CombinedSource(Source):
                 "has no distribution there; first mix one of them with a model that allows more"
             )
         probabilities = np.exp(logs - np.logaddexp.reduce(logs))
-        return np.where(logs > -np.inf, np.maximum(probabilities, _SMALLEST), 0.0)
+        return np.where(logs > -np.inf, np.maximum(probabilities, SMALLEST), 0.0)
 
     def _can_take(self, probability: float) -> bool:
-        if probability == _SMALLEST:
+        if probability == SMALLEST:
             warnings.warn(
                 f"{self.name} gave a symbol less than the smallest probability that it can hold, "
-                f"{_SMALLEST:g}, and used that; score this output with each model separately",
+                f"{SMALLEST:g}, and used that; score this output with each model separately",
                 RuntimeWarning,
                 stacklevel=1,
             )

@@ -82,3 +82,16 @@ def test_bad_answers(change, message):
 def test_bad_arguments(arguments, message):
     with pytest.raises(fstlm.Error, match=message):
         fstlm.from_logprobs(*arguments)
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_a_masked_token_is_impossible():
+    logs = [-math.log(2), -600, -900, -1e9, -math.inf, -math.log(2)]
+    lm = fstlm.from_logprobs(lambda contexts: [logs] * len(contexts), [*"abcde", None], 5)
+    assert lm.prefix_logprob("b") == pytest.approx(-600)
+    with pytest.warns(RuntimeWarning, match="below 1e-300"):
+        assert lm.prefix_logprob("ac") == pytest.approx(math.log(1e-300 / 2))
+    with pytest.warns(RuntimeWarning, match="below 1e-300"):
+        assert lm.next_logprobs("c")["a"] == pytest.approx(-math.log(2))
+    assert lm.prefix_logprob("d") == lm.prefix_logprob("e") == -math.inf
+    assert set(lm.next_logprobs("")) == {b"a", b"b", b"c", fstlm.EOS}

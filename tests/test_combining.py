@@ -236,10 +236,14 @@ def test_a_network_that_is_prompted_or_trained_further():
 
 def test_gpt2_with_pythia(gpt2):
     models, text = [gpt2, fstlm.load("EleutherAI/pythia-160m")], "Dr. Szczep left."
+    assert b"\x80" in models[1].next_logprobs("")  # its logits span 800 nats
     own = np.logaddexp.reduce([lm.symbol_logprobs(text).cumsum() for lm in models]) - math.log(2)
     lm = fstlm.mixture(models)
     assert lm.symbol_logprobs(text).cumsum() == pytest.approx(own, abs=0.02)
     assert lm.prefix_logprob("Dr. Szczep le\x01") > -math.inf  # from what that search kept
+    letter = "“By this time, my dearest sister"
+    own = np.logaddexp.reduce([model.prefix_logprob(letter) for model in models]) - math.log(2)
+    assert lm.prefix_logprob(letter) == pytest.approx(own, abs=0.02)
     first, second = (lm.next_logprobs("Dr. S") for lm in models)
     logs = {symbol: first[symbol] + second[symbol] for symbol in first}
     expected = logs[b"z"] - np.logaddexp.reduce(list(logs.values()))

@@ -9,10 +9,12 @@ import numpy as np
 from fstlm.inference.pool import Hypothesis, Pool
 from fstlm.inference.target import Event, Target
 from fstlm.inference.walk import Site
+from fstlm.sources.source import SMALLEST
 from fstlm.strings import BOUNDARY, Label
 
 # A loss worth a warning: this share, within this many positions.
 _MUCH, _STRETCH = 0.2, 20
+_FALL, _TOKEN = 650.0, 16  # nats within symbols that show a token at the smallest probability
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,16 @@ class Scores:
         if self.drawn:
             return f"no draw found a way to write {what}; use more seeds, or none"
         return f"{what} has probability zero"
+
+    def warn_of_floor(self) -> None:
+        logs = self.prefixes[self.prefixes > -math.inf]
+        if (logs[np.maximum(np.arange(len(logs)) - _TOKEN, 0)] - logs > _FALL).any():
+            warnings.warn(
+                f"this output seems to need a token whose probability is below {SMALLEST:g}, which "
+                "was used in its place; the true log probability may be lower still",
+                RuntimeWarning,
+                stacklevel=1,
+            )
 
     def warn_of_loss(self) -> None:
         kept = np.log(np.maximum(1 - self.dropped, 1e-9))

@@ -67,6 +67,8 @@ class Search:
             scores = yield from self._recover(scores)
         if settings.seed is None:
             scores.warn_of_loss()
+        if self._source.floored and not self._source.finite_state:
+            scores.warn_of_floor()
         return scores
 
     def _first_pool(self) -> Pool:

@@ -19,6 +19,8 @@ CACHED_HISTORIES = 512
 
 
 class FunctionSource(Source):
+    floored = False
+
     def __init__(
         self, function: NextSymbols, symbols: Iterable[str], memory: int | None, unit: Unit
     ) -> None:

@@ -1,14 +1,16 @@
 """From a model's scores for its own ids to a distribution over a vocabulary."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fstlm.errors import Error
-from fstlm.sources.source import Distribution
+from fstlm.sources.source import SMALLEST, Distribution
 
 _UNDERFLOW = -80.0  # float32 holds probabilities down to exp(-87)
+_MASKED = -1e8  # lower than this beside the top, a logit stands for -inf
 
 
 class Softmax:
@@ -31,9 +33,13 @@ class Softmax:
                 "dtype='float32'"
             )
         scores -= top
-        if scores.min() < _UNDERFLOW:
+        if wide := scores.min() < _UNDERFLOW:
+            # Pythia's logits span 800 nats, which is too much for float64 too.
             scores = scores.astype(np.float64)
+            np.maximum(scores, math.log(SMALLEST), out=scores, where=scores > _MASKED)
         np.exp(scores, out=scores)
         scores /= scores.sum()
+        if wide:
+            np.maximum(scores, SMALLEST, out=scores, where=scores > 0)
         scores[self._eos] = scores[self._eos :].sum()
         return scores[: self._eos + 1]

@@ -15,6 +15,7 @@ from fstlm.sources.vocabulary import Vocabulary
 Distribution: TypeAlias = NDArray[np.floating[Any]]
 """Next-token probabilities in the vocabulary's order, with the end of the string last."""
 
+SMALLEST = 1e-300  # what is possible but rarer gets this, where it would round to zero
 CACHED_PROBABILITIES = 12_000_000  # about 240 of GPT-2's distributions
 _MAX_CACHED_CONTEXTS = 50_000
 
@@ -54,6 +55,7 @@ class Source(ABC):
 
     finite_state = False  # few enough contexts recur that they can all be kept
     approximate = False  # its own probabilities come from searches that drop hypotheses
+    floored = True  # it raises probabilities to SMALLEST
     batch_size = 0  # contexts worth collecting for one call; 0 if a call has no fixed cost
     max_live = 100_000  # the work limit: hypotheses at one position
     dummy_prefix = False  # a space that the tokens write first is no part of the text
