@@ -1,5 +1,6 @@
 """Transduced language models: any language model, composed with a finite-state transducer."""
 
+from fstlm.answers import number_logprob
 from fstlm.automata.precover import Precover
 from fstlm.automata.transducer import Transducer
 from fstlm.combining import mixture, product
@@ -32,6 +33,7 @@ __all__ = [
     "from_logprobs",
     "load",
     "mixture",
+    "number_logprob",
     "product",
     "transduce",
 ]

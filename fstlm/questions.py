@@ -46,6 +46,12 @@ def match_logprob(
     pipeline: Pipeline, settings: Settings, pattern: Any, prefix: Text, followed_by: FollowedBy
 ) -> float:
     reader = Pattern(pattern, followed_by, pipeline.unit)
+    return logprob_of_pattern(pipeline, settings, reader, prefix)
+
+
+def logprob_of_pattern(
+    pipeline: Pipeline, settings: Settings, reader: Pattern, prefix: Text
+) -> float:
     before = Prefix(pipeline, settings, as_string(prefix, pipeline.unit))
     return min(Matches(before, reader, _generator(settings.seed or 0)).logprob, 0.0)
 

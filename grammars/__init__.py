@@ -2,6 +2,7 @@
 
 from fstlm.grammars._lowercase import lowercase
 from fstlm.grammars._mask_digits import mask_digits
+from fstlm.grammars._normalize_numbers import normalize_numbers
 from fstlm.grammars._replace import replace
 from fstlm.grammars._strip_accents import strip_accents
 from fstlm.grammars._strip_punctuation import strip_punctuation
@@ -12,6 +13,7 @@ from fstlm.grammars._words import words
 __all__ = [
     "lowercase",
     "mask_digits",
+    "normalize_numbers",
     "replace",
     "strip_accents",
     "strip_punctuation",

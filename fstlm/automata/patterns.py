@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Hashable, Iterable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 from fstlm.automata import operators
+from fstlm.automata.determinize import Determinizer, Move
 from fstlm.automata.functionality import shortest_ambiguity
-from fstlm.automata.machine import Subset
+from fstlm.automata.machine import Machine, Subset
 from fstlm.automata.transducer import Transducer, as_transducer
 from fstlm.errors import Error
 from fstlm.strings import END, WHITESPACE, Label, String, Unit
@@ -108,3 +109,39 @@ class Pattern:
             or (self._followed_by == "boundary" and int(label) in WHITESPACE)
         )
         return may and self._acceptor.accepts(state, at_end=label == END)
+
+
+class Rewritten(Pattern):
+    """Matches bytes whose image under a total function starts with a match. Not for sampling.
+
+    Each path of the machine keeps its own progress and no output, so the states are finite even
+    where the delay is unbounded.
+    """
+
+    def __init__(self, pattern: Any, machine: Machine) -> None:
+        super().__init__(pattern, "anything", "byte")
+        self._determinizer = Determinizer(machine, range(256))
+        self.start = self._decided(self._paths(self.start, self._determinizer.start))
+
+    def read(self, progress: Any, output: Iterable[Label]) -> Progress:
+        determinizer = self._determinizer
+        for label in output:
+            if isinstance(progress, bool):
+                break
+            paths: list[tuple[Progress, int]] = []
+            for inner, state in progress:
+                row = determinizer.row(frozenset({((), state)}))
+                if label != END:
+                    paths += self._paths(inner, determinizer.step(row, label))
+                elif row.ending is not None:
+                    return super().read(inner, row.ending)
+            progress = self._decided(paths)
+        return cast(Progress, progress)
+
+    def _paths(self, inner: Progress, move: Move | None) -> list[tuple[Progress, int]]:
+        agreed, frontier = move or ((), frozenset())
+        return [(Pattern.read(self, inner, agreed + rest), state) for rest, state in frontier]
+
+    def _decided(self, paths: list[tuple[Progress, int]]) -> Progress:
+        outcomes = {inner for inner, _ in paths}
+        return True in outcomes if outcomes in ({True}, {False}) else frozenset(paths)
