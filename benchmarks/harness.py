@@ -15,11 +15,20 @@ from lm_eval.tasks import TaskManager
 from fstlm.harness import HarnessModel
 
 
+class _AfterBos(HFLM):
+    """GPT-2's tokenizer adds no BOS, whatever the harness asks of it."""
+
+    def _encode_pair(self, context, continuation):
+        before, after = super()._encode_pair(context, continuation)
+        return [self.prefix_token_id, *before], after
+
+
 def main() -> None:
     os.chdir(Path(__file__).parent.parent / "tests" / "harness_tasks")
     manager = TaskManager(include_path=".", include_defaults=False)
     models = {
         "hf": HFLM(MODEL, device="cpu", batch_size=16),
+        "hf with BOS": _AfterBos(MODEL, device="cpu", batch_size=16),
         "fstlm": HarnessModel(MODEL, device="cpu"),
     }
 

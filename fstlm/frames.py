@@ -1,6 +1,5 @@
 """A DataFrame in, and the same rows out with their surprisal."""
 
-import warnings
 from collections.abc import Hashable, Iterator
 from numbers import Number
 from typing import TYPE_CHECKING
@@ -52,14 +51,8 @@ def surprisal_frame(
 
     measures = scorer.measures
     grouping = Grouping(entries, measures)
-    if grouping.lone_words:
-        warnings.warn(
-            f"each cell of {column!r} is one word, and is scored with nothing before it; to read "
-            "the rows as running text, pass group_by=COLUMN, or group_by=[] for one text",
-            stacklevel=3,
-        )
     require_new(frame.columns, measures, "suffix='_2'")
-    grouping.warn()
+    grouping.warn(column, "group_by=COLUMN, or group_by=[] for one text")
     with progress_bar(grouping.size, progress) as bar:
         rows = list(grouping.rows(scorer.score(grouping.passages(), bar.update)))
     table = frame.take([entry.row for entry, _ in rows]) if len(rows) > len(frame) else frame

@@ -55,7 +55,6 @@ class Grouping(Generic[T]):
 
     Attributes:
         size: The total of the passages' sizes.
-        lone_words: Whether each row is a text of one word, which is seldom what was meant.
     """
 
     def __init__(
@@ -88,7 +87,7 @@ class Grouping(Generic[T]):
         self._ends = {key: end for key, end in ends.items() if key in sizes}
         distinct = {digest: key for key, (_, digest) in self._ends.items()}.values()
         self.size = sum(sizes[key] + contexts.get(key, (0, 0))[0] for key in distinct)
-        self.lone_words = lone_words and len(sizes) > 1
+        self._lone_words = lone_words and len(sizes) > 1
 
     def _check(self, entry: Entry[T]) -> None:
         try:
@@ -113,8 +112,14 @@ class Grouping(Generic[T]):
         if not unicodedata.is_normalized("NFC", entry.text):
             self._decomposed.add(entry.number)
 
-    def warn(self) -> None:
+    def warn(self, column: Hashable = None, way_to_group: str = "") -> None:
         """Of the rows that may not be what their author meant."""
+        if self._lone_words and way_to_group:
+            warnings.warn(
+                f"each cell of {column!r} is one word, and is scored with nothing before it; to "
+                f"read the rows as running text, pass {way_to_group}",
+                stacklevel=1,
+            )
         self._empty.warn(self._noun, "nothing to score, and so an empty value")
         self._unnamed.warn(self._noun, "an empty cell in a column to group by, taken as a value")
         self._glued.warn(

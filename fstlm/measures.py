@@ -160,7 +160,7 @@ class Scorer:
             passage, text, values = searched.popleft()
             for piece, row, logprob in zip(text.pieces, values, logprobs, strict=False):
                 typed = piece.typed[0] < piece.typed[1]
-                row["one_tokenization_{}"] = self._surprisal(logprob) if typed else math.nan
+                row["one_tokenization_{}"] = surprisal(logprob, self._unit) if typed else math.nan
             scored: Scored = [[] for _ in passage.cells]
             for piece, row in zip(text.pieces, values, strict=True):
                 if piece.cell != CONTEXT:
@@ -168,7 +168,7 @@ class Scorer:
             yield scored
 
     def _values(self, text: Cut, scores: Sequence[Quality], found: Runs) -> list[dict[str, Any]]:
-        surprisals = [self._surprisal(score.logprob) for score in scores]
+        surprisals = [surprisal(score.logprob, self._unit) for score in scores]
         values = []
         for index, (piece, score) in enumerate(zip(text.pieces, scores, strict=True)):
             row = piece.names | {
@@ -205,9 +205,10 @@ class Scorer:
                 bits, stderr = word_entropy(prefix, _ENTROPY_SAMPLES, np.random.default_rng(0))
                 yield {"entropy_{}": bits * scale, "entropy_stderr_{}": stderr * scale}
 
-    def _surprisal(self, logprob: float) -> float:
-        """Rounding can put a certain event's probability above one."""
-        return 0.0 if logprob >= 0 else -logprob / self._unit
+
+def surprisal(logprob: float, unit: float = math.log(2)) -> float:
+    """Rounding can put a certain event's probability above one."""
+    return 0.0 if logprob >= 0 else -logprob / unit
 
 
 def source_record(lm: "LanguageModel") -> dict[str, Any]:

@@ -13,7 +13,7 @@ from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.inference.surprisal import Progress, warn_of_zero
 from fstlm.inference.target import Target
-from fstlm.measures import Scorer
+from fstlm.measures import Scorer, surprisal
 from fstlm.strings import END, as_bytes, decode, pack
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def total(scores: "pd.DataFrame") -> "pd.DataFrame":
 
 def _with_rates(table: "pd.DataFrame") -> "pd.DataFrame":
     """Adds the bits per byte, character and word; NaN where there is none to divide by."""
-    bits = table["logprob_nats"].map(_bits).astype(float)
+    bits = table["logprob_nats"].map(surprisal).astype(float)
     return table.assign(
         **{rate: bits / table[count].where(table[count] > 0) for count, rate in _RATES.items()}
     )
@@ -108,12 +108,7 @@ def _with_rates(table: "pd.DataFrame") -> "pd.DataFrame":
 
 def in_bits(score: Quality) -> tuple[float, float, float, float]:
     """The surprisal, and then the columns of `REPORT`."""
-    return _bits(score.logprob), score.stderr / _BIT, score.dropped, score.merged
-
-
-def _bits(logprob: float) -> float:
-    """Rounding can put a certain event's probability above one."""
-    return 0.0 if logprob >= 0 else -logprob / _BIT
+    return surprisal(score.logprob), score.stderr / _BIT, score.dropped, score.merged
 
 
 def _raw_texts(texts: object) -> list[bytes]:

@@ -20,6 +20,7 @@ CUT: Final = -2  # stands for output that no longer matters to a target
 BOUNDARY: Final = -3  # whitespace or END
 
 WHITESPACE: Final = b" \t\n\r\x0b\x0c"
+BOUNDARIES: Final[frozenset[Label]] = frozenset([*WHITESPACE, END])
 # What pasting leaves behind. The joiners are not here, since some scripts spell with them.
 INVISIBLE: Final = re.compile("[\xad\u200b\u2060\ufeff]")
 

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import chain
@@ -213,14 +212,8 @@ def _table(arguments: argparse.Namespace, measures: Measures) -> _Input:
     grouping = Grouping(entries, measures)
     if not grouping.size:
         raise Error(f"the column {column!r} of {arguments.file!r} is empty")
-    if grouping.lone_words:
-        warnings.warn(
-            f"each cell of {column!r} is one word, and is scored with nothing before it; to read "
-            "the rows as running text, pass --group-by COLUMN, or --one-text",
-            stacklevel=1,
-        )
     require_new(table.columns, measures, "--suffix _2")
-    grouping.warn()
+    grouping.warn(column, "--group-by COLUMN, or --one-text")
     return _Input(list(table.columns), grouping)
 
 

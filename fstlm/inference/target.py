@@ -4,12 +4,10 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from typing import TypeAlias
 
-from fstlm.strings import BOUNDARY, CUT, END, WHITESPACE, Label, String
+from fstlm.strings import BOUNDARIES, BOUNDARY, CUT, Label, String
 
 Event: TypeAlias = tuple[int, Label]
 """(i, s): the output starts with the target's first i symbols, and then comes s."""
-
-_BOUNDARIES: frozenset[Label] = frozenset([*WHITESPACE, END])
 
 
 @cache
@@ -42,7 +40,7 @@ class Target:
         if self.rivals and position < self.length:
             return None
         if position in self.boundaries:
-            return _BOUNDARIES
+            return BOUNDARIES
         return _only(self.symbols[position]) if position < self.length else self.following
 
     def question(self, position: int) -> tuple[Label, bool] | None:
@@ -55,7 +53,7 @@ class Target:
         """The events that writing `output` brings about, and where it ends if on target."""
         events: list[Event] = []
         for symbol in output:
-            if position in self.boundaries and symbol in _BOUNDARIES:
+            if position in self.boundaries and symbol in BOUNDARIES:
                 events.append((position, BOUNDARY))
             if position == self.length:
                 if symbol != CUT and (self.following is None or symbol in self.following):

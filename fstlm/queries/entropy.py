@@ -11,8 +11,8 @@ from fstlm.inference.batching import run_search
 from fstlm.inference.search import Search
 from fstlm.inference.target import Target
 from fstlm.queries.prefix import Branch, Prefix, choose
-from fstlm.queries.words import BOUNDARIES, RAREST, WordTrie, word_probabilities
-from fstlm.strings import END
+from fstlm.queries.words import RAREST, WordTrie, word_probabilities
+from fstlm.strings import BOUNDARIES, END
 
 _SAMPLES_A_WORD = 8  # of the head
 _STRATUM = 32  # first tokens, which cost no call of the source, for each pair of samples

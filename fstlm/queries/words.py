@@ -15,9 +15,8 @@ from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.queries.prefix import MAX_TOKENS, Branch, Impossible, Prefix
 from fstlm.sources.source import Context
-from fstlm.strings import END, WHITESPACE, Label, Text, as_bytes, quote
+from fstlm.strings import BOUNDARIES, END, WHITESPACE, Label, Text, as_bytes, quote
 
-BOUNDARIES: frozenset[Label] = frozenset([*WHITESPACE, END])
 RAREST = 1e-12  # without a floor, a loop that writes nothing would be followed for ever
 MAX_BRANCHES = 1_000_000
 
