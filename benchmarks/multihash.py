@@ -24,11 +24,9 @@ from fstlm.neural.multihash.model import backbone
 from fstlm.neural.tokenizers import encode_texts, ends
 from fstlm.neural.training import seeded
 
-SHAPE = Shape(layers=6)
+SHAPE = Shape(layers=6, hashes=3, buckets=1365)  # as many rows as tokens, like the paper's H3B10K
 TOKENS, NEW_TOKENS = 4096, 512
 RARE = 30  # fewer occurrences than this in the training text
-# As many rows as the ordinary table, like the paper's H3B10K; and a quarter of them.
-TABLES = {"h3b1365": (3, 1365), "h4b256": (4, 256)}
 TEMPERATURES = np.arange(1, 4.1, 0.25)
 
 
@@ -117,21 +115,32 @@ def size(model):
     return sum(weight.numel() for weight in model.parameters())
 
 
+def count(tokenizer, texts):
+    counts = np.bincount(np.concatenate(encode_texts(tokenizer, texts)), minlength=len(tokenizer))
+    counts[tokenizer.eos_token_id] = len(texts)
+    return counts
+
+
+def unigrams(tokenizer, trained, held):
+    """With no network: what the coordinate loss's own optimum makes of a known distribution."""
+    p = count(tokenizer, trained) + 1.0
+    p /= p.sum()
+    signatures = MultiHashFormer(tokenizer, SHAPE).table.signatures.numpy()
+    q = np.prod([np.bincount(buckets, p)[buckets] for buckets in signatures.T], axis=0)
+    seen = count(tokenizer, held)
+    plain, hashed = (bits_per_byte(-seen * np.log(x / x.sum()), held) for x in (p, q))
+    print(f"unigrams: {plain:.3f} bits a byte; from their exact coordinates: {hashed:.3f}")
+
+
 def compare(name, tokenizer, trained, held, schedule):
     with seeded(schedule.seed):
-        if name == "ordinary":
-            model = Ordinary(tokenizer)
-        else:
-            hashes, buckets = TABLES[name]
-            model = MultiHashFormer(tokenizer, replace(SHAPE, hashes=hashes, buckets=buckets))
+        model = Ordinary(tokenizer) if name == "ordinary" else MultiHashFormer(tokenizer, SHAPE)
     corpus = Corpus(trained, tokenizer, SHAPE.length, held[:5])
     began = time.process_time()
     last = train(model, corpus, schedule, device="cpu")[-1]
     seconds = time.process_time() - began
-    counts = np.bincount(np.concatenate(encode_texts(tokenizer, trained)), minlength=len(tokenizer))
-    counts[tokenizer.eos_token_id] = len(trained)
     ids, nats = losses(model, held)
-    rare = counts[ids] < RARE
+    rare = count(tokenizer, trained)[ids] < RARE
     print(
         f"{name}: {size(model):,} parameters, {seconds:.0f} s, training loss {last.loss:.3f}, "
         f"{bits_per_byte(nats, held):.3f} bits a byte; nats a token: {nats.mean():.3f} on all "
@@ -167,8 +176,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("english", nargs="+", help="a text a line; the last 5%% is held out")
     parser.add_argument("--foreign", nargs="+", required=True, help="a file for each language")
-    names = ["ordinary", *TABLES]
-    parser.add_argument("--models", nargs="+", choices=names, default=names)
+    names = ["ordinary", "multihash"]
+    parser.add_argument("--models", nargs="*", choices=names, default=names)
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--further-steps", type=int, default=40)
     parser.add_argument("--seed", type=int, default=0)
@@ -177,9 +186,10 @@ def main():
     foreign = {Path(path).stem: lines(path) for path in arguments.foreign}
     tokenizer = learn_tokenizer(trained, TOKENS)
     schedule = Schedule(steps=arguments.steps, seed=arguments.seed)
+    unigrams(tokenizer, trained, held)
     for name in arguments.models:
         model = compare(name, tokenizer, trained, held, schedule)
-        if name in TABLES:
+        if name == "multihash":
             explain(model, trained, held)
         further = replace(schedule, steps=arguments.further_steps, warmup=5)
         expand(model, foreign, trained, held, further)
