@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import torch
 
-from fstlm.errors import Error, summary
+from fstlm.errors import Error, LimitError, summary
 from fstlm.folders import Contents, damaged, kind_of, read_folder, write_folder
 from fstlm.neural.tokenizers import dump_tokenizer, restore_tokenizer
 from fstlm.sources.hub import quiet
@@ -90,6 +90,8 @@ class NeuralModel(torch.nn.Module, ABC):
             with quiet(), torch.random.fork_rng(devices=[]):
                 model = cls._build(fields["model"], tokenizer)
             model._restore(arrays)
+        except LimitError:  # too large for this machine, which is no damage
+            raise
         except Exception as error:  # torch, transformers and tokenizers each have their own kinds
             raise damaged(path, f"{type(error).__name__}: {summary(error)}") from error
         return model.eval()
