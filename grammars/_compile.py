@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from fstlm import Error, Transducer
+from fstlm.automata.openfst import require_pynini
 from fstlm.files import replace_file
 from fstlm.grammars import (
     _characters,
@@ -35,6 +36,7 @@ SOURCES: dict[str, Callable[[], Any]] = {
 
 
 def main() -> None:
+    require_pynini("compiling the grammars")
     for name, source in SOURCES.items():
         f = Transducer(source())
         # Whoever loads a table skips these two searches.

@@ -66,6 +66,29 @@ def test_no_grammar_needs_pynini():
     assert done.stdout == "-2.079\n", done.stderr
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: grammars.words().to_pynini(),
+        lambda: grammars.words().precover("a").quotient,
+        lambda: grammars.words().precover("a").draw(),
+        lambda: open_grammar("rule.fst"),
+        lambda: open_grammar("rule.far:RULE"),
+        _compile.main,
+    ],
+)
+def test_what_needs_pynini_says_how_to_get_it(call, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name in ("rule.fst", "rule.far"):
+        Path(name).write_bytes(b"")
+    for name in ("pynini", "pywrapfst"):
+        monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(fstlm.Error, match="conda install -c conda-forge pynini"):
+        call()
+    with pytest.raises(fstlm.Error, match="not the str 'words'"):
+        Transducer("words")
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_by_name(name):
     assert open_grammar(name)("ATG é, 12") == getattr(grammars, name)()("ATG é, 12")

@@ -1,13 +1,14 @@
 """Pynini machines in and out."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from fstlm.automata.graph import Graph, GraphArc
 from fstlm.automata.machine import Machine, build
-from fstlm.errors import Error
+from fstlm.errors import Error, summary
 from fstlm.strings import Label, String, Unit, readable_first
 
 Table: TypeAlias = tuple[tuple[int, str], ...]
@@ -23,17 +24,28 @@ class Imported(NamedTuple):
     tables: Tables
 
 
+def require_pynini(purpose: str) -> Any:
+    """The module, which pip installs only where it has a wheel."""
+    try:
+        import pynini
+    except ImportError as error:
+        raise Error(
+            f"{purpose} needs Pynini, which cannot be imported ({summary(error)}); get it with: "
+            "conda install -c conda-forge pynini"
+        ) from None
+    return pynini
+
+
 def import_fst(fst: Any, token_type: Any) -> Imported:
     """Weights are ignored, except that an arc or an ending of weight zero is left out."""
-    import pynini
-    import pywrapfst
-
     if callable(fst) and hasattr(fst, "__name__"):
         raise Error(f"expected a transducer, not the function {fst.__name__}; call it to get one")
-    if not isinstance(fst, pywrapfst.Fst):
+    pywrapfst = sys.modules.get("pywrapfst")  # whoever has an Fst has imported it
+    if pywrapfst is None or not isinstance(fst, pywrapfst.Fst):
         raise Error(
             f"expected a fstlm.Transducer or a pynini.Fst, not the {type(fst).__name__} {fst!r:.60}"
         )
+    pynini = require_pynini("reading an Fst")
     if fst.properties(pynini.ERROR, True) == pynini.ERROR:
         raise Error("Pynini marks this Fst as the result of a failed operation; rebuild it")
     reads, writes = _token_types(fst, token_type)
@@ -68,8 +80,7 @@ def _unit(token_type: Any) -> Unit:
 
 def export_fst(graph: Graph, tables: Tables = ((), ())) -> Any:
     """An Fst with the graph's state numbers. A side with named symbols gets their table."""
-    import pynini
-
+    pynini = require_pynini("exporting an Fst")
     fst = pynini.Fst()
     one = pynini.Weight.one(fst.weight_type())
     input_table = _table(tables[0], {x for row in graph.arcs for x, _, _ in row})
@@ -97,6 +108,7 @@ def export_fst(graph: Graph, tables: Tables = ((), ())) -> Any:
 
 def minimize(acceptor: Machine) -> Machine:
     """The smallest equivalent of a deterministic acceptor, whatever its labels."""
+    require_pynini("minimising a precover")
     labels = sorted(acceptor.input_labels(), key=readable_first)
     numbers = {label: number for number, label in enumerate(labels, 1)}
     graph = Graph.of(acceptor)

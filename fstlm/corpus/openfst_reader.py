@@ -7,6 +7,7 @@ import subprocess
 import sys
 from typing import Any
 
+from fstlm.automata.openfst import require_pynini
 from fstlm.errors import Error
 
 _FST_MAGIC = (2125659606).to_bytes(4, "little")
@@ -15,8 +16,7 @@ _SECONDS = 120
 
 def read_rules(path: str) -> dict[str, Any]:
     """The Fsts of a .far file by name, or that of a .fst file under the name ""."""
-    import pynini
-
+    pynini = require_pynini(f"reading {path!r}")
     try:
         with open(path, "rb") as file:
             kind = "fst" if file.read(4) == _FST_MAGIC else "far"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from fstlm import EOS, LanguageModel, Transducer, from_function
+from fstlm.automata.openfst import require_pynini
 
 
 class _Case:
@@ -61,8 +62,7 @@ class Bimachine(_Case):
 
     def fst(self) -> Any:
         """It guesses the backward automaton's state, and writes long outputs on epsilon arcs."""
-        import pynini
-
+        pynini = require_pynini("a random transducer")
         fst = pynini.Fst()
         one = pynini.Weight.one(fst.weight_type())
         lefts, rights = range(len(self.closing)), range(len(self.opening))
