@@ -35,7 +35,7 @@ from fstlm.corpus.grammar_files import NAMES, open_grammar
 
 assert not any(map(importlib.util.find_spec, ["pynini", "grammars", "neural"]))
 for module in pkgutil.walk_packages(fstlm.__path__, "fstlm."):
-    if not module.name.startswith(("fstlm.testing", "fstlm.harness", "fstlm.corpus.cluster")):
+    if not module.name.startswith(("fstlm.__main__", "fstlm.testing", "fstlm.harness")):
         importlib.import_module(module.name)
 for name in NAMES:
     assert open_grammar(name)("ATG"), name

@@ -1,7 +1,6 @@
 """Pynini machines in and out."""
 
 import math
-import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
@@ -40,8 +39,7 @@ def import_fst(fst: Any, token_type: Any) -> Imported:
     """Weights are ignored, except that an arc or an ending of weight zero is left out."""
     if callable(fst) and hasattr(fst, "__name__"):
         raise Error(f"expected a transducer, not the function {fst.__name__}; call it to get one")
-    pywrapfst = sys.modules.get("pywrapfst")  # whoever has an Fst has imported it
-    if pywrapfst is None or not isinstance(fst, pywrapfst.Fst):
+    if not _is_fst(fst):
         raise Error(
             f"expected a fstlm.Transducer or a pynini.Fst, not the {type(fst).__name__} {fst!r:.60}"
         )
@@ -72,6 +70,14 @@ def import_fst(fst: Any, token_type: Any) -> Imported:
         graph = graph.spell_input(_character)
     first, second = (() if isinstance(side, str) else tuple(side) for side in (reads, writes))
     return Imported(graph, _unit(reads), _unit(writes), (first, second))
+
+
+def _is_fst(value: object) -> bool:
+    try:
+        import pywrapfst
+    except ImportError:
+        return False
+    return isinstance(value, pywrapfst.Fst)
 
 
 def _unit(token_type: Any) -> Unit:
