@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 from fstlm import generation, questions
 from fstlm.automata.patterns import FollowedBy
 from fstlm.automata.transducer import Transducer, as_transducer
-from fstlm.cutting import Rows
 from fstlm.distribution import NextLogprobs, profile_table
 from fstlm.errors import Error
 from fstlm.estimate import Estimate
-from fstlm.frames import surprisal_frame
 from fstlm.inference.averaging import Job, run_jobs, seeded
 from fstlm.inference.batching import run_search
 from fstlm.inference.choosing import Decoding
@@ -23,9 +21,11 @@ from fstlm.inference.scores import Scores
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
-from fstlm.measures import Measures, Scorer, default_rows
 from fstlm.queries.entropy import Entropy
-from fstlm.scoring import Texts, score_table, surprisal_table
+from fstlm.scoring.cutting import Rows
+from fstlm.scoring.frames import surprisal_frame
+from fstlm.scoring.measures import Measures, Scorer, default_rows
+from fstlm.scoring.texts import Texts, score_table, surprisal_table
 from fstlm.sources.prompt import Prompt
 from fstlm.state import State
 from fstlm.strings import END, Label, Output, Text, as_string, pack, quote

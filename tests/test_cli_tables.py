@@ -241,7 +241,8 @@ def test_a_kill_and_resume(run, model, monkeypatch):
     whole = run(*arguments)[1]
     script = """if True:
         import os, signal, sys
-        from fstlm import cli, measures
+        from fstlm import cli
+        from fstlm.scoring import measures
         score = measures.Scorer.score
         def until_killed(*arguments):
             for count, result in enumerate(score(*arguments)):
@@ -257,8 +258,8 @@ def test_a_kill_and_resume(run, model, monkeypatch):
     assert not os.path.exists("out.tsv")
     assert "nats" in run(*arguments, "--resume", "--nats")[2]
 
-    cut, scored = fstlm.measures.cut, []
-    monkeypatch.setattr(fstlm.measures, "cut", lambda *a: scored.append(a) or cut(*a))
+    cut, scored = fstlm.scoring.measures.cut, []
+    monkeypatch.setattr(fstlm.scoring.measures, "cut", lambda *a: scored.append(a) or cut(*a))
     assert run(*arguments, "--resume")[0] == 0
     assert len(scored) == 80 - 30
     assert Path("out.tsv").read_text() == whole

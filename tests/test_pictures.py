@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 
 import fstlm
-from fstlm import plots
 from fstlm.display import colour_in_notebooks
-from fstlm.plots import check_plot, plot_surprisal
+from fstlm.scoring import plots
+from fstlm.scoring.plots import check_plot, plot_surprisal
 
 AWKWARD = ["$5", "$x^$", r"\(a\)", r"\begin{b}", "<b>&amp;", '"><script>', "我们", "`a`"]
 

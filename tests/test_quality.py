@@ -10,7 +10,7 @@ import pytest
 import fstlm
 from fstlm import EOS, grammars
 from fstlm.cli import main
-from fstlm.scoring import total
+from fstlm.scoring.texts import total
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
 

@@ -12,7 +12,7 @@ from pynini.lib import byte
 
 import fstlm
 from fstlm import EOS, grammars
-from fstlm.joining import gaps
+from fstlm.scoring.joining import gaps
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
 
@@ -71,8 +71,10 @@ def test_groups_may_be_mixed_and_repeated(rows):
 
 
 def test_equal_texts_are_scored_once(monkeypatch):
-    cut, seen = fstlm.measures.cut, []
-    monkeypatch.setattr(fstlm.measures, "cut", lambda *a: seen.append(a[1].cells) or cut(*a))
+    cut, seen = fstlm.scoring.measures.cut, []
+    monkeypatch.setattr(
+        fstlm.scoring.measures, "cut", lambda *a: seen.append(a[1].cells) or cut(*a)
+    )
     frame = pd.DataFrame({"reader": [1, 2, 1, 2, 3], "word": ["We", "We", "left", "left", "We"]})
     ANYTHING.surprisal(frame, column="word", group_by="reader")
     assert seen == [["We", "left"], ["We"]]

@@ -20,8 +20,8 @@ from fstlm.corpus.tables import check_destination, write_frame
 from fstlm.inference.averaging import Job, Runs, run_jobs, seeded
 from fstlm.inference.surprisal import Progress
 from fstlm.inference.target import Target
-from fstlm.measures import source_record
-from fstlm.scoring import REPORT, in_bits
+from fstlm.scoring.measures import source_record
+from fstlm.scoring.texts import REPORT, in_bits
 from fstlm.strings import as_bytes, decode
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from fstlm.cli.texts import (
 from fstlm.corpus.reading import is_table
 from fstlm.corpus.tables import write_frame
 from fstlm.errors import Error
-from fstlm.measures import source_record
-from fstlm.scoring import total
+from fstlm.scoring.measures import source_record
+from fstlm.scoring.texts import total
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

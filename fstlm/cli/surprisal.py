@@ -23,11 +23,11 @@ from fstlm.corpus.cells import cell_key
 from fstlm.corpus.jobs import Result, run_job
 from fstlm.corpus.reading import cell_text, is_table, read_table
 from fstlm.corpus.tables import check_fits, rounded, write_table
-from fstlm.cutting import Passage, Rows
 from fstlm.errors import Error
-from fstlm.grouping import Entry, Grouping, is_padded, require_new
-from fstlm.measures import Measures, Scored, default_rows
-from fstlm.plots import LINE_WORDS, MAX_LINES, check_plot, plot_surprisal
+from fstlm.scoring.cutting import Passage, Rows
+from fstlm.scoring.grouping import Entry, Grouping, is_padded, require_new
+from fstlm.scoring.measures import Measures, Scored, default_rows
+from fstlm.scoring.plots import LINE_WORDS, MAX_LINES, check_plot, plot_surprisal
 
 Cells: TypeAlias = Sequence[Any]
 

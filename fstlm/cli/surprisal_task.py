@@ -12,8 +12,8 @@ from fstlm.cli.grammar import Grammars, chosen_grammars
 from fstlm.cli.model import add_model_arguments, chosen_model
 from fstlm.corpus.grammar_files import is_built_in
 from fstlm.corpus.jobs import Item, Result
-from fstlm.cutting import Passage
-from fstlm.measures import Measures, Scorer, source_record
+from fstlm.scoring.cutting import Passage
+from fstlm.scoring.measures import Measures, Scorer, source_record
 
 _WEIGHTS = (".safetensors", ".bin")
 

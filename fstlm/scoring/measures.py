@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 import numpy as np
 
 from fstlm.automata.transducer import Transducer
-from fstlm.cutting import CONTEXT, Cut, Passage, Rows, cut
 from fstlm.errors import Error, whole_number
 from fstlm.inference.averaging import Quality, Runs, seeded
 from fstlm.inference.canonical import Question, canonical_logprobs
 from fstlm.inference.surprisal import Aligned, next_byte_entropy, score_words
 from fstlm.queries.entropy import word_entropy
 from fstlm.queries.prefix import Prefix
+from fstlm.scoring.cutting import CONTEXT, Cut, Passage, Rows, cut
 
 if TYPE_CHECKING:
     from fstlm.model import LanguageModel

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from fstlm.display import colour_in_notebooks
 from fstlm.errors import Error
-from fstlm.grouping import Entry, Grouping, is_padded, require_new
-from fstlm.measures import Scorer
-from fstlm.scoring import progress_bar
+from fstlm.scoring.grouping import Entry, Grouping, is_padded, require_new
+from fstlm.scoring.measures import Scorer
+from fstlm.scoring.texts import progress_bar
 from fstlm.strings import decode
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from hashlib import blake2b
 from itertools import groupby
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from fstlm.cutting import Passage
 from fstlm.errors import Error
-from fstlm.measures import Measures, Scored
+from fstlm.scoring.cutting import Passage
+from fstlm.scoring.measures import Measures, Scored
 from fstlm.strings import INVISIBLE, encode
 
 T = TypeVar("T")

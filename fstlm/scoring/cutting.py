@@ -9,7 +9,7 @@ from fstlm.inference.alignment import Span, Word, word_spans
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.regions import align_regions
 from fstlm.inference.units import align_units
-from fstlm.joining import gaps
+from fstlm.scoring.joining import gaps
 from fstlm.strings import WHITESPACE, decode, encode
 
 Rows: TypeAlias = Literal["words", "units", "characters"]

@@ -1,0 +1,1 @@
+"""Texts and tables in, and tables and plots of their scores out."""
