@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import fstlm
-from fstlm.cli import inspect, precover, protein, sample, score, surprisal, train
+from fstlm.cli import inspect, precover, probe, protein, sample, score, surprisal, train
 from fstlm.cli import next as next_words
 from fstlm.errors import summary
 
@@ -18,6 +18,7 @@ _COMMANDS = {
     "sample": sample,
     "next": next_words,
     "protein": protein,
+    "probe": probe,
     "train": train,
     "inspect": inspect,
     "precover": precover,

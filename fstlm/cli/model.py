@@ -1,6 +1,7 @@
 """What the commands share about the model, its search and the table that comes out."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ from fstlm.inference.settings import DEFAULT_THRESHOLD, Settings
 
 DEFAULT_MODEL = "openai-community/gpt2"
 
+_HEAD = re.compile(r"L[0-9]+H[0-9]+")
 
-def add_model_arguments(
+
+def add_checkpoint_arguments(
     parser: argparse.ArgumentParser, default: str | None = DEFAULT_MODEL
 ) -> None:
-    group = parser.add_argument_group("the model and its search")
+    group = parser.add_argument_group("the model")
     group.add_argument(
         "--model",
         metavar="NAME",
@@ -29,6 +32,33 @@ def add_model_arguments(
     group.add_argument(
         "--trust-remote-code", action="store_true", help="run code that comes with the checkpoint"
     )
+    group.add_argument(
+        "--ablate",
+        metavar="HEADS",
+        type=head_names,
+        action="extend",
+        help="replace the outputs of attention heads, such as L0H1,L0H5",
+    )
+    group.add_argument(
+        "--ablate-with", choices=["mean", "zero"], help="what replaces them (default: mean)"
+    )
+
+
+def head_names(text: str) -> list[str]:
+    """Checked without loading torch; `fstlm.neural.bloom` checks that the model has them."""
+    names = text.upper().replace(",", " ").split()
+    if not names or not all(map(_HEAD.fullmatch, names)):
+        raise argparse.ArgumentTypeError(
+            f"{text!r:.60} must name heads by layer and number, both from 0, as in L0H1,L0H5"
+        )
+    return names
+
+
+def add_model_arguments(
+    parser: argparse.ArgumentParser, default: str | None = DEFAULT_MODEL
+) -> None:
+    add_checkpoint_arguments(parser, default)
+    group = parser.add_argument_group("the prompt and the search")
     group.add_argument(
         "--prompt", metavar="TEXT", help="comes before every text, and is no part of the output"
     )
@@ -56,6 +86,10 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--seeds", metavar="N", type=int, help="average N unbiased runs, and add a standard error"
     )
+    add_output_argument(group)
+
+
+def add_output_argument(group: "argparse._ActionsContainer") -> None:
     group.add_argument(
         "-o",
         "--output",
@@ -76,6 +110,16 @@ def check_settings(arguments: argparse.Namespace) -> None:
     seeded(settings, getattr(arguments, "seeds", None))
     if arguments.chat and arguments.prompt is None:
         raise fstlm.Error("--chat needs a --prompt, which becomes the user's message")
+    ablation_record(arguments)
+
+
+def ablation_record(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Empty for a whole model. The order in which the heads were named makes no difference."""
+    if arguments.ablate is None:
+        if arguments.ablate_with is not None:
+            raise fstlm.Error("--ablate-with needs heads; add --ablate, as in --ablate L0H1,L0H5")
+        return {}
+    return {"ablate": sorted(set(arguments.ablate)), "ablate_with": arguments.ablate_with or "mean"}
 
 
 def model_files(arguments: argparse.Namespace) -> list[str]:
@@ -94,20 +138,34 @@ def model_files(arguments: argparse.Namespace) -> list[str]:
 
 def model_record(arguments: argparse.Namespace) -> dict[str, Any]:
     names = ("model", "dtype", "prompt", "chat", "threshold", "max_hypotheses", "seed", "seeds")
-    return {"version": fstlm.__version__, **{name: getattr(arguments, name) for name in names}}
+    given = {name: getattr(arguments, name) for name in names}
+    return {"version": fstlm.__version__, **given, **ablation_record(arguments)}
+
+
+def open_model(arguments: argparse.Namespace, **options: Any) -> fstlm.LanguageModel:
+    """What `add_checkpoint_arguments` chooses. The options are those of `fstlm.load`."""
+    lm = fstlm.load(
+        arguments.model,
+        device=arguments.device,
+        dtype=arguments.dtype,
+        revision=arguments.revision,
+        trust_remote_code=arguments.trust_remote_code,
+        **options,
+    )
+    if ablation := ablation_record(arguments):
+        from fstlm.neural.bloom import ablate
+
+        return ablate(lm, ablation["ablate"], ablation["ablate_with"])
+    return lm
 
 
 def chosen_model(
     arguments: argparse.Namespace, grammars: Sequence[tuple[str, fstlm.Transducer]] = ()
 ) -> fstlm.LanguageModel:
     prompt = arguments.prompt
-    lm = fstlm.load(
-        arguments.model,
+    lm = open_model(
+        arguments,
         prompt=[{"role": "user", "content": prompt}] if arguments.chat else prompt,
-        device=arguments.device,
-        dtype=arguments.dtype,
-        revision=arguments.revision,
-        trust_remote_code=arguments.trust_remote_code,
         threshold=arguments.threshold,
         max_hypotheses=arguments.max_hypotheses,
         seed=arguments.seed,

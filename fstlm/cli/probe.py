@@ -1,0 +1,192 @@
+"""Find and study the attention heads that test whether a token has come before."""
+
+import argparse
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import fstlm
+from fstlm.cli.model import (
+    ablation_record,
+    add_checkpoint_arguments,
+    add_output_argument,
+    head_names,
+    model_files,
+    open_model,
+)
+from fstlm.corpus.reading import JSON_LINES, cell_text, extension, is_table, read_table
+from fstlm.corpus.tables import check_destination, check_standard_output, write_frame
+from fstlm.corpus.texts import read_texts
+from fstlm.errors import Error, whole_number
+from fstlm.measures import source_record
+from fstlm.plots import check_plot
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class _Experiment(NamedTuple):
+    function: str  # in fstlm.neural.bloom
+    options: str  # those that apply
+
+
+_EXPERIMENTS = {
+    "signature": _Experiment("find_heads", "heads triplets seed intervals plot"),
+    "types": _Experiment("head_types", "heads trials seed plot"),
+    "capacity": _Experiment("capacity_curve", "heads loads length trials seed plot"),
+    "similarity": _Experiment("similarity_curve", "heads triplets seed plot"),
+    "natural": _Experiment("natural_text", "heads file text seed intervals plot"),
+    "ablation": _Experiment("ablation_effects", "heads triplets controls seed"),
+    "memories": _Experiment("mark_by_head", "heads file text cutoff"),
+    "filter": _Experiment("mark_by_filter", "file text bits hashes seed"),
+}
+_OF_STRONG_HEADS = ("capacity", "similarity", "natural", "ablation")
+_LEAST = {"trials": 1, "length": 1, "bits": 1, "hashes": 1, "controls": 0, "seed": 0}
+_KEYWORDS = (*_LEAST, "loads", "cutoff")
+_INTERVALS = ["baseline", "selectivity_low", "selectivity_high"]
+_SENTENCES = ("repeat", "near_miss", "no_repeat")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--experiment",
+        metavar="NAME",
+        choices=_EXPERIMENTS,
+        default="signature",
+        help=f"{', '.join(_EXPERIMENTS)} (default: %(default)s)",
+    )
+    add(
+        "--heads",
+        metavar="HEADS",
+        type=lambda text: ["all"] if text == "all" else head_names(text),
+        action="extend",
+        help="such as L0H1,L0H5, or all (default: all for signature and types, else the strong)",
+    )
+    given = parser.add_mutually_exclusive_group()
+    given.add_argument(
+        "file", metavar="FILE", nargs="?", help="for natural, memories and filter: a text a line"
+    )
+    given.add_argument("--text", action="append", help="in place of FILE; may be repeated")
+    add("--triplets", metavar="TABLE", help=f"your own, in the columns {', '.join(_SENTENCES)}")
+    add("--encoding", metavar="NAME", help="that of FILE or TABLE, if it is not recognised")
+    add("--intervals", action="store_true", default=None, help="add that of the selectivity")
+    add("--plot", metavar="FILE", help="draw the heat map or curves, as .png, .svg or .pdf")
+    add_output_argument(parser)
+
+    add = parser.add_argument_group("the experiments' settings").add_argument
+    add("--seed", metavar="N", type=int, help="for what is random (default: 0)")
+    add("--trials", metavar="N", type=int, help="types and capacity (default: 50 and 30)")
+    add("--loads", metavar="N,N", type=_loads, help="capacity (default: 5,20,50,100,180)")
+    add("--length", metavar="N", type=int, help="capacity: of the control (default: 200)")
+    add("--controls", metavar="N", type=int, help="ablation: random sets of heads (default: 0)")
+    add("--cutoff", metavar="A", type=float, help="memories: attention for seen (default: 0.1)")
+    add("--bits", metavar="M", type=int, help="filter (default: 1024)")
+    add("--hashes", metavar="K", type=int, help="filter (default: 3)")
+    add_checkpoint_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    _check_options(arguments)
+    _check_outputs(arguments)
+    settings = {x: value for x in _KEYWORDS if (value := getattr(arguments, x)) is not None}
+    record = {"version": fstlm.__version__, **ablation_record(arguments), **settings}
+    record |= {name: getattr(arguments, name) for name in ("model", "dtype", "experiment")}
+    record |= {"input": arguments.file, "triplets": arguments.triplets}
+    if arguments.triplets is not None:
+        settings["triplets"] = _triplets(arguments.triplets, arguments.encoding)
+    if arguments.text or arguments.file is not None:
+        settings["texts"] = arguments.text or read_texts(arguments.file, arguments.encoding)
+
+    lm = open_model(arguments)
+    from fstlm.neural import bloom
+
+    heads = arguments.heads
+    if heads is None and arguments.experiment in _OF_STRONG_HEADS:
+        heads = _strong(bloom.find_heads(lm, triplets=settings.get("triplets")), arguments.model)
+    if heads not in (None, ["all"]):
+        settings["head" if arguments.experiment == "memories" else "heads"] = heads
+    function: Callable[..., pd.DataFrame] = getattr(
+        bloom, _EXPERIMENTS[arguments.experiment].function
+    )
+    table = function(lm, **settings)
+    record |= {"heads": heads, **source_record(lm)}
+    write_frame(_written(table, arguments), arguments.output, record)
+    if arguments.plot is not None:
+        bloom.plot(table, arguments.plot)
+
+
+def _loads(text: str) -> list[int]:
+    parts = text.replace(",", " ").split()
+    if not parts or not all(part.isdecimal() and int(part) for part in parts):
+        raise argparse.ArgumentTypeError(f"{text!r:.60} must be counts, as in 5,20,50")
+    return list(map(int, parts))
+
+
+def _check_options(arguments: argparse.Namespace) -> None:
+    experiment = arguments.experiment
+    options = {name: x.options.split() for name, x in _EXPERIMENTS.items()}
+    for option in dict.fromkeys(option for names in options.values() for option in names):
+        if getattr(arguments, option) is not None and option not in options[experiment]:
+            flag = f"the file {arguments.file!r}" if option == "file" else f"--{option}"
+            others = " or ".join(name for name in options if option in options[name])
+            raise Error(f"{flag} is for --experiment {others}, and not for {experiment}")
+    for option, least in _LEAST.items():
+        if getattr(arguments, option) is not None:
+            whole_number(f"--{option}", getattr(arguments, option), least=least)
+    if "file" in options[experiment] and arguments.file is None and not arguments.text:
+        raise Error(f"--experiment {experiment} needs texts; give a FILE, or --text")
+    if arguments.file is not None and is_table(arguments.file):
+        raise Error(f"{arguments.file!r} is a table; save the texts alone as .txt, one on a line")
+    if arguments.encoding is not None and arguments.file is None and arguments.triplets is None:
+        raise Error("--encoding is that of FILE or --triplets, and neither is given")
+    heads = set(arguments.heads or ())
+    if "all" in heads and (len(arguments.heads) > 1 or experiment in ("ablation", "memories")):
+        raise Error("--heads all is not for ablation or memories, nor for use with other heads")
+    if experiment == "memories" and len(heads) != 1:
+        raise Error("--experiment memories reads one head; name it, as in --heads L1H11")
+
+
+def _check_outputs(arguments: argparse.Namespace) -> None:
+    inputs = [*filter(None, [arguments.file, arguments.triplets]), *model_files(arguments)]
+    if arguments.output is None:
+        check_standard_output(inputs)
+    else:
+        check_destination(arguments.output, inputs)
+    if arguments.plot is not None:
+        check_plot(arguments.plot)
+        others = [*inputs, *filter(None, [arguments.output])]
+        if os.path.realpath(arguments.plot) in map(os.path.realpath, others):
+            raise Error(f"--plot {arguments.plot!r} would overwrite another file of this command's")
+
+
+def _triplets(path: str, encoding: str | None) -> list[list[str]]:
+    table = read_table(path, column=_SENTENCES[0], encoding=encoding)
+    places = [table.index(name) for name in _SENTENCES]
+    triplets = []
+    for number, cells in table.rows():
+        sentences = [cell_text(cells[place]) for place in places]
+        if all(sentences):
+            triplets.append(sentences)
+        elif any(sentences):
+            empty = _SENTENCES[sentences.index("")]
+            raise Error(f"row {number} of {path!r} has no {empty}; a triplet needs all three")
+    if not triplets:
+        raise Error(f"{path!r} has no triplets under its header")
+    return triplets
+
+
+def _strong(table: "pd.DataFrame", model: str) -> list[str]:
+    strong = table[table["strong"]]
+    if strong.empty:
+        raise Error(f"{model!r} has no strong head; choose heads with --heads, as in L0H1,L0H5")
+    return [f"L{layer}H{head}" for layer, head in zip(strong["layer"], strong["head"], strict=True)]
+
+
+def _written(table: "pd.DataFrame", arguments: argparse.Namespace) -> "pd.DataFrame":
+    if not arguments.intervals:
+        table = table.drop(columns=_INTERVALS, errors="ignore")
+    if extension(arguments.output or "") in (".xlsx", *JSON_LINES):  # these have truth values
+        return table
+    words: dict[Any, str] = {True: "true", False: "false"}
+    return table.assign(**{name: table[name].map(words) for name in table.select_dtypes(bool)})

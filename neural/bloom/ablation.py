@@ -1,0 +1,166 @@
+"""Models with some heads' outputs replaced, and what that does to the triplets."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from functools import partial, reduce
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fstlm.errors import Error, whole_number
+from fstlm.inference.pipeline import Pipeline
+from fstlm.model import LanguageModel
+from fstlm.neural.bloom.anatomy import twin
+from fstlm.neural.bloom.heads import Head, Heads, as_heads, names
+from fstlm.neural.bloom.signature import OWN_TRIPLETS
+from fstlm.neural.bloom.statistics import Array, generator
+from fstlm.neural.bloom.stimuli import TRIPLETS, Triplet, as_triplets
+from fstlm.neural.bloom.subject import Subject
+from fstlm.neural.bloom.tokens import contexts, slots, source_of, tokenize, tokenize_all
+from fstlm.sources.network import Network
+from fstlm.sources.source import Context, Source
+from fstlm.sources.transformer import Checkpoint, TransformerSource
+
+_CALIBRATION = 50  # sentences
+
+
+def ablate(
+    lm: LanguageModel,
+    heads: Heads,
+    method: Literal["mean", "zero"] = "mean",
+    *,
+    calibration: str | Iterable[str] | None = None,
+) -> LanguageModel:
+    """The model with those heads' outputs replaced, at every position, by their mean or by zero.
+
+    It keeps the prompt, transducers and settings of `lm`, and shares its weights.
+
+    Args:
+        calibration: The texts over which the mean is taken. The default is the first 50 near-miss
+            sentences of `TRIPLETS`.
+    """
+    if method not in ("mean", "zero"):
+        raise Error(f"method={method!r:.60} must be 'mean' or 'zero'")
+    if method == "zero" and calibration is not None:
+        raise Error("zero ablation takes no mean; drop calibration")
+    subject = Subject(lm, ignore_prompt=True)
+    chosen, means = subject.heads(as_heads(heads)), None
+    if method == "mean":
+        texts = (
+            [x.near_miss for x in TRIPLETS[:_CALIBRATION]] if calibration is None else calibration
+        )
+        means = _means(subject, texts, chosen)
+    source = TransformerSource(_without(subject, chosen, means), source_of(lm).prompt)
+    return LanguageModel(reduce(Pipeline.then, lm._pipeline._steps, Pipeline(source)), lm._settings)
+
+
+def ablation_effects(
+    lm: LanguageModel,
+    heads: Heads,
+    *,
+    controls: int = 0,
+    triplets: Iterable[Triplet] | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """What ablating the heads together does to the triplets, on the tokenizer's own path.
+
+    The first row is the whole model. The others have the `heads` ablated by a `method`, and the
+    `role` "chosen", or "control" for each of `controls` random sets of other heads from the same
+    layers. `repeat_perplexity` and `no_repeat_perplexity` are means over sentences, and
+    `repeat_change` and `no_repeat_change` their relative changes. `repeated_bits` is the mean
+    surprisal of the token at which the repeated word comes again.
+    """
+    controls, random = whole_number("controls", controls, least=0), generator(seed)
+    stimuli, subject = as_triplets(triplets), Subject(lm)
+    chosen = subject.heads(as_heads(heads))
+    sets = [("chosen", chosen)]
+    sets += [("control", _matched(subject, chosen, random)) for _ in range(controls)]
+    repeat, near_miss, no_repeat = (
+        [tokenize(subject.source, text, OWN_TRIPLETS) for text in texts]
+        for texts in zip(*stimuli, strict=True)
+    )
+    again = list(map(slots, repeat, near_miss))
+    means = _means(subject, [x.near_miss for x in stimuli[:_CALIBRATION]], chosen)
+
+    def measure(source: Source) -> tuple[float, ...]:
+        nats = _surprisals(source, repeat + no_repeat)
+        perplexities = np.exp([x.mean() for x in nats]).reshape(2, -1).mean(1)
+        words = [nats[i][found[0]] / math.log(2) for i, found in enumerate(again) if found]
+        return (*perplexities, float(np.mean(words)) if words else math.nan)
+
+    rows: list[tuple[Any, ...]] = [("whole", None, None, *measure(subject.source))]
+    for role, some in sets:
+        for method, values in (("zero", None), ("mean", means)):
+            source = TransformerSource(_without(subject, some, values))
+            rows.append((role, names(some), method, *measure(source)))
+    measures = ["repeat_perplexity", "no_repeat_perplexity", "repeated_bits"]
+    table = pd.DataFrame(rows, columns=["role", "heads", "method", *measures])
+    for kind in ("repeat", "no_repeat"):
+        perplexity = table[f"{kind}_perplexity"]
+        table[f"{kind}_change"] = perplexity / perplexity[0] - 1
+    return table
+
+
+def _means(
+    subject: Subject, texts: str | Iterable[str], heads: Sequence[Head]
+) -> dict[int, torch.Tensor]:
+    way_out = "ablate with zero, or give calibration texts that it can spell"
+    size = min(subject.room, 1024)
+    whole = tokenize_all(subject.source, texts, way_out)
+    rows = [tokens[low : low + size] for tokens in whole for low in range(0, len(tokens), size)]
+    return subject.mean_outputs(rows, {head.layer for head in heads})
+
+
+def _without(
+    subject: Subject, heads: Sequence[Head], means: Mapping[int, torch.Tensor] | None
+) -> Checkpoint:
+    """A change at each position alike leaves true what the trials on loading found."""
+    assert isinstance(subject.source, TransformerSource)
+    checkpoint = copy(subject.source._checkpoint)
+    model = twin(checkpoint.network)
+    for number in {head.layer for head in heads}:
+        projection, layer = model.get_submodule(subject.projection(number)), subject.layers[number]
+        gone = torch.tensor([Head(number, head) in heads for head in range(layer.heads)])
+        mask = gone.repeat_interleave(layer.width // layer.heads)
+        values = torch.zeros(layer.width) if means is None else means[number]
+        projection.register_forward_pre_hook(partial(_replace, mask, values))
+    checkpoint.network = Network(model, borrowed=checkpoint.network._borrowed)
+    checkpoint.name += f" with {names(heads)} {'zero' if means is None else 'mean'}-ablated"
+    return checkpoint
+
+
+def _replace(mask: torch.Tensor, values: torch.Tensor, _module: Any, inputs: Any) -> Any:
+    outputs, *rest = inputs
+    values = values.to(outputs.dtype).to(outputs.device)
+    return (torch.where(mask.to(outputs.device), values, outputs), *rest)
+
+
+def _matched(subject: Subject, heads: list[Head], random: np.random.Generator) -> list[Head]:
+    """As many other heads from each layer."""
+    drawn = []
+    for layer, count in Counter(head.layer for head in heads).items():
+        others = [x for x in range(subject.layers[layer].heads) if Head(layer, x) not in heads]
+        if len(others) < count:
+            raise Error(
+                f"layer {layer} has too few other heads to match the {count} chosen; choose fewer, "
+                "or drop the controls"
+            )
+        drawn += [Head(layer, int(x)) for x in random.choice(others, count, replace=False)]
+    return sorted(drawn)
+
+
+def _surprisals(source: Source, rows: list[list[int]]) -> list[Array]:
+    """Of each token, in nats."""
+    places: dict[Context, list[tuple[int, int]]] = {}
+    for i, tokens in enumerate(rows):
+        for at, context in enumerate(contexts(source, tokens)):
+            places.setdefault(context, []).append((i, at))
+    nats = [np.zeros(len(tokens)) for tokens in rows]
+    for context, distribution in source.distributions(places):
+        for i, at in places[context]:
+            nats[i][at] = -np.log(distribution[rows[i][at]])
+    return nats

@@ -1,0 +1,103 @@
+"""The signature of a membership tester: attention to a token's first occurrence, and not else."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fstlm.errors import Error
+from fstlm.model import LanguageModel
+from fstlm.neural.bloom.heads import Heads, by_head
+from fstlm.neural.bloom.statistics import MISS, generator, ratio, selectivity
+from fstlm.neural.bloom.stimuli import Triplet, as_triplets
+from fstlm.neural.bloom.subject import Subject
+from fstlm.neural.bloom.tokens import repeats, slots, tokenize
+
+OWN_TRIPLETS = "give triplets of your own that it can spell"
+
+
+def find_heads(
+    lm: LanguageModel,
+    heads: Heads | None = None,
+    *,
+    triplets: Iterable[Triplet] | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """A row a head, with how it attends to repeated tokens.
+
+    The columns are `layer`, `head`, `hit`, `selectivity`, `miss_rate`, `fp_ratio`, `strong`,
+    `baseline`, and the 95% interval from `selectivity_low` to `selectivity_high`.
+
+    Args:
+        heads: Such as "L0H1,L0H5" or [(0, 1), (0, 5)]. The default is all.
+        triplets: In place of `TRIPLETS`.
+        seed: For the bootstrap over triplets, which affects only the interval.
+    """
+    random, stimuli = generator(seed), as_triplets(triplets)
+    subject = Subject(lm)
+    chosen = subject.heads(heads)
+    repeat, near_miss, no_repeat = (
+        [tokenize(subject.source, text, OWN_TRIPLETS) for text in texts]
+        for texts in zip(*stimuli, strict=True)
+    )
+    pairs = list(map(repeats, repeat))
+    novel = [_novel(tokens) for tokens in no_repeat]
+    if not any(pairs) or not any(novel):
+        raise Error(
+            "the repeat sentences need a token that comes twice, and the no-repeat sentences two "
+            "that come once; note that a word at the start and after a space are different tokens"
+        )
+
+    hits, baselines = np.zeros((2, len(stimuli), len(chosen)))  # summed within each triplet
+    misses = np.zeros(len(chosen))
+    # What follows the last query changes nothing, so it is not run.
+    rows = [
+        tokens[: at[-1][0] + 1] if at else tokens for tokens, at in zip(repeat, pairs, strict=True)
+    ]
+    for i, weights in subject.attention(rows, chosen):
+        for query, key in pairs[i]:
+            hits[i] += weights[:, query, key]
+            misses += weights[:, query, key] < MISS
+    for i, weights in subject.attention(no_repeat, chosen):
+        for query in novel[i]:
+            baselines[i] += weights[:, query, :query].mean(1)
+
+    near = [
+        (other[: found[0] + 1], found[1])
+        for tokens, other in zip(repeat, near_miss, strict=True)
+        if (found := slots(tokens, other)) and other[found[0]] not in other[: found[0]]
+    ]
+    if 2 * len(near) < len(stimuli):
+        warnings.warn(
+            f"fp_ratio rests on {len(near)} of {len(stimuli)} triplets; in the others the near "
+            "miss does not put a new token in the place of a repeated one",
+            stacklevel=2,
+        )
+    false: NDArray[Any] = np.zeros(len(chosen))
+    for i, weights in subject.attention([tokens for tokens, _ in near], chosen):
+        false += weights[:, -1, near[i][1]]
+
+    counts = np.array([list(map(len, pairs)), list(map(len, novel))])
+    measured = selectivity(hits, counts[0], baselines, counts[1], random)
+    hit, miss_rate = measured.hit, misses / counts[0].sum()
+    return by_head(
+        chosen,
+        hit=hit,
+        selectivity=measured.value,
+        miss_rate=miss_rate,
+        fp_ratio=ratio(false, len(near) * hit),
+        strong=(measured.value > 3) & (miss_rate < 0.1) & (hit > 0.05),
+        baseline=measured.baseline,
+        selectivity_low=measured.low,
+        selectivity_high=measured.high,
+    )
+
+
+def _novel(tokens: list[int]) -> list[int]:
+    """The positions after the first whose tokens occur once."""
+    counts = Counter(tokens)
+    return [at for at, token in enumerate(tokens) if at and counts[token] == 1]

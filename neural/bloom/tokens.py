@@ -1,0 +1,75 @@
+"""Texts as a source's tokens, and where those repeat."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from fstlm.errors import Error
+from fstlm.model import LanguageModel
+from fstlm.sources.source import Context, Source
+from fstlm.strings import decode, encode
+
+
+def source_of(lm: LanguageModel) -> Source:
+    if not isinstance(lm, LanguageModel):
+        raise Error(
+            f"expected a model from fstlm.load, not the {type(lm).__name__} given; open one in "
+            "memory with fstlm.load(model, tokenizer)"
+        )
+    return lm._pipeline.source
+
+
+def tokenize(source: Source, text: str, way_out: str = "remove that") -> list[int]:
+    data = encode(text)
+    tokens = source.tokenize(data)
+    if (spelled := source.text(tokens)) != data:
+        rest = decode(data[len(spelled) :])
+        raise Error(
+            f"the tokens of {source.name!r} cannot spell {rest!r:.40} in {text!r:.60}; {way_out}"
+        )
+    return tokens
+
+
+def tokenize_all(
+    source: Source, texts: str | Iterable[str], way_out: str = "remove that"
+) -> list[list[int]]:
+    given = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
+    if hasattr(texts, "columns") or not all(isinstance(text, str) for text in given):
+        raise Error(f"expected a str or a list of them, not {texts!r:.60}")
+    if not any(given):
+        raise Error("there is no text; give at least one that is not empty")
+    return [tokenize(source, str(text), way_out) for text in given]
+
+
+def repeats(tokens: Sequence[int]) -> list[tuple[int, int]]:
+    """Each position whose token has come before, with that of its first occurrence."""
+    first: dict[int, int] = {}
+    return [(at, first[x]) for at, x in enumerate(tokens) if first.setdefault(x, at) != at]
+
+
+def slots(repeat: list[int], near_miss: list[int]) -> tuple[int, int] | None:
+    """Where the two sentences part, and where the first has had that token before.
+
+    Both positions lie in what the sentences share, so a synonym of any length shifts neither.
+    """
+    query = _shared(repeat, near_miss)
+    if query in (len(repeat), len(near_miss)) or repeat[query] not in repeat[:query]:
+        return None
+    # A piece of the word may be in another word too; the longest match is in the word itself.
+    return query, max(range(query), key=lambda key: _shared(repeat[key:], repeat[query:]))
+
+
+def _shared(first: list[int], second: list[int]) -> int:
+    return len(os.path.commonprefix([first, second]))
+
+
+def contexts(source: Source, tokens: Sequence[int]) -> list[Context]:
+    """The one before each token."""
+    chain = [source.start]
+    for token in tokens[:-1]:
+        chain.append(source.extend(chain[-1], token))
+    return chain[: len(tokens)]
+
+
+def shown(source: Source, token: int) -> str:
+    """A token for a table. Bytes that are only part of a character are escaped."""
+    return source.vocabulary.data[token].decode("utf-8", "backslashreplace")
