@@ -33,7 +33,7 @@ TABLE = {
 
 @torch.no_grad()
 def edited(model, heads, rows=()):
-    """The heads' weights in the output projection are zero. Their mean over `rows` is in its bias."""
+    """Zeroes the heads' weights in the projection, and adds their mean over `rows` to its bias."""
     model, path = deepcopy(model), TABLE[model.config.model_type][0]
     inputs = {model.get_submodule(path.format(layer)): [] for layer, _ in heads}
     hooks = [x.register_forward_pre_hook(lambda m, a: inputs[m].append(a[0][0])) for x in inputs]
@@ -139,7 +139,11 @@ def test_refusals(call, message):
         call(exact(tiny.network()))
 
 
-def test_a_projection_that_is_never_called_is_refused():
-    lm = exact(tiny.network("bloom", pretraining_tp=2, slow_but_exact=True))
+@pytest.mark.parametrize(
+    "architecture, config",
+    [("bloom", {"pretraining_tp": 2, "slow_but_exact": True}), ("diffllama", {})],
+)
+def test_heads_that_no_projection_is_given_are_refused(architecture, config):
+    lm = exact(tiny.network(architecture, **config))
     with pytest.raises(fstlm.Error, match="probed but not ablated"):
         bloom.ablate(lm, "L0H1", "zero")

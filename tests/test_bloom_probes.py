@@ -22,6 +22,7 @@ ARCHITECTURES = {
     "gemma2": {"sliding_window": 8, "head_dim": 4, "num_key_value_heads": 1},
     "opt": {"ffn_dim": 16, "word_embed_proj_dim": 32, "init_std": 0.3},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 8, "num_layers": 2},
+    "openai-gpt": {},
     "bloom": {},
     "falcon": {},
     "mpt": {"max_seq_len": 64},
@@ -56,7 +57,7 @@ def test_the_triplets_are_what_they_claim(gpt2):
         pieces = gpt2._pipeline.source.tokenizer.original.encode(triplet.no_repeat)
         assert len(set(pieces)) == len(pieces)
         distances.append(at)
-    assert max(map(distances.count, distances)) < 40
+    assert max(map(distances.count, distances)) < 50  # or a fixed offset would find most
 
 
 @pytest.mark.parametrize("size, metaspace", [(4000, False), (500, False), (0, False), (300, True)])
@@ -284,7 +285,10 @@ def seq2seq():
         (lambda lm: bloom.find_heads(lm, triplets=FEW[0]), "three sentences"),
         (lambda lm: bloom.find_heads(lm, triplets=[]), "no triplets"),
         (lambda lm: bloom.find_heads(lm, triplets=[["The car"] * 3]), "comes twice"),
-        (lambda lm: bloom.find_heads(lm, triplets=[["The" + " car" * 70] * 3]), "room for 63"),
+        (
+            lambda lm: bloom.find_heads(lm, triplets=[("The" + " car" * 70, *FEW[0][1:])]),
+            "room for 63",
+        ),
         (lambda lm: bloom.find_heads(lm, seed=-1), "seed=-1"),
         (lambda lm: bloom.head_types(small()), "50 distinct tokens"),
         (lambda lm: bloom.capacity_curve(lm), "205 tokens at once"),

@@ -189,4 +189,4 @@ def _written(table: "pd.DataFrame", arguments: argparse.Namespace) -> "pd.DataFr
     if extension(arguments.output or "") in (".xlsx", *JSON_LINES):  # these have truth values
         return table
     words: dict[Any, str] = {True: "true", False: "false"}
-    return table.assign(**{name: table[name].map(words) for name in table.select_dtypes(bool)})
+    return table.assign(**{x: table[x].map(words) for x in table.select_dtypes(bool).columns})

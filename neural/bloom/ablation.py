@@ -20,9 +20,9 @@ from fstlm.neural.bloom.signature import OWN_TRIPLETS
 from fstlm.neural.bloom.statistics import Array, generator
 from fstlm.neural.bloom.stimuli import TRIPLETS, Triplet, as_triplets
 from fstlm.neural.bloom.subject import Subject
-from fstlm.neural.bloom.tokens import contexts, slots, source_of, tokenize, tokenize_all
+from fstlm.neural.bloom.tokens import predictions, slots, source_of, tokenize, tokenize_all
 from fstlm.sources.network import Network
-from fstlm.sources.source import Context, Source
+from fstlm.sources.source import Source
 from fstlm.sources.transformer import Checkpoint, TransformerSource
 
 _CALIBRATION = 50  # sentences
@@ -119,7 +119,6 @@ def _without(
     subject: Subject, heads: Sequence[Head], means: Mapping[int, torch.Tensor] | None
 ) -> Checkpoint:
     """A change at each position alike leaves true what the trials on loading found."""
-    assert isinstance(subject.source, TransformerSource)
     checkpoint = copy(subject.source._checkpoint)
     model = twin(checkpoint.network)
     for number in {head.layer for head in heads}:
@@ -155,12 +154,7 @@ def _matched(subject: Subject, heads: list[Head], random: np.random.Generator) -
 
 def _surprisals(source: Source, rows: list[list[int]]) -> list[Array]:
     """Of each token, in nats."""
-    places: dict[Context, list[tuple[int, int]]] = {}
-    for i, tokens in enumerate(rows):
-        for at, context in enumerate(contexts(source, tokens)):
-            places.setdefault(context, []).append((i, at))
     nats = [np.zeros(len(tokens)) for tokens in rows]
-    for context, distribution in source.distributions(places):
-        for i, at in places[context]:
-            nats[i][at] = -np.log(distribution[rows[i][at]])
+    for i, at, distribution in predictions(source, rows):
+        nats[i][at] = -np.log(distribution[rows[i][at]])
     return nats

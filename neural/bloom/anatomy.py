@@ -68,7 +68,7 @@ def find_layers(name: str, network: Network, ids: list[int]) -> dict[int, Layer]
         calls[path] += 1
         if inputs and torch.is_tensor(inputs[0]) and inputs[0].ndim:
             widths[path] = inputs[0].shape[-1]
-        if isinstance(output, tuple):
+        if isinstance(output, tuple | list):
             returned.extend((path, place, value) for place, value in enumerate(output))
 
     with ExitStack() as stack:
@@ -95,7 +95,9 @@ def find_layers(name: str, network: Network, ids: list[int]) -> dict[int, Layer]
         # BERT's family keeps the projection beside the attention module, not in it.
         near = [*(f"{path}.{x}" for x in _PROJECTIONS), f"{path.rpartition('.')[0]}.output.dense"]
         fit = (x for x in near if calls[x] == 1 and x in widths and widths[x] % heads == 0)
-        projection = next(fit, None)
+        # Differential attention subtracts heads from one another before the projection.
+        mixed = hasattr(network.model.get_submodule(path), "lambda_q1")
+        projection = None if mixed else next(fit, None)
         layers[number] = Layer(path, place, heads, projection, widths.get(projection or "", 0))
     if not layers:
         raise _unreadable(name, "it returns no weights from each token to each earlier one")

@@ -11,8 +11,7 @@ from fstlm.automata.transducer import Transducer
 from fstlm.errors import Error, whole_number
 from fstlm.model import LanguageModel
 from fstlm.neural.bloom.marks import marked, marks_table
-from fstlm.neural.bloom.tokens import contexts, source_of, tokenize_all
-from fstlm.sources.source import Context
+from fstlm.neural.bloom.tokens import predictions, source_of, tokenize_all, watched
 from fstlm.strings import encode
 
 MAX_BITS = 1 << 16  # a search holds a filter for each token of the vocabulary
@@ -32,7 +31,6 @@ class _Hashes:
     def __call__(self, token: str) -> list[int]:
         """The bits that a token sets."""
         data, first = encode(token), self._seed * MAX_HASHES
-        # The number goes into the key: MurmurHash3's own seeds give related values on short keys.
         keys = (b"%d %b" % (first + i, data) for i in range(self._count))
         return [mmh3.hash(key, signed=False) % self.bits for key in keys]
 
@@ -80,7 +78,7 @@ def mark_by_filter(
     rows = tokenize_all(source, texts)
     table = np.array([positions(name) for name in source.vocabulary.names])  # (tokens, hashes)
     seen, p_seen, p_repeat = [], [], []
-    for tokens in rows:
+    for tokens in watched(rows, len(rows)):
         # The position after which each bit is set, each token passes the filter, and has occurred.
         order, count = np.arange(len(tokens)), len(tokens)
         set_at, occurs = np.full(positions.bits, count), np.full(len(table), count)
@@ -88,13 +86,9 @@ def mark_by_filter(
         np.minimum.at(occurs, np.array(tokens, int), order)
         passes = set_at[table].max(1)
 
-        places: dict[Context, list[int]] = {}
-        for at, context in enumerate(contexts(source, tokens)):
-            places.setdefault(context, []).append(at)
         masses = np.zeros((2, count))
-        for context, distribution in source.distributions(places):
-            for at in places[context]:
-                masses[:, at] = [distribution[:-1][x < at].sum() for x in (passes, occurs)]
+        for _, at, distribution in predictions(source, [tokens]):
+            masses[:, at] = [distribution[:-1][x < at].sum() for x in (passes, occurs)]
         seen += (passes[tokens] < order).tolist()
         p_seen += masses[0].tolist()
         p_repeat += masses[1].tolist()

@@ -98,7 +98,7 @@ def _heat_maps(
 
 
 def _capacity(figure: "Figure", table: pd.DataFrame) -> None:
-    figure.set_size_inches(9, 4.4)
+    figure.set_size_inches(8, 3.8 + 0.17 * len(_curves(table)))
     titles = {"growing": "each token once", "fixed": "tokens cycled to a fixed length"}
     for axes, (design, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         for colour, head, rows in _curves(table):
@@ -108,11 +108,11 @@ def _capacity(figure: "Figure", table: pd.DataFrame) -> None:
             m, k, r_squared = rows[["m", "k", "r_squared"]].iloc[0]
             label = f"{head}: no fit"
             if not np.isnan(m):
-                label = f"{head}: m = {m:.0f}, k = {k:.1f}, R² = {r_squared:.2f}"
+                label = f"{head}: m = {m:.0f}, k = {k:.1f}, R² = {r_squared:.3f}"
                 loads = np.linspace(rows["load"].min(), rows["load"].max(), 200)
                 axes.plot(loads, bloom_rate(loads, m, k), color=colour, linewidth=1)
             _points(axes, rows, "load", "o", colour, label)
-        _finish(axes, "distinct tokens before the probe", f"{title}; lines are Bloom fits")
+        _finish(axes, "distinct tokens before the probe", f"{title}; lines are fits", 1)
 
 
 def _similarity(figure: "Figure", table: pd.DataFrame) -> None:
@@ -123,7 +123,7 @@ def _similarity(figure: "Figure", table: pd.DataFrame) -> None:
         _points(axes, rows[rows["probe"] == "synonym"], "cosine", "D", colour)
         _points(axes, rows[rows["probe"] == "repeat"], "cosine", "s", colour)
     title = "circles: random words; diamonds: synonyms; squares: true repeats"
-    _finish(axes, "cosine of the input embeddings", title)
+    _finish(axes, "cosine of the input embeddings", title, 5)
 
 
 def _curves(
@@ -140,11 +140,15 @@ def _points(
     axes.plot(rows[x], rows["fp_rate"], shape, color=colour, markersize=4, label=label)
 
 
-def _finish(axes: "Axes", label: str, title: str) -> None:
+def _finish(axes: "Axes", label: str, title: str, columns: int) -> None:
     axes.set(xlabel=label, ylabel="share taken for seen", ylim=(-0.03, 1.03))
     axes.set_title(title, loc="left", fontsize=9)
     axes.grid(axis="y", alpha=0.3)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(
-            loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False, fontsize=8
+            loc="upper center",
+            bbox_to_anchor=(0.5, -0.14),
+            ncols=columns,
+            frameon=False,
+            fontsize=8,
         )

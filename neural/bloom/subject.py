@@ -14,7 +14,7 @@ from fstlm.errors import Error
 from fstlm.model import LanguageModel
 from fstlm.neural.bloom.anatomy import attend, eager_twin, find_layers
 from fstlm.neural.bloom.heads import Head, Heads, as_heads
-from fstlm.neural.bloom.tokens import source_of
+from fstlm.neural.bloom.tokens import source_of, watched
 from fstlm.sources.transformer import TransformerSource
 
 Weights: TypeAlias = NDArray[np.float32]  # (heads, queries, keys)
@@ -72,13 +72,15 @@ class Subject:
                 found[number] = output[at][:, wanted[number], start:, start:].float().cpu()
             if len(found) == len(wanted):
                 raise _Enough
-            return (*output[:at], None, *output[at + 1 :])  # or the model would hold them all
+            rest = [*output[:at], None, *output[at + 1 :]]  # or the model would hold them all
+            return rest if isinstance(output, list) else tuple(rest)
 
         def attach(number: int) -> Any:
             module = self.network.model.get_submodule(self.layers[number].attention)
             return module.register_forward_hook(partial(keep, number), prepend=True)
 
-        for batch in self._batches(rows):
+        batches = list(self._batches(rows))
+        for batch in watched(batches, len(batches)):
             found.clear()
             self._run([rows[i] for i in batch], map(attach, self.layers))
             weights = torch.cat([found[number] for number in wanted], 1).numpy()
@@ -112,8 +114,8 @@ class Subject:
         name = self.layers[layer].projection
         if name is None:
             raise Error(
-                f"found no output projection in layer {layer} of {self.name!r}, so its heads can "
-                "be probed but not ablated"
+                f"found no projection that takes each head's output in layer {layer} of "
+                f"{self.name!r}, so its heads can be probed but not ablated"
             )
         return name
 

@@ -1,12 +1,16 @@
 """Texts as a source's tokens, and where those repeat."""
 
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from tqdm import tqdm
 
 from fstlm.errors import Error
 from fstlm.model import LanguageModel
-from fstlm.sources.source import Context, Source
-from fstlm.strings import decode, encode
+from fstlm.sources.source import Context, Distribution, Source
+from fstlm.strings import common_prefix, decode, encode
+
+T = TypeVar("T")
 
 
 def source_of(lm: LanguageModel) -> Source:
@@ -59,15 +63,26 @@ def slots(repeat: list[int], near_miss: list[int]) -> tuple[int, int] | None:
 
 
 def _shared(first: list[int], second: list[int]) -> int:
-    return len(os.path.commonprefix([first, second]))
+    return len(common_prefix(tuple(first), tuple(second)))
 
 
-def contexts(source: Source, tokens: Sequence[int]) -> list[Context]:
-    """The one before each token."""
-    chain = [source.start]
-    for token in tokens[:-1]:
-        chain.append(source.extend(chain[-1], token))
-    return chain[: len(tokens)]
+def predictions(
+    source: Source, rows: Sequence[Sequence[int]]
+) -> Iterator[tuple[int, int, Distribution]]:
+    """Each row's number, each position in it, and the distribution there, in any order."""
+    places: dict[Context, list[tuple[int, int]]] = {}
+    for i, tokens in enumerate(rows):
+        context = source.start
+        for at, token in enumerate(tokens):
+            places.setdefault(context, []).append((i, at))
+            context = source.extend(context, token)
+    for context, distribution in watched(source.distributions(places), len(places)):
+        yield from ((i, at, distribution) for i, at in places[context])
+
+
+def watched(steps: Iterable[T], total: int) -> Iterator[T]:
+    """With a progress bar on a terminal, once they have taken a while."""
+    return iter(tqdm(steps, total=total, disable=None, leave=False, delay=3))
 
 
 def shown(source: Source, token: int) -> str:
