@@ -181,6 +181,12 @@ def test_refusals(run, line, message):
     assert sorted(os.listdir()) == ["few.csv", "gap.csv", "in.txt"]
 
 
+def test_a_no_break_space_in_a_triplet_gets_a_warning(run):
+    pd.DataFrame(FEW).replace("a prescription", "a\xa0prescription", regex=True).to_csv("odd.csv")
+    status, _, err = run("probe --triplets odd.csv")
+    assert status == 0 and "U+00A0" in err
+
+
 def test_plot_refuses_other_tables_and_says_what_it_leaves_out(lm, tmp_path):
     with pytest.raises(fstlm.Error, match="give rows of find_heads"):
         bloom.plot(bloom.mark_by_filter(lm, TEXT), tmp_path / "p.png")

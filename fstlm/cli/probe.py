@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import re
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,6 +22,7 @@ from fstlm.corpus.texts import read_texts
 from fstlm.errors import Error, whole_number
 from fstlm.measures import source_record
 from fstlm.plots import check_plot
+from fstlm.strings import INVISIBLE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +48,7 @@ _LEAST = {"trials": 1, "length": 1, "bits": 1, "hashes": 1, "controls": 0, "seed
 _KEYWORDS = (*_LEAST, "loads", "cutoff")
 _INTERVALS = ["baseline", "selectivity_low", "selectivity_high"]
 _SENTENCES = ("repeat", "near_miss", "no_repeat")
+_ODD_SPACE = re.compile(r"[^\S ]")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -173,6 +177,13 @@ def _triplets(path: str, encoding: str | None) -> list[list[str]]:
             raise Error(f"row {number} of {path!r} has no {empty}; a triplet needs all three")
     if not triplets:
         raise Error(f"{path!r} has no triplets under its header")
+    found = (x.search(text) for row in triplets for text in row for x in (_ODD_SPACE, INVISIBLE))
+    if odd := next(filter(None, found), None):
+        warnings.warn(
+            f"{path!r} has U+{ord(odd[0]):04X} in {odd.string!r:.80}; it changes the tokens, and a "
+            "repeated word may no longer match, so remove it if it is no part of the text",
+            stacklevel=1,
+        )
     return triplets
 
 
