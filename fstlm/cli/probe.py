@@ -20,8 +20,8 @@ from fstlm.corpus.reading import JSON_LINES, cell_text, extension, is_table, rea
 from fstlm.corpus.tables import check_destination, check_standard_output, write_frame
 from fstlm.corpus.texts import read_texts
 from fstlm.errors import Error, whole_number
-from fstlm.measures import source_record
-from fstlm.plots import check_plot
+from fstlm.scoring.measures import source_record
+from fstlm.scoring.plots import check_plot
 from fstlm.strings import INVISIBLE
 
 if TYPE_CHECKING:

@@ -147,6 +147,11 @@ class Pipeline:
     def _with_function(self, last: Transducer) -> "Pipeline":
         vocabulary = self.source.vocabulary
         before = self._transducer
+        if (self.unit, last._input_unit, last._alphabet) == ("byte", "token", None):
+            raise Error(
+                "the transducer reads tokens, and the model writes bytes; load the model with "
+                "unit='token', or give Transducer.from_step an alphabet"
+            )
         if before is None and vocabulary.unit != last._input_unit:
             before = self._speller() if vocabulary.unit == "token" else self._unchanged
         longer = Pipeline(self.source, last if before is None else before @ last)

@@ -11,7 +11,7 @@ from fstlm.errors import Error
 from fstlm.files import as_path, replace_file
 from fstlm.neural.bloom.heads import Head
 from fstlm.neural.bloom.statistics import bloom_rate
-from fstlm.plots import _STYLE, _format, _warn, check_plot
+from fstlm.scoring.plots import _STYLE, _format, _warn, check_plot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
