@@ -1,7 +1,7 @@
 """What the loop trains on: texts packed into rows of tokens, and a part held out."""
 
 import hashlib
-import re
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -12,11 +12,11 @@ import torch
 
 from fstlm.errors import Error, whole_number
 from fstlm.neural.model import IGNORE, Batch
-from fstlm.neural.tokenizers import encode_texts, ends
+from fstlm.neural.tokenizers import _listed, encode_texts, ends
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _HELD_OUT_SHARE = 0.05
 _HELD_OUT_TOKENS = 8192  # scored at each report
+_UNKNOWN_SHARE = 0.01  # that is worth a warning
 
 
 class Data(ABC):
@@ -58,6 +58,16 @@ class Corpus(Data):
             for name, part in (("texts", texts), ("held_out", held_out))
         )
         self._tokens, self._held = np.concatenate(trained), np.concatenate(held)
+        unknown = tokenizer.unk_token_id
+        if (
+            unknown not in (None, eos)
+            and (lost := np.mean(self._tokens == unknown)) > _UNKNOWN_SHARE
+        ):
+            warnings.warn(
+                f"{lost:.0%} of the tokens are {tokenizer.unk_token}, which hides their text and "
+                "flatters the loss; use another tokenizer, or learn one",
+                stacklevel=2,
+            )
         edges = np.cumsum([0, *map(len, trained)])
         self._starts = np.concatenate([np.arange(*pair, self._length) for pair in pairwise(edges)])
         parts = ([self._length, self._bos, len(self._tokens)], self._tokens, self._held)
@@ -101,17 +111,3 @@ def pad(rows: Sequence[list[int]]) -> Batch:
     ids = [row[:-1] + row[:1] * (width - len(row)) for row in rows]
     targets = [row[1:] + [IGNORE] * (width - len(row)) for row in rows]
     return Batch(torch.tensor(ids), torch.tensor(targets))
-
-
-def _listed(name: str, texts: Iterable[str]) -> list[str]:
-    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
-        raise Error(f"{name} must be a list of str, not {texts!r:.60}")
-    listed = list(texts)
-    for text in listed:
-        if not isinstance(text, str):
-            raise Error(f"{name} must hold only str, not {text!r:.60}")
-        if lone := _SURROGATE.search(text):
-            raise Error(f"{name} holds {lone[0]!r}, which is not valid Unicode; decode it again")
-    if not any(listed):
-        raise Error(f"{name} is empty; give some text")
-    return list(filter(None, listed))

@@ -1,5 +1,6 @@
 """What a model must have for the shared loop to train it, and for `fstlm.load` to open it."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 import torch
 
 from fstlm.errors import Error, LimitError, summary
+from fstlm.files import as_path
 from fstlm.folders import Contents, damaged, kind_of, read_folder, write_folder
 from fstlm.neural.tokenizers import dump_tokenizer, restore_tokenizer
 from fstlm.sources.hub import quiet
@@ -43,6 +45,7 @@ class NeuralModel(torch.nn.Module, ABC):
 
     _kind: ClassVar[str]
     _format: ClassVar[int]  # the version of its folders
+    _origin: str | None = None  # from `_mark_origin`
 
     def __init__(self, tokenizer: Any) -> None:
         super().__init__()
@@ -74,12 +77,13 @@ class NeuralModel(torch.nn.Module, ABC):
 
     def save(self, folder: Folder) -> None:
         """Writes a folder that `fstlm.load` and `open` take, whole or not at all."""
-        write_folder(os.path.expanduser(folder), self._kind, self._format, self._contents())
+        path = os.path.expanduser(as_path(folder))
+        write_folder(path, self._kind, self._format, self._contents())
 
     @classmethod
     def open(cls, folder: Folder) -> Self:
         """The model in a folder, on the CPU and in float32."""
-        path = os.path.expanduser(folder)
+        path = os.path.expanduser(as_path(folder))
         kind = kind_of(path)
         if kind != cls._kind:
             found = f"a model of the kind {kind!r:.60}" if kind else "no model"
@@ -95,6 +99,13 @@ class NeuralModel(torch.nn.Module, ABC):
         except Exception as error:  # torch, transformers and tokenizers each have their own kinds
             raise damaged(path, f"{type(error).__name__}: {summary(error)}") from error
         return model.eval()
+
+    def _mark_origin(self) -> None:
+        """Says that the weights are a user's choice, so a run from others is not this model's."""
+        digest = hashlib.sha256()
+        for _, tensor in sorted(self._tensors().items()):
+            digest.update(as_array(tensor))
+        self._origin = digest.hexdigest()
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         """Tied weights come once, under their first name."""

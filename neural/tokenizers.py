@@ -1,7 +1,9 @@
 """The tokenizer of a model that is trained here: learning, borrowing and storing one."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from fstlm.sources.hub import open_tokenizer
 
 END = "<|endoftext|>"
 _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_LONG_RUN = re.compile(r"\S{256}(?=\S)|\s{256}(?=\s)")
 
 
 def learn_tokenizer(texts: Iterable[str], size: int) -> Any:
@@ -21,12 +25,13 @@ def learn_tokenizer(texts: Iterable[str], size: int) -> Any:
 
     if whole_number("the vocabulary's size", size, least=257) > 1 << 24:
         raise Error(f"a vocabulary of {size:,} tokens is too large; give at most {1 << 24:,}")
+    parts = _short_runs(_listed("texts", texts))
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
     trainer: Any = trainers.BpeTrainer
     options = {"initial_alphabet": pre_tokenizers.ByteLevel.alphabet(), "show_progress": False}
-    backend.train_from_iterator(texts, trainer(vocab_size=size, special_tokens=[END], **options))
+    backend.train_from_iterator(parts, trainer(vocab_size=size, special_tokens=[END], **options))
     wrap: Any = PreTrainedTokenizerFast
     return wrap(tokenizer_object=backend, bos_token=END, eos_token=END)
 
@@ -45,16 +50,46 @@ def ends(tokenizer: Any) -> tuple[int, int]:
     eos = next((i for i in (tokenizer.eos_token_id, tokenizer.sep_token_id) if i is not None), None)
     if eos is None:
         raise Error("the tokenizer has no token that ends a text; set its eos_token")
-    return next(
-        i for i in (tokenizer.bos_token_id, tokenizer.cls_token_id, eos) if i is not None
-    ), eos
+    starts = (*_put_first(tokenizer), tokenizer.bos_token_id, tokenizer.cls_token_id, eos)
+    return next(i for i in starts if i is not None), eos
+
+
+def _put_first(tokenizer: Any) -> list[int]:
+    """What its template puts before a text. A source starts with that, whatever BOS is declared."""
+    from tokenizers import Tokenizer, models
+
+    template = getattr(getattr(tokenizer, "backend_tokenizer", None), "post_processor", None)
+    if template is None:
+        return []
+    probe = Tokenizer(models.WordLevel({"a": 0}, "a"))
+    probe.post_processor = template
+    framed = probe.encode("a")
+    first = list(dict.fromkeys(framed.ids[: framed.special_tokens_mask.index(0)]))
+    if len(first) > 1:
+        raise Error(
+            f"the tokenizer starts a text with {len(first)} special tokens, and a row in training "
+            "has room for one; use another tokenizer"
+        )
+    return first
 
 
 def encode_texts(tokenizer: Any, texts: list[str]) -> list[list[int]]:
     """With nothing added or cut. Text that spells a special token is text."""
     backend = _backend(tokenizer)
     backend.encode_special_tokens = True
-    return [found.ids for found in backend.encode_batch(texts, add_special_tokens=False)]
+    # Some models, such as T5's, have the special tokens among their ordinary pieces too.
+    special = {i: x.content for i, x in backend.get_added_tokens_decoder().items() if x.special}
+    special.pop(tokenizer.unk_token_id, None)
+
+    def as_text(i: int) -> list[int]:
+        return [piece.id for x in special[i] for piece in backend.model.tokenize(x)]
+
+    return [
+        ids
+        if special.keys().isdisjoint(ids)
+        else [j for i in ids for j in (as_text(i) if i in special else [i])]
+        for ids in (found.ids for found in backend.encode_batch(texts, add_special_tokens=False))
+    ]
 
 
 def dump_tokenizer(tokenizer: Any) -> NDArray[np.uint8]:
@@ -93,3 +128,24 @@ def _backend(tokenizer: Any) -> Any:
     backend.no_truncation()
     backend.no_padding()
     return backend
+
+
+def _short_runs(texts: Iterable[str]) -> Iterator[str]:
+    """Cut inside very long words, such as a genome: BPE's training is quadratic in their length."""
+    for text in texts:
+        cuts = [0, *(run.end() for run in _LONG_RUN.finditer(text)), len(text)]
+        yield from (text[start:end] for start, end in pairwise(cuts))
+
+
+def _listed(name: str, texts: Iterable[str]) -> list[str]:
+    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+        raise Error(f"{name} must be a list of str, not {texts!r:.60}")
+    listed = list(texts)
+    for text in listed:
+        if not isinstance(text, str):
+            raise Error(f"{name} must hold only str, not {text!r:.60}")
+        if lone := _SURROGATE.search(text):
+            raise Error(f"{name} holds {lone[0]!r}, which is not valid Unicode; decode it again")
+    if not any(listed):
+        raise Error(f"{name} is empty; give some text")
+    return list(filter(None, listed))

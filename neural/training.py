@@ -4,7 +4,9 @@ import hashlib
 import json
 import math
 import os
+import signal
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ import torch
 from tqdm import tqdm
 
 from fstlm.errors import Error, LimitError, whole_number
+from fstlm.files import as_path
 from fstlm.folders import (
     MANIFEST,
     Contents,
@@ -28,6 +31,7 @@ from fstlm.folders import (
 )
 from fstlm.neural.data import Data
 from fstlm.neural.model import IGNORE, Folder, NeuralModel, as_array
+from fstlm.neural.tokenizers import restore_tokenizer
 from fstlm.sources.placement import placement
 
 _REPORTS = 10
@@ -89,7 +93,7 @@ def train(
     Args:
         folder: Receives the model and the optimiser's state every minute, and on stopping.
         resume: Go on from the folder's last step, if it has one. Only `steps` may have changed.
-        overwrite: Replace a model that the folder holds.
+        overwrite: Replace a model that the folder holds. An interrupt in the first minute keeps it.
         device: As in PyTorch. The default is a GPU if there is one.
         progress: Show a bar and the reports on standard error.
     """
@@ -99,12 +103,14 @@ def train(
         raise Error(f"schedule={schedule!r:.60} must be a Schedule, such as Schedule(steps=100)")
     if folder is None and resume:
         raise Error("resume needs the folder of the run")
-    path = None if folder is None else os.path.expanduser(folder)
+    path = None if folder is None else os.path.expanduser(as_path(folder))
     going_on = path is not None and check_output(path, model._kind, resume, overwrite)
     run = _Run(model, data, schedule, placement(device, None)[0])
     if path is not None and going_on:
         run.restore(path)
-    saved, first = time.monotonic(), run.step
+    # An --overwrite that is stopped at once was a slip, and must not cost the old model.
+    spare = path is not None and overwrite and os.path.exists(os.path.join(path, MANIFEST))
+    saved, saved_step = time.monotonic(), run.step
     every = math.ceil(schedule.steps / _REPORTS)
     with (
         _memory_errors(),
@@ -115,24 +121,27 @@ def train(
             disable=not (progress and sys.stderr.isatty()),
         ) as bar,
     ):
-        while run.step < schedule.steps:
-            try:
+        try:
+            while run.step < schedule.steps:
                 run.find_gradient()
-            except KeyboardInterrupt:  # here the weights and the moments are those of a whole step
-                if path is not None and run.step > first and not overwrite:
-                    run.save(path)
-                raise
-            run.update()
-            bar.update()
-            if run.step % every == 0 or run.step == schedule.steps:
-                step, loss, held_out = run.report()
-                if progress:
-                    line = f"step {step}: loss {loss:.4f}, held-out {held_out:.4f} nats a token"
-                    bar.write(line, sys.stderr)
-            due = run.step == schedule.steps or time.monotonic() - saved >= _SAVE_SECONDS
-            if path is not None and due:
+                with _uninterrupted():
+                    run.update()
+                    bar.update()
+                    if run.step % every == 0 or run.step == schedule.steps:
+                        step, loss, held = run.report()
+                        if progress:
+                            line = f"step {step}: loss {loss:.4f}, held-out {held:.4f} nats a token"
+                            bar.write(line, sys.stderr)
+                    due = run.step == schedule.steps or time.monotonic() - saved >= _SAVE_SECONDS
+                    if path is not None and due:
+                        run.save(path)
+                        saved, saved_step, spare = time.monotonic(), run.step, False
+        except KeyboardInterrupt:
+            if path is not None and run.whole and run.step > saved_step and not spare:
                 run.save(path)
-                saved, overwrite = time.monotonic(), False
+            raise
+        if not run.reports or run.reports[-1].step < run.step:  # resumed with no step left
+            run.report()
     model.eval()
     return run.reports
 
@@ -141,8 +150,14 @@ def check_output(folder: str, kind: str, resume: bool, overwrite: bool) -> bool:
     """Refuses a folder where something would be lost. True if there is a run to go on with."""
     if resume and overwrite:
         raise Error("resume and overwrite contradict each other; give one")
+    taken = os.path.exists(os.path.join(folder, MANIFEST))
+    if taken:
+        try:
+            kind_of(folder)
+        except Error as error:  # nothing shows that it is ours to replace
+            cause = str(error).rpartition(";")[0] or error
+            raise Error(f"{cause}; copy it again, delete it, or choose another folder") from None
     check_folder(folder, kind)
-    taken = os.path.exists(os.path.join(folder, MANIFEST)) and kind_of(folder) == kind
     if taken and not (resume or overwrite):
         raise Error(
             f"{folder!r} already holds a model; go on with it (resume), replace it (overwrite), "
@@ -170,6 +185,28 @@ def held_out_loss(model: NeuralModel, batches: Iterator[Any]) -> float:
             total += float(model.token_losses(batch.to(device)).sum())
             count += int((batch.targets != IGNORE).sum())
     return total / count
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Holds one Ctrl-C back until the block ends. A second comes at once."""
+    usual = signal.getsignal(signal.SIGINT)
+    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[Any] = []
+
+    def hold(*arguments: Any) -> None:
+        held.append(arguments)
+        signal.signal(signal.SIGINT, usual)
+
+    try:
+        signal.signal(signal.SIGINT, hold)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if held:
+        usual(*held[0])
 
 
 @contextmanager
@@ -208,11 +245,14 @@ class _Run:
         self._trained = {name: x for name, x in model.named_parameters() if id(x) in chosen}
         self._losses: list[float] = []
         self.step, self.reports = 0, list[Report]()
+        self.whole = True  # the weights and the moments are those of a finished step
         self._plan = {
             **{name: value for name, value in asdict(schedule).items() if name != "steps"},
             "data": data.digest,
             "trained": hashlib.sha256(" ".join(self._trained).encode()).hexdigest(),
         }
+        if model._origin is not None:
+            self._plan["origin"] = model._origin
 
     def find_gradient(self) -> None:
         schedule = self._schedule
@@ -223,6 +263,7 @@ class _Run:
         self._loss = loss.item()
 
     def update(self) -> None:
+        self.whole = False
         self.step += 1
         norms = [torch.nn.utils.clip_grad_norm_(x.parameters, x.clip) for x in self._groups]
         self._losses.append(self._finite(self._loss, *map(float, norms)))
@@ -230,12 +271,13 @@ class _Run:
             group["lr"] = self._schedule.rate(self.step) * group["rate"]
         self._optimizer.step()
         self._model.zero_grad()
+        self.whole = True
 
     def report(self) -> Report:
         held_out = held_out_loss(self._model, self._data.held_out(self._schedule.batch_size))
-        self.reports.append(Report(self.step, float(np.mean(self._losses)), self._finite(held_out)))
-        self._losses = []
-        return self.reports[-1]
+        report = Report(self.step, float(np.mean(self._losses)), self._finite(held_out))
+        self.reports, self._losses = [*self.reports, report], []
+        return report
 
     def _finite(self, loss: float, *others: float) -> float:
         if not all(map(math.isfinite, (loss, *others))):
@@ -269,8 +311,17 @@ class _Run:
             training = fields["training"]
             own = {**json.loads(json.dumps(model._settings())), **self._plan}
             _require_same(folder, {**fields["model"], **training["plan"]}, own)
+            if restore_tokenizer(arrays["tokenizer"]).get_vocab() != model.tokenizer.get_vocab():
+                raise _differs(folder, "another tokenizer")
+            self._plan = training["plan"]
             self.step, self._losses = int(training["step"]), list(map(float, training["losses"]))
-            self.reports = [Report(**report) for report in training["reports"]]
+            self.reports = [
+                Report(int(x["step"]), float(x["loss"]), float(x["held_out"]))
+                for x in training["reports"]
+            ]
+            last = self.reports[-1].step if self.reports else 0
+            if self.step < 1 or self.step != last + len(self._losses):
+                raise ValueError("its step")
             if self.step > self._schedule.steps:
                 raise Error(f"the run in {folder!r} has already taken {self.step:,} steps")
             model._restore(arrays)
@@ -282,15 +333,21 @@ class _Run:
                         )
                         for key in ("step", "exp_avg", "exp_avg_sq")
                     }
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, OverflowError, TypeError, ValueError) as error:
             raise damaged(folder, f"its record of the run is wrong at {error}") from None
 
 
 def _require_same(folder: str, stored: dict[str, Any], own: dict[str, Any]) -> None:
-    hashed = {"data": "other data, tokens or row length", "trained": "other parameters frozen"}
+    hashed = {
+        "data": "other data, tokens or row length",
+        "trained": "other parameters frozen",
+        "origin": "another model to start from",
+    }
     for name, value in own.items():
         if stored.get(name) != value:
             change = hashed.get(name) or f"{name}={stored.get(name)!r:.60}, not {value!r:.60}"
-            raise Error(
-                f"the run in {folder!r} had {change}; resume it as it began, or use another folder"
-            )
+            raise _differs(folder, change)
+
+
+def _differs(folder: str, what: str) -> Error:
+    return Error(f"the run in {folder!r} had {what}; resume it as it began, or use another folder")

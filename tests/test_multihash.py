@@ -466,6 +466,18 @@ def test_an_extended_tokenizer_keeps_its_ids_and_spells_the_same(make, count):
         assert len(after[0]) == 2  # a token for each word, and none across them
 
 
+def test_no_new_merge_makes_a_special_token():
+    new = extend_tokenizer(sentence_piece(), ["a</s>", "c</s>", "h</s>a"] * 3, 50)
+    found = new.backend_tokenizer.model.tokenize("e</s>e")
+    assert "".join(piece.value for piece in found) == "e</s>e"
+    assert new.eos_token_id not in [piece.id for piece in found]
+
+
+def test_new_tokens_are_learned_from_parts_of_a_long_word():
+    new = extend_tokenizer(learn_tokenizer(ENGLISH, 257), ["A" * 4096], 20)
+    assert max(map(len, new.get_vocab())) == 256
+
+
 def test_a_failed_expansion_changes_nothing():
     model = random_model(hashes=2)  # with room for one more
     before, tokenizer = model.signatures, tiny.byte_level()

@@ -4,6 +4,8 @@ import math
 
 import pytest
 import torch
+from tokenizers import Tokenizer, models
+from transformers import PreTrainedTokenizerFast
 
 import fstlm
 from fstlm import grammars
@@ -85,6 +87,21 @@ def test_expansion_and_resuming_it(capsys):
         assert torch.equal(whole[name], parts[name])
         assert torch.equal(whole[name], base[name]) == (".layers.2." in name)
         assert not torch.equal(thawed[name], base[name])
+
+
+def test_resuming_from_another_model_is_refused(capsys):
+    assert train("english.txt --from base -o first --steps 1") == 0
+    assert train("english.txt --from base -o second --steps 1") == 0
+    assert train("english.txt --from first -o second --steps 2 --resume") == 1
+    assert "another model to start from" in capsys.readouterr().err
+
+
+def test_a_tokenizer_that_no_source_can_read_is_refused_before_training(capsys, home):
+    backend = Tokenizer(models.BPE({"</s>": 0, "a": 1, "a</w>": 2}, [], end_of_word_suffix="</w>"))
+    PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>").save_pretrained("marked")
+    assert train("english.txt --tokenizer marked -o unread --steps 1") == 1
+    assert "mark the ends of words" in capsys.readouterr().err
+    assert not (home / "unread").exists()
 
 
 def test_expansion_with_a_tokenizer_from_a_folder():

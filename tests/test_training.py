@@ -3,17 +3,21 @@
 import json
 import math
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from tokenizers import Tokenizer, models, processors
+from transformers import PreTrainedTokenizerFast
 
 import fstlm
 from fstlm.neural import training
 from fstlm.neural.data import Corpus, split_texts
 from fstlm.neural.model import IGNORE, NeuralModel
-from fstlm.neural.tokenizers import END, encode_texts, learn_tokenizer
+from fstlm.neural.multihash import MultiHashFormer, Shape
+from fstlm.neural.tokenizers import END, encode_texts, ends, learn_tokenizer
 from fstlm.neural.training import Schedule, seeded, train
 
 TEXTS = ["the cat sat", "the dog ran", "a cat ran"] * 20
@@ -108,6 +112,88 @@ def test_an_interrupt_keeps_the_steps_taken(tmp_path):
     assert same(run(tmp_path, options={"resume": True})[0], run()[0])
 
 
+def stored_step(folder):
+    return json.loads((folder / "fstlm.json").read_text())["fields"]["training"]["step"]
+
+
+def press_ctrl_c(monkeypatch, owner, name, *, call, times=1):
+    function, calls = getattr(owner, name), iter(range(1, 1000))
+
+    def interrupted(*arguments):
+        for _ in range(times * (next(calls) == call)):
+            signal.raise_signal(signal.SIGINT)
+        return function(*arguments)
+
+    monkeypatch.setattr(owner, name, interrupted)
+
+
+@pytest.fixture
+def terminal():
+    """A job in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
+@pytest.mark.usefixtures("terminal")
+@pytest.mark.parametrize(
+    ("owner", "name", "call", "step"),
+    [
+        (torch.nn.utils, "clip_grad_norm_", 5, 5),
+        (training, "held_out_loss", 2, 6),
+        (training, "held_out_loss", 10, 30),
+        (training, "write_folder", 1, 30),
+    ],
+)
+def test_ctrl_c_at_any_moment_loses_nothing(tmp_path, monkeypatch, owner, name, call, step):
+    press_ctrl_c(monkeypatch, owner, name, call=call)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path)
+    assert stored_step(tmp_path) == step
+    (model, reports), (expected, expected_reports) = run(tmp_path, options={"resume": True}), run()
+    assert same(model, expected)
+    assert reports == expected_reports
+
+
+@pytest.mark.usefixtures("terminal")
+def test_a_second_ctrl_c_saves_no_half_step(tmp_path, monkeypatch):
+    press_ctrl_c(monkeypatch, torch.nn.utils, "clip_grad_norm_", call=5, times=2)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path)
+    assert os.listdir(tmp_path) == []
+
+
+def test_an_early_interrupt_spares_only_a_model_that_is_there(tmp_path):
+    for seed in 1, 2:
+        with pytest.raises(KeyboardInterrupt):
+            run(tmp_path, kind=Interrupted, seed=seed, options={"overwrite": True})
+    assert same(run(tmp_path, seed=1, options={"resume": True})[0], run(seed=1)[0])
+    assert stored_step(tmp_path) == 30
+
+
+def test_resuming_with_no_step_left_reports_the_last(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, kind=Interrupted, steps=1000, decay="constant")
+    (report,) = run(tmp_path, steps=7, decay="constant", options={"resume": True})[1]
+    assert report[::2] == run(steps=7, decay="constant")[1][-1][::2]
+
+
+@pytest.mark.parametrize("options", [{}, {"resume": True}, {"overwrite": True}])
+def test_an_unreadable_manifest_is_named_as_the_cause(tmp_path, options):
+    (tmp_path / "fstlm.json").write_text("{")
+    with pytest.raises(fstlm.Error, match="is not JSON; copy it again, delete it"):
+        run(tmp_path, options=options)
+
+
+@pytest.mark.parametrize("step", ["-1", "2", "Infinity"])
+def test_a_wrong_step_is_damage(tmp_path, step):
+    run(tmp_path, steps=3)
+    manifest = tmp_path / "fstlm.json"
+    manifest.write_text(manifest.read_text().replace('"step": 3', f'"step": {step}', 1))
+    with pytest.raises(fstlm.Error, match="damaged"):
+        run(tmp_path, options={"resume": True})
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -116,6 +202,7 @@ def test_an_interrupt_keeps_the_steps_taken(tmp_path):
         ({"seed": 1}, "seed=0, not 1"),
         ({"texts": TEXTS[1:]}, "other data"),
         ({"model": Bigram(width=4)}, "width=8, not 4"),
+        ({"model": Bigram(learn_tokenizer(["zz"], 258))}, "another tokenizer"),
         ({"steps": 2}, "already taken 3 steps"),
     ],
 )
@@ -188,6 +275,39 @@ def test_rows_start_with_bos_and_never_hold_held_out_text():
     assert "Z" not in BYTES.decode(targets.ravel())
 
 
+def unigram(template=None):
+    """Like T5's, it has its special tokens among its pieces."""
+    names = ["<unk>", "</s>", "<s>", "[CLS]", *"</s>a"]
+    backend = Tokenizer(models.Unigram([(name, -1.0) for name in names], 0))
+    if template:
+        marks = [("<s>", 2), ("[CLS]", 3)]
+        backend.post_processor = processors.TemplateProcessing(template, special_tokens=marks)
+    roles = dict(zip(["unk_token", "eos_token", "bos_token", "cls_token"], names, strict=False))
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **roles)
+
+
+@pytest.mark.parametrize(("template", "bos"), [(None, 2), ("$A [CLS]", 2), ("[CLS] $A", 3)])
+def test_training_starts_a_text_as_the_source_does(template, bos):
+    model = MultiHashFormer(unigram(template), Shape(width=8, buckets=8))
+    batch = Corpus(["a", "a"], model.tokenizer, 2).draw(np.random.default_rng(0), 1)
+    read = fstlm.load(model)._pipeline.source.tokenizer
+    assert batch.ids[0, :1].tolist() == read.opening == [bos]
+    assert batch.targets[0, 1:].tolist() == read.eos == [1]
+
+
+def test_a_special_tokens_name_is_text_even_if_it_is_a_piece():
+    assert encode_texts(unigram(), ["a</s>a"]) == [[8, 4, 5, 6, 7, 8]]
+
+
+def test_many_unknown_tokens_are_a_warning():
+    with pytest.warns(UserWarning, match="25% of the tokens are <unk>"):
+        Corpus(["aжa"], unigram(), 4, ["a"])
+
+
+def test_a_long_word_is_learned_in_parts():
+    assert max(map(len, learn_tokenizer(["A" * 4096], 300).get_vocab())) == 256
+
+
 def test_the_rate_warms_up_and_falls_to_a_tenth():
     schedule = Schedule(steps=30, warmup=10, learning_rate=1)
     assert [schedule.rate(step) for step in (1, 10, 20, 30)] == pytest.approx([0.1, 1, 0.55, 0.1])
@@ -206,6 +326,10 @@ def test_the_rate_warms_up_and_falls_to_a_tenth():
         (lambda: Corpus(TEXTS, BYTES, 0), "length=0"),
         (lambda: Corpus(TEXTS, "gpt2", 4), "tokenizer"),
         (lambda: learn_tokenizer(TEXTS, 100), "at least 257"),
+        (lambda: learn_tokenizer("text", 300), "list of str"),
+        (lambda: learn_tokenizer(["a\udc80"], 300), "not valid Unicode"),
+        (lambda: ends(unigram("<s> [CLS] $A")), "2 special tokens"),
+        (lambda: Bigram.open(None), "path"),
         (lambda: run(model=Bigram().requires_grad_(False)), "nothing to train"),
         (lambda: run(options={"resume": True}), "needs the folder"),
     ],

@@ -9,9 +9,8 @@ import numpy as np
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from fstlm.errors import Error, whole_number
-from fstlm.neural.data import _listed
 from fstlm.neural.multihash.signatures import token_names
-from fstlm.neural.tokenizers import dump_tokenizer, restore_tokenizer
+from fstlm.neural.tokenizers import _listed, _short_runs, dump_tokenizer, restore_tokenizer
 from fstlm.sources.spelling import BYTE_TOKEN
 
 # Old tokens are shown to the trainer as characters from here on, where none is a space.
@@ -47,10 +46,17 @@ def extend_tokenizer(tokenizer: Any, texts: Iterable[str], count: int) -> Any:
 
     for character in _missing_characters(pipeline, texts)[:count]:
         add(character)
+    markers = {token["content"] for token in pipeline["added_tokens"]} | {model.get("unk_token")}
+    barred = set[str]()
     for pair in _merges(pipeline, texts, before + count - len(names)):
         left, right = ("".join(str(names[ord(x) - _FIRST]) for x in part) for part in pair)
-        add(left + right)
-        model["merges"].append([left, right])
+        name = left + right
+        # Text that spells a marker, as WikiText does <unk>, must stay text.
+        if name in markers or BYTE_TOKEN.fullmatch(name) or {left, right} & barred:
+            barred.add(name)
+        else:
+            add(name)
+            model["merges"].append([left, right])
     if len(names) == before:
         raise Error("the text repeats nothing that could be a new token; give more text")
     return restore_tokenizer(np.frombuffer(json.dumps(stored).encode(), np.uint8))
@@ -69,7 +75,7 @@ def _missing_characters(pipeline: dict[str, Any], texts: list[str]) -> list[str]
 
 
 def _merges(pipeline: dict[str, Any], texts: list[str], count: int) -> list[list[str]]:
-    lines = list(_as_characters(pipeline, texts))
+    lines = list(_short_runs(_as_characters(pipeline, texts)))
     learner = Tokenizer(models.BPE())
     learner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     size = len(set().union(*lines) - {" "}) + count

@@ -69,9 +69,11 @@ def run(arguments: argparse.Namespace) -> None:
         with seeded(schedule.seed):
             model = MultiHashFormer(loop.chosen_tokenizer(arguments, texts, size), shape)
     else:
+        model._mark_origin()
         _expand(model, arguments, texts)
         if not arguments.all_layers:
             model.freeze_middle()
+    model._read_tokenizer()  # one that no source can read is refused now, not after the training
     loop.run_loop(arguments, model, Corpus(texts, model.tokenizer, length, held_out), schedule)
 
 
