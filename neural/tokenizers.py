@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fstlm.errors import Error, summary, whole_number
+from fstlm.folders import kind_of
 from fstlm.sources.hub import open_tokenizer
 
 END = "<|endoftext|>"
@@ -38,6 +39,11 @@ def learn_tokenizer(texts: Iterable[str], size: int) -> Any:
 
 def borrow_tokenizer(name: str) -> Any:
     """That of a Hugging Face model, by its name or folder."""
+    if kind_of(name) is not None:
+        raise Error(
+            f"{name!r} is from fstlm train, not Hugging Face; open the model in Python, and give "
+            "the folder that its tokenizer.save_pretrained writes"
+        )
     tokenizer = open_tokenizer(name)
     dump_tokenizer(tokenizer)  # fails now, not after the training
     return tokenizer

@@ -122,6 +122,7 @@ def test_expansion_with_a_tokenizer_from_a_folder():
         ("--hashes 2 --buckets 4", "only 10 signatures"),
         ("--width 100", "multiple of twice heads"),
         ("--length 1", "at least 2"),
+        ("--tokenizer base", "save_pretrained"),
         ("--add-tokens 5", "--from DIR"),
         ("--from nowhere", "holds no model"),
         ("--from base --width 8", "--width is for a new model"),
