@@ -1,10 +1,11 @@
 """The probability that a model's answer is a number in a range, however it is spelled."""
 
 import math
+import re
 from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
-from numbers import Real
+from numbers import Rational, Real
 from typing import Any, TypeAlias
 
 from fstlm.automata.patterns import Rewritten
@@ -20,6 +21,9 @@ _MAX_TERM = 99  # of a fraction; with no limit any digits could still be a numer
 _NOTHING = r"[^\x00-\xff]"
 # What shows that the number is over. The grammar has left joined digits as they were.
 _END = r"(?:$|[^\d.,:/eE]|[.,:/](?:$|\D)|[eE](?:$|[^\d+-]|[+-](?:$|\D)))"
+# Bytes that neither the grammar nor the pattern tells apart.
+_ALIKE = re.sub(rb"[^\d.,:/eE+\-\sA-Za-z\xe2\x88\x92]", b"?", bytes(range(256)))
+_ALIKE = re.sub(rb"\s", b" ", re.sub(rb"[A-DF-Za-df-z]", b"a", _ALIKE))
 
 
 def number_logprob(lm: LanguageModel, prefix: Text, value: Any) -> float:
@@ -38,7 +42,7 @@ def number_logprob(lm: LanguageModel, prefix: Text, value: Any) -> float:
         raise Error(f"value={value!r:.60} holds no number; give a finite one, or (low, high)")
     plus, minus = _unsigned(low, high), _unsigned(-high, -low)
     regex = rf"\s*(?:\+?{plus}|(?:-|\xe2\x88\x92){minus}){_END}"
-    pattern = Rewritten(regex.encode(), normalize_numbers()._whole)
+    pattern = Rewritten(regex.encode(), normalize_numbers()._whole, _ALIKE)
     return logprob_of_pattern(lm._pipeline, lm._settings, pattern, prefix)
 
 
@@ -49,11 +53,15 @@ def _bound(value: object) -> Bound:
         raise Error(f"{value!r:.60} is no number; value must be one, or a pair (low, high)")
     if value in (math.inf, -math.inf):
         return float(value)
-    number: Any = value
+    # NumPy's narrow types would overflow in the comparison.
+    number: Any = value if isinstance(value, Rational | Decimal) else float(str(value))
     small, large = 10.0**-_DIGITS, 10.0**_DIGITS
     if number and not (small <= number < large or -large < number <= -small):
         raise Error(f"value is out of range; give 0, or sizes from {small:g} to below {large:g}")
-    return Fraction(str(value))
+    exact = Fraction(number if isinstance(number, Fraction | Decimal) else str(value))
+    if exact.denominator > 10 ** (3 * _DIGITS):
+        raise Error(f"value is too precise; round it to {2 * _DIGITS} decimals")
+    return exact
 
 
 def _unsigned(low: Bound, high: Bound) -> str:
@@ -82,9 +90,11 @@ def _exponents(low: float, high: float) -> str:
 
 def _fractions(low: Fraction, high: Bound) -> Iterable[str]:
     terms = range(_MAX_TERM + 1)
+    tops: dict[tuple[int, int], list[str]] = {}  # shared denominators make far fewer states
     for top in terms:
         if bottoms := [q for q in terms[1:] if low * q <= top <= high * q]:
-            yield f"{top}/{_integers(bottoms[0], bottoms[-1])}"
+            tops.setdefault((bottoms[0], bottoms[-1]), []).append(str(top))
+    yield from (f"{_either(some)}/{_integers(*ends)}" for ends, some in tops.items())
     if low == high:
         yield f"{low.numerator}/{low.denominator}"
 

@@ -6,6 +6,7 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -80,6 +81,7 @@ def test_a_model_sums_over_spellings():
     [
         (1000, "1,000|1000.0.| +1e3|\n01000x|1.0E+03, ", "100|1000.5|1,0000|-1000|1000e1|a1000"),
         (0.1, "0.1|.10|1e-1|1/10|2/20", "0.11|0.1.2|1/100|0.1:5|"),
+        (np.float32(0.1), "0.1", "0.10000000149011612"),
         (Decimal("-2.5"), "-2.5|−2.50|-5/2", "2.5|- 2.5|-2.55|-2,5"),
         (Fraction(355, 113), "355/113", "3.14159292|355/1130"),
         (0, "0|-0|0.00|0/5|0e", "0.01|0/0|1e-99"),
@@ -111,6 +113,21 @@ def test_ranges_equal_enumeration(bounds):
     assert math.exp(fstlm.number_logprob(lm, "", bounds)) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("shape", [b"_5", b"5_", b"5.0_0", b"_\x88\x92.0", b"5e_0", b"5._0"])
+def test_every_byte_is_read_as_the_manual_says(shape):
+    texts = [shape.replace(b"_", bytes([byte])) for byte in range(256)]
+    weights = np.random.default_rng(0).dirichlet(np.ones(256))
+
+    def rows(contexts):
+        with np.errstate(divide="ignore"):
+            return [np.log([0] * 256 + [1] if x else [*weights, 0]) for x in contexts]
+
+    lm = fstlm.from_logprobs(rows, [*texts, None], 256, threshold=0)
+    inside = [answer(text.decode(errors="replace")) in (0, 5) for text in texts]
+    found = sum(math.exp(fstlm.number_logprob(lm, "", value)) for value in (0, 5))
+    assert found == pytest.approx(weights[inside].sum(), 1e-5)
+
+
 def test_endless_zeros_are_summed_exactly():
     lm = fstlm.from_function(lambda _: {"0": 0.5, "7": 0.25, fstlm.EOS: 0.25}, "07", memory=0)
     assert fstlm.number_logprob(lm, "", 7) == pytest.approx(math.log(2 * 0.25 * 0.25))
@@ -131,6 +148,7 @@ def test_gpt2(gpt2):
         *((x, "is no number") for x in ("5", None, True, math.nan, (1, 2, 3), 1j, Decimal("sNaN"))),
         *((x, "holds no number") for x in ((2, 1), math.inf, -math.inf)),
         *((x, "out of range") for x in (1e300, 1e-300, 10**5000, Decimal("1e999999999"))),
+        *((x, "too precise") for x in (1 + Fraction(1, 10**5000), Decimal("1." + "3" * 5000))),
     ],
     ids=lambda x: x if isinstance(x, str) else type(x).__name__,
 )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias
 
 from fstlm.automata import operators
 from fstlm.automata.determinize import Determinizer, Move
@@ -115,28 +115,38 @@ class Rewritten(Pattern):
     """Matches bytes whose image under a total function starts with a match. Not for sampling.
 
     Each path of the machine keeps its own progress and no output, so the states are finite even
-    where the delay is unbounded.
+    where the delay is unbounded. `alike` has, for each byte, one that matches in just the same
+    places; a step is worked out once for them all.
     """
 
-    def __init__(self, pattern: Any, machine: Machine) -> None:
+    def __init__(self, pattern: Any, machine: Machine, alike: bytes) -> None:
         super().__init__(pattern, "anything", "byte")
         self._determinizer = Determinizer(machine, range(256))
+        self._alike: dict[Label, Label] = dict(enumerate(alike))
+        self._after: dict[tuple[Progress, Label], Progress] = {}
+        self._known: dict[Progress, Progress] = {}  # one object for equal sets, quick to compare
         self.start = self._decided(self._paths(self.start, self._determinizer.start))
 
-    def read(self, progress: Any, output: Iterable[Label]) -> Progress:
-        determinizer = self._determinizer
+    def read(self, progress: Progress, output: Iterable[Label]) -> Progress:
         for label in output:
             if isinstance(progress, bool):
                 break
-            paths: list[tuple[Progress, int]] = []
-            for inner, state in progress:
-                row = determinizer.row(frozenset({((), state)}))
-                if label != END:
-                    paths += self._paths(inner, determinizer.step(row, label))
-                elif row.ending is not None:
-                    return super().read(inner, row.ending)
-            progress = self._decided(paths)
-        return cast(Progress, progress)
+            key = progress, self._alike.get(label, label)
+            if key not in self._after:
+                found = self._advance(*key)
+                self._after[key] = self._known.setdefault(found, found)
+            progress = self._after[key]
+        return progress
+
+    def _advance(self, progress: Any, label: Label) -> Progress:
+        paths: list[tuple[Progress, int]] = []
+        for inner, state in progress:
+            row = self._determinizer.row(frozenset({((), state)}))
+            if label != END:
+                paths += self._paths(inner, self._determinizer.step(row, label))
+            elif row.ending is not None:
+                return super().read(inner, row.ending)
+        return self._decided(paths)
 
     def _paths(self, inner: Progress, move: Move | None) -> list[tuple[Progress, int]]:
         agreed, frontier = move or ((), frozenset())
