@@ -26,7 +26,7 @@ def learn_tokenizer(texts: Iterable[str], size: int) -> Any:
 
     if whole_number("the vocabulary's size", size, least=257) > 1 << 24:
         raise Error(f"a vocabulary of {size:,} tokens is too large; give at most {1 << 24:,}")
-    parts = _short_runs(_listed("texts", texts))
+    parts = _short_runs(_listed("texts", texts, or_empty=True))
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
@@ -143,7 +143,7 @@ def _short_runs(texts: Iterable[str]) -> Iterator[str]:
         yield from (text[start:end] for start, end in pairwise(cuts))
 
 
-def _listed(name: str, texts: Iterable[str]) -> list[str]:
+def _listed(name: str, texts: Iterable[str], *, or_empty: bool = False) -> list[str]:
     if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
         raise Error(f"{name} must be a list of str, not {texts!r:.60}")
     listed = list(texts)
@@ -152,6 +152,6 @@ def _listed(name: str, texts: Iterable[str]) -> list[str]:
             raise Error(f"{name} must hold only str, not {text!r:.60}")
         if lone := _SURROGATE.search(text):
             raise Error(f"{name} holds {lone[0]!r}, which is not valid Unicode; decode it again")
-    if not any(listed):
+    if not (or_empty or any(listed)):
         raise Error(f"{name} is empty; give some text")
     return list(filter(None, listed))

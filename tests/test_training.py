@@ -21,7 +21,7 @@ from fstlm.neural.tokenizers import END, encode_texts, ends, learn_tokenizer
 from fstlm.neural.training import Schedule, seeded, train
 
 TEXTS = ["the cat sat", "the dog ran", "a cat ran"] * 20
-BYTES = learn_tokenizer(TEXTS, 257)
+BYTES = learn_tokenizer([], 257)
 
 
 class Bigram(NeuralModel):
@@ -167,8 +167,8 @@ def test_an_early_interrupt_spares_only_a_model_that_is_there(tmp_path):
     for seed in 1, 2:
         with pytest.raises(KeyboardInterrupt):
             run(tmp_path, kind=Interrupted, seed=seed, options={"overwrite": True})
+        assert stored_step(tmp_path) == 7
     assert same(run(tmp_path, seed=1, options={"resume": True})[0], run(seed=1)[0])
-    assert stored_step(tmp_path) == 30
 
 
 def test_resuming_with_no_step_left_reports_the_last(tmp_path):
