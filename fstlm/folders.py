@@ -75,8 +75,6 @@ def check_folder(folder: str, kind: str) -> None:
             raise Error(f"cannot make {folder!r}: the folder {str(path.parent)!r} does not exist")
     elif not path.is_dir():
         raise Error(f"cannot write a model to {folder!r}: it is no folder; choose another name")
-    elif others := sorted(name for name in os.listdir(path) if not _is_ours(name)):
-        raise Error(f"{folder!r} holds {others[0]!r}; choose a new or empty folder")
     elif os.path.lexists(path / MANIFEST):
         try:
             found = kind_of(folder)
@@ -87,6 +85,8 @@ def check_folder(folder: str, kind: str) -> None:
                 f"{folder!r} holds a {MANIFEST} that is not of the kind {kind!r}; choose a new or "
                 "empty folder"
             )
+    elif others := sorted(name for name in os.listdir(path) if not _is_ours(name)):
+        raise Error(f"{folder!r} holds {others[0]!r}; choose a new or empty folder")
     if not os.access(path if path.is_dir() else path.parent, os.W_OK | os.X_OK):
         raise Error(f"cannot write {folder!r}: permission denied")
 

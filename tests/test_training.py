@@ -216,9 +216,11 @@ def test_a_stored_run_is_not_lost(tmp_path, change, message):
 
 def test_overwriting_and_going_further(tmp_path):
     run(tmp_path, steps=3, seed=5)
+    (tmp_path / "notes.txt").write_text("mine")
     run(tmp_path, steps=3, decay="constant", options={"overwrite": True})
     model, _ = run(tmp_path, steps=6, decay="constant", options={"resume": True})
     assert same(model, run(steps=6, decay="constant")[0])
+    assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
 def test_divergence_is_an_error_and_saves_nothing(tmp_path):
