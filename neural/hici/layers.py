@@ -1,0 +1,93 @@
+"""The backbone's layers around an attention of our own, so that only their weights are theirs."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from fstlm.neural.hici.backbone import frequencies
+from fstlm.neural.hici.settings import Settings
+
+Attend: TypeAlias = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+"""From a layer's number, its normalised input, the queries and the entries, to what is read.
+
+An *entry* is a key and its value, as (..., 2, key-value heads, head width).
+"""
+
+
+class Parts(NamedTuple):
+    backbone: Any
+    summarisers: Any  # one for each layer, unless there is no prefix
+    settings: Settings
+
+
+def run_layers(
+    backbone: Any,
+    settings: Settings,
+    ids: Tensor,
+    positions: NDArray[np.int64],  # along the last axis of `ids`
+    attend: Attend,
+    *,
+    recompute: bool = False,
+) -> Tensor:
+    """The states that the output layer reads. `recompute` trades time for a gradient's memory."""
+    hidden: Tensor = backbone.model.embed_tokens(ids)
+    if settings.positions == "segment":
+        positions = positions % settings.segment
+    # In float32 an angle is wrong by 0.01 after 100,000 positions.
+    angles = np.tile(positions[:, None, None] * frequencies(settings), 2)
+    cos, sin = (
+        torch.from_numpy(f(angles) * settings.rope_gain).to(hidden) for f in (np.cos, np.sin)
+    )
+
+    def rotated(x: Tensor, norm: Any) -> Tensor:
+        x = x if norm is None else norm(x)
+        first, second = x.chunk(2, -1)
+        return x * cos + torch.cat([-second, first], -1) * sin
+
+    def layer(number: int, hidden: Tensor) -> Tensor:
+        block = backbone.model.layers[number]
+        own, x = block.self_attn, block.input_layernorm(hidden)
+        q, k, v = (_heads(own, project(x)) for project in (own.q_proj, own.k_proj, own.v_proj))
+        q, k = rotated(q, getattr(own, "q_norm", None)), rotated(k, getattr(own, "k_norm", None))
+        hidden = hidden + own.o_proj(attend(number, x, q, torch.stack([k, v], -3)))
+        after: Tensor = hidden + block.mlp(block.post_attention_layernorm(hidden))
+        return after
+
+    for number in range(settings.layers):
+        if recompute:
+            hidden = checkpoint(layer, number, hidden, use_reentrant=False)
+        else:
+            hidden = layer(number, hidden)
+    states: Tensor = backbone.model.norm(hidden)
+    return states
+
+
+def slot_entries(backbone: Any, number: int, slots: Tensor) -> Tensor:
+    """Through the layer's own projections, with no position and no key norm."""
+    own = backbone.model.layers[number].self_attn
+    return torch.stack([_heads(own, own.k_proj(slots)), _heads(own, own.v_proj(slots))], -3)
+
+
+def attention(queries: Tensor, entries: Tensor, mask: Tensor | None) -> Tensor:
+    """Both are (sets, positions, ...). No mask means a causal one."""
+    q, k, v = (x.transpose(1, 2) for x in (queries, *entries.unbind(2)))
+    read = functional.scaled_dot_product_attention(
+        q, k, v, mask, is_causal=mask is None, enable_gqa=q.shape[1] != k.shape[1]
+    )
+    return read.transpose(1, 2).flatten(2)
+
+
+def as_bias(sees: Tensor, like: Tensor) -> Tensor:
+    """A mask as the numbers to add to scores, made once for every layer."""
+    bias = torch.zeros(sees.shape, dtype=like.dtype, device=like.device)
+    return bias.masked_fill_(~sees.to(like.device), -torch.inf)
+
+
+def _heads(own: Any, x: Tensor) -> Tensor:
+    return torch.unflatten(x, -1, (-1, own.head_dim))

@@ -1,0 +1,177 @@
+"""HiCI as a model to train, from scratch or on a pretrained backbone."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fstlm.errors import Error, whole_number
+from fstlm.neural.hici import memory
+from fstlm.neural.hici.backbone import adapt, habits_of, new_backbone, read_config, shape_of
+from fstlm.neural.hici.broadcast import run_rows
+from fstlm.neural.hici.layers import Parts
+from fstlm.neural.hici.settings import (
+    Hierarchy,
+    Settings,
+    module_sizes,
+    preset_settings,
+    require_known,
+)
+from fstlm.neural.hici.source import HiCISource
+from fstlm.neural.hici.summaries import Summariser
+from fstlm.neural.model import IGNORE, Batch, Folder, Group, NeuralModel
+from fstlm.neural.tokenizers import borrow_tokenizer, ends
+from fstlm.sources.hub import open_pretrained, quiet
+from fstlm.sources.prompt import Prompt
+from fstlm.sources.source import Source
+from fstlm.sources.tokenizer import Tokenizer
+from fstlm.strings import Unit
+
+BASE_SEGMENT = 256
+
+
+class HiCI(NeuralModel):
+    """A Llama-family model that attends within segments, and to summaries of earlier ones.
+
+    Args:
+        tokenizer: A fast one of transformers'.
+        preset: "tiny", "llama2-7b" or "llama2-13b". The weights are random.
+        settings: Changes to the preset, such as `segment=64` or `layers=4`.
+
+    Attributes:
+        backbone: The model of transformers' under it. Called alone, it uses full attention.
+    """
+
+    _kind, _format = "hici", 1
+
+    def __init__(self, tokenizer: Any, preset: str = "tiny", **settings: Any) -> None:
+        super().__init__(tokenizer)
+        ends(tokenizer)  # refuses what is no tokenizer
+        chosen = preset_settings(preset, table_rows(tokenizer), settings)
+        if chosen.rows < table_rows(tokenizer):
+            raise Error(f"rows={chosen.rows} is too few for {table_rows(tokenizer):,} tokens")
+        memory.require_room_for_weights(chosen)
+        self._assemble(new_backbone(chosen, tokenizer), chosen)
+
+    @classmethod
+    def from_base(cls, name: Folder, *, length: int | None = None, **settings: Any) -> Self:
+        """HiCI and LoRA added to a pretrained model, by its name on the hub or its folder.
+
+        Args:
+            length: Of the rows to train on. If the model was made for shorter ones, its positions
+                are interpolated by the ratio, rounded up.
+            settings: Any but the backbone's shape.
+        """
+        if not isinstance(name, str | os.PathLike):
+            raise Error(f"expected a model's name or folder, not the {type(name).__name__} given")
+        name = os.path.expanduser(name)
+        tokenizer = borrow_tokenizer(name)
+        chosen = base_settings(name, length, settings)
+        memory.require_room_for_weights(chosen)
+        backbone, _ = open_pretrained(
+            name, tokenizer, device="cpu", dtype="float32", revision=None, trust_remote_code=False
+        )
+        # A checkpoint can hold two tables though its configuration ties them.
+        tied = backbone.lm_head.weight is backbone.model.embed_tokens.weight
+        model = cls.__new__(cls)
+        NeuralModel.__init__(model, tokenizer)
+        model._assemble(backbone, replace(chosen, tied=tied, **habits_of(name, backbone)))
+        return model
+
+    def _assemble(self, backbone: Any, settings: Settings) -> None:
+        self._chosen, self.backbone = settings, backbone
+        adapt(backbone, settings)
+        table = backbone.model.embed_tokens.weight.detach()
+        largest = table[table.norm(dim=1).topk(min(settings.global_slots, len(table))).indices]
+        self._summarisers = torch.nn.ModuleList(
+            Summariser(settings, largest) for _ in range(settings.layers if settings.slots else 0)
+        )
+
+    @property
+    def _parts(self) -> Parts:
+        return Parts(self.backbone, self._summarisers, self._chosen)
+
+    def forward(self, ids: Any) -> Tensor:
+        """The logits after each id: from (rows, positions) to (rows, positions, ids)."""
+        weight = self.backbone.lm_head.weight
+        wanted = f"rows of equal length, of whole numbers from 0 to {len(weight) - 1:,}"
+        try:
+            given = torch.as_tensor(ids, device=weight.device)
+        except (TypeError, ValueError, RuntimeError):
+            given = torch.empty(0)
+        whole = not given.is_floating_point() and given.ndim == 2 and given.numel()
+        if not whole or given.min() < 0 or given.max() >= len(weight):
+            raise Error(f"ids={ids!r:.60} must be {wanted}")
+        lengths = torch.full((len(given),), given.shape[1], device=weight.device)
+        logits: Tensor = self.backbone.lm_head(self._states(given.long(), lengths))
+        return logits
+
+    def _states(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        recompute = torch.is_grad_enabled() and memory.recomputes(self._chosen, ids.numel())
+        if recompute:
+            memory.require_room_for_step(self._chosen, len(ids), ids.shape[1], ids.device)
+        return run_rows(self._parts, ids, lengths, recompute=recompute)
+
+    def token_losses(self, batch: Batch) -> Tensor:
+        scored = batch.targets != IGNORE
+        places = torch.arange(1, scored.shape[1] + 1, device=scored.device)
+        states = self._states(batch.ids, (scored * places).amax(1))  # the rest is padding
+        logits = self.backbone.lm_head(states[scored]).float()
+        losses = functional.cross_entropy(logits, batch.targets[scored], reduction="none")
+        return losses.new_zeros(scored.shape).masked_scatter(scored, losses)
+
+    def loss(self, batch: Batch) -> Tensor:
+        return self.token_losses(batch).sum() / (batch.targets != IGNORE).sum()
+
+    def _groups(self) -> list[Group]:
+        """The recipe: beside LoRA, the module learns ten times as fast, under a tighter clip."""
+        if not self._chosen.lora_rank:
+            return super()._groups()
+        backbone, module = (
+            [weight for weight in part.parameters() if weight.requires_grad]
+            for part in (self.backbone, self._summarisers)
+        )
+        return [Group(backbone), Group(module, rate=10.0, clip=0.3)]
+
+    def _settings(self) -> dict[str, Any]:
+        return asdict(self._chosen)
+
+    @classmethod
+    def _build(cls, settings: Mapping[str, Any], tokenizer: Any) -> Self:
+        # A default in place of a lost setting would give wrong numbers without a sign.
+        if lost := asdict(Settings()).keys() - settings.keys():
+            raise Error(f"it lacks the setting {min(lost)}")
+        return cls(tokenizer, **settings)
+
+    def _source(self, name: str, unit: Unit, prompt: Prompt) -> Source:
+        if self._chosen.leaks:
+            raise Error(
+                f"{name!r} has the published form {self._chosen.form!r}, in which a token sees "
+                "summaries of the tokens after it, so its outputs are not next-token "
+                "probabilities; train one in the form 'shifted', which is the default"
+            )
+        with quiet():
+            tokenizer = Tokenizer(name, self.tokenizer, self.backbone, unit)
+        return HiCISource(self._parts, tokenizer, prompt)
+
+
+def table_rows(tokenizer: Any) -> int:
+    return int(max(tokenizer.get_vocab().values())) + 1
+
+
+def base_settings(name: str, length: int | None, changes: Mapping[str, Any]) -> Settings:
+    """All that can be known of HiCI on a pretrained model before its weights are loaded."""
+    require_known(changes, Hierarchy, "on a pretrained model you cannot set")
+    config = read_config(name)
+    length = 1 if length is None else whole_number("length", length, least=1)
+    recipe = {
+        "segment": BASE_SEGMENT,
+        "lora_rank": 8,
+        "interpolation": math.ceil(length / config.max_position_embeddings),
+    }
+    return Settings(**shape_of(config) | module_sizes(config.hidden_size) | recipe | dict(changes))

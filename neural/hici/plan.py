@@ -1,0 +1,141 @@
+"""Choosing the tokens of one pass, and what each of them sees. No walk leaves its segment."""
+
+from collections import deque
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fstlm.neural.hici.settings import Settings
+from fstlm.sources.source import Context
+
+MAX_ROWS = 256  # tokens in one pass
+MAX_COLUMNS = 1024  # what they see besides two segments; every row pays for every column
+
+
+class Lineage:
+    """A source's contexts as one tree with the prompt above it, in the model's own ids."""
+
+    def __init__(self, start: Context, ids: Sequence[int], opening: Sequence[int]) -> None:
+        self._start, self._ids, self._opening = start, ids, opening
+        self._above: Context | None = None
+        for position in range(len(opening) - 1):
+            self._above = Context(self._above, -1)
+            self._above.depth = position - (len(opening) - 1)
+
+    def parent(self, node: Context) -> Context | None:
+        return self._above if node is self._start else node.parent
+
+    def position(self, node: Context) -> int:
+        return len(self._opening) - 1 + node.depth
+
+    def id(self, node: Context) -> int:
+        return self._ids[node.token] if node.depth > 0 else self._opening[node.depth - 1]
+
+
+class Goal(NamedTuple):
+    node: Context
+    closes: bool  # its summary is wanted, and not its logits
+
+
+class _Path(NamedTuple):
+    """Columns from `first` on are a chain, below those `above`."""
+
+    first: int
+    above: NDArray[np.int64]
+    opener: Context | None
+
+
+class Plan:
+    """A segment's *opener* is the node that closes the one before, if its summary is needed.
+
+    Attributes:
+        rows: The tokens to run.
+        columns: Those and their ancestors in their segments, numbered.
+        openers: Numbered.
+        closers: The openers that have no summary yet, each after its own opener.
+    """
+
+    def __init__(
+        self,
+        lineage: Lineage,
+        settings: Settings,
+        cached: Container[Context],
+        summarised: Container[Context],
+    ) -> None:
+        self._lineage, self._cached, self._summarised = lineage, cached, summarised
+        self._size, self._slots = settings.segment, settings.slots
+        self.rows: dict[Context, None] = {}
+        self.columns: dict[Context, int] = {}
+        self.openers: dict[Context, int] = {}
+        self.closers: list[Context] = []
+        self._paths: list[_Path] = []  # for each column
+
+    def take(self, waiting: deque[Goal], pending: Container[Context]) -> None:
+        """Takes goals from the front until the pass is full, and puts there what they need."""
+        while waiting and not self._full():
+            node, closes = waiting[0]
+            if self._has_summary(node) if closes else node not in pending:
+                waiting.popleft()
+            elif self._reach(node, waiting):
+                self.rows[waiting.popleft().node] = None
+                if closes:
+                    self.closers.append(node)
+                    self.openers[node] = len(self.openers)
+
+    def _full(self) -> bool:
+        seen = len(self.columns) + self._slots * len(self.openers)
+        summarised = self._size * len(self.closers)
+        most = MAX_COLUMNS + 2 * self._size
+        return len(self.rows) >= MAX_ROWS or seen >= most or summarised >= 4 * most
+
+    def _has_summary(self, node: Context) -> bool:
+        return node in self.openers or node in self._summarised
+
+    def _reach(self, goal: Context, waiting: deque[Goal]) -> bool:
+        """Adds the way to a node. False if a summary must come first, or the pass is full."""
+        unseen = []
+        node: Context | None = goal
+        for _ in range(self._lineage.position(goal) % self._size + 1):
+            assert node is not None
+            if node in self.columns:
+                path = _Path(len(self.columns), self.seen_by(node), self.opener(node))
+                break
+            unseen.append(node)
+            node = self._lineage.parent(node)
+        else:
+            path = _Path(len(self.columns), np.arange(0), node if self._slots else None)
+        if path.opener is not None:
+            if not self._has_summary(path.opener):
+                waiting.appendleft(Goal(path.opener, closes=True))
+                return False
+            self.openers.setdefault(path.opener, len(self.openers))
+        for node in reversed(unseen):
+            if node not in self._cached:
+                if len(self.rows) >= MAX_ROWS:
+                    return False
+                self.rows[node] = None
+            self.columns[node] = len(self.columns)
+            self._paths.append(path)
+        return True
+
+    def opener(self, node: Context) -> Context | None:
+        return self._paths[self.columns[node]].opener
+
+    def seen_by(self, node: Context) -> NDArray[np.int64]:
+        """The columns of its segment up to itself."""
+        column = self.columns[node]
+        path = self._paths[column]
+        return np.concatenate([path.above, np.arange(path.first, column + 1)])
+
+    def mask(self) -> NDArray[np.bool_]:
+        """What each row sees of the columns, and then of the openers' slots."""
+        tokens = len(self.columns)
+        sees = np.zeros((len(self.rows), tokens + self._slots * len(self.openers)), bool)
+        for row, node in zip(sees, self.rows, strict=True):
+            row[self.seen_by(node)] = True
+            if (opener := self.opener(node)) is not None:
+                first = tokens + self._slots * self.openers[opener]
+                row[first : first + self._slots] = True
+        return sees
