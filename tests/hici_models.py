@@ -14,7 +14,7 @@ SMALL = {
 
 
 def scramble(model):
-    """As initialised, G is too small for a mistake in it to show."""
+    """As initialised, norms and LoRA change nothing, so a mistake in them would not show."""
     with seeded(1), torch.no_grad():
         for weight in model.parameters():
             weight.add_(0.4 * torch.randn_like(weight))

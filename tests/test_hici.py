@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from hici_models import SMALL, TOKENIZER, scramble, small, some_ids
+from hici_models import TOKENIZER, scramble, small, some_ids
 from hici_oracle import Equations
 
 import fstlm
@@ -102,6 +102,14 @@ def test_recomputing_gives_the_same_gradient(monkeypatch):
     assert fewer < kept / 4
 
 
+def test_a_step_that_cannot_fit_is_refused_before_it_runs(monkeypatch):
+    model = small()
+    monkeypatch.setattr(memory, "free_bytes", lambda device: 1 << 20)
+    assert model.loss(pad(some_ids(2, 9).tolist())).isfinite()
+    with pytest.raises(fstlm.Error, match=r"100 rows of 50 tokens needs about.*fewer or shorter"):
+        model.loss(pad(some_ids(100, 51).tolist()))
+
+
 def test_the_work_is_linear_in_the_length():
     def elements(length):
         sizes = []
@@ -126,13 +134,14 @@ def test_it_adds_five_and_a_half_percent_to_llama_2_7b():
     assert memory.count_parameters(model._chosen)[0] == pytest.approx(size(model), 1e-4)
 
 
-def test_the_global_queries_start_from_the_largest_embeddings():
-    with seeded(0):
-        model = HiCI(TOKENIZER, **SMALL)
+def test_on_a_base_g_starts_faint_and_its_queries_from_the_largest_embeddings(tmp_path):
+    tiny.save(tmp_path, "llama")
+    model = HiCI.from_base(tmp_path, global_slots=2)
     integrate = model._summarisers[1].integrate
     largest = sorted(model.backbone.model.embed_tokens.weight, key=lambda x: -x.norm())[:2]
     torch.testing.assert_close(integrate.select.slots, integrate.compress(torch.stack(largest)))
     assert integrate.gate.exp().log1p().item() == pytest.approx(0.1)
+    assert integrate.expand.weight.std().item() == pytest.approx(0.02 / 8, 0.2)
 
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}

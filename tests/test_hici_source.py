@@ -17,7 +17,7 @@ import fstlm
 from fstlm import grammars, testing
 from fstlm.neural.hici import HiCI, plan, tree
 
-FIXTURE = Path(__file__).parent / "hici.v1"  # small(lora_rank=1, interpolation=2)
+FIXTURE = Path(__file__).parent / "hici.v1"  # random weights, with LoRA and interpolation
 VALUE = -12.35302  # its log probability of "ab abba ab"
 
 

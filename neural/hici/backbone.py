@@ -35,6 +35,7 @@ def new_backbone(settings: Settings, tokenizer: Any) -> Any:
         config = AutoConfig.for_model(
             settings.family,
             **{theirs: getattr(settings, ours) for ours, theirs in _NAMES.items()},
+            initializer_range=settings.width**-0.5,  # at 0.02, narrow models barely learn recall
             bos_token_id=bos,
             eos_token_id=[eos, *settings.ends],
             pad_token_id=None,
@@ -69,7 +70,7 @@ def read_config(name: str) -> Any:
 
 
 def shape_of(config: Any) -> dict[str, Any]:
-    shape = {ours: getattr(config, theirs, None) for ours, theirs in _NAMES.items()}
+    shape: dict[str, Any] = {ours: getattr(config, theirs, None) for ours, theirs in _NAMES.items()}
     shape["head_width"] = shape["head_width"] or shape["width"] // shape["heads"]
     return {"family": config.model_type} | {k: v for k, v in shape.items() if v is not None}
 

@@ -38,7 +38,7 @@ def run_rows(
     def prefixes(number: int, x: Tensor) -> Tensor:
         summariser = summarisers[number]
         local = summariser.construct(x, None if shifted else real)  # segments, M, d
-        totals = running(totals_of(local).unflatten(0, (rows, count)))
+        totals = running(totals_of(local).view(rows, count, 4, -1))
         totals = totals[torch.arange(rows, device=ids.device)[:, None], reach]
         found: Tensor = summariser.prefix(local, totals.flatten(0, 1), reach.flatten() + 1)
         if shifted:

@@ -1,4 +1,4 @@
-"""Whether a model and its training fit, worked out beforehand: Linux kills a process that does not."""
+"""Whether a model and its training fit, worked out first: Linux kills a process that does not."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -36,26 +36,23 @@ def require_room_for_weights(settings: Settings) -> None:
     _require(4 * total, device, f"a model of {total:,} parameters", "choose a smaller one")
 
 
-def require_room_to_train(settings: Settings, rows: int, length: int, device: torch.device) -> None:
-    """Before the model is made."""
+def require_room_to_save(settings: Settings) -> None:
+    """A run's folder holds Adam's two moments too, and writing it makes two copies of all."""
     total, trained = count_parameters(settings)
-    state = 4 * total + 8 * trained  # with Adam's two moments
     what = f"training a model of {total:,} parameters"
-    # Writing a folder copies the state twice.
-    _require(3 * state, torch.device("cpu"), what, "choose a smaller one")
-    _require(state + 4 * trained, device, what, "choose a smaller one")
-    require_room_for_step(settings, rows, length, device, state + 4 * trained)
+    _require(3 * (4 * total + 8 * trained), torch.device("cpu"), what, "choose a smaller one")
 
 
-def require_room_for_step(
-    settings: Settings, rows: int, length: int, device: torch.device, besides: int = 0
-) -> None:
+def require_room_for_step(settings: Settings, rows: int, length: int, device: torch.device) -> None:
+    """Besides the weights."""
+    state = 12 * count_parameters(settings)[1]  # the gradient and Adam's two moments
+    _require(state, device, "the optimiser", "choose a smaller model")
     size = min(settings.segment, length)
     tokens = rows * -(-length // size) * size
     layer = _layer_bytes(settings, tokens)
     kept = 4 * tokens * settings.width if recomputes(settings, tokens) else layer
     masks = 6 * tokens * (size + settings.slots) if settings.slots else 0
-    needed = besides + settings.layers * kept + 2 * layer + masks + 16 * tokens * settings.rows
+    needed = state + settings.layers * kept + 2 * layer + masks + 16 * tokens * settings.rows
     what = f"a step on {rows:,} rows of {length:,} tokens"
     _require(needed, device, what, "use fewer or shorter rows")
 

@@ -56,7 +56,7 @@ class HiCI(NeuralModel):
         if chosen.rows < table_rows(tokenizer):
             raise Error(f"rows={chosen.rows} is too few for {table_rows(tokenizer):,} tokens")
         memory.require_room_for_weights(chosen)
-        self._assemble(new_backbone(chosen, tokenizer), chosen)
+        self._assemble(new_backbone(chosen, tokenizer), chosen, pretrained=False)
 
     @classmethod
     def from_base(cls, name: Folder, *, length: int | None = None, **settings: Any) -> Self:
@@ -80,16 +80,19 @@ class HiCI(NeuralModel):
         tied = backbone.lm_head.weight is backbone.model.embed_tokens.weight
         model = cls.__new__(cls)
         NeuralModel.__init__(model, tokenizer)
-        model._assemble(backbone, replace(chosen, tied=tied, **habits_of(name, backbone)))
+        chosen = replace(chosen, tied=tied, **habits_of(name, backbone))
+        model._assemble(backbone, chosen, pretrained=True)
         return model
 
-    def _assemble(self, backbone: Any, settings: Settings) -> None:
+    def _assemble(self, backbone: Any, settings: Settings, *, pretrained: bool) -> None:
         self._chosen, self.backbone = settings, backbone
+        self._most_tokens = 0  # in a step so far
         adapt(backbone, settings)
         table = backbone.model.embed_tokens.weight.detach()
         largest = table[table.norm(dim=1).topk(min(settings.global_slots, len(table))).indices]
         self._summarisers = torch.nn.ModuleList(
-            Summariser(settings, largest) for _ in range(settings.layers if settings.slots else 0)
+            Summariser(settings, largest, faint=pretrained)
+            for _ in range(settings.layers if settings.slots else 0)
         )
 
     @property
@@ -113,8 +116,6 @@ class HiCI(NeuralModel):
 
     def _states(self, ids: Tensor, lengths: Tensor) -> Tensor:
         recompute = torch.is_grad_enabled() and memory.recomputes(self._chosen, ids.numel())
-        if recompute:
-            memory.require_room_for_step(self._chosen, len(ids), ids.shape[1], ids.device)
         return run_rows(self._parts, ids, lengths, recompute=recompute)
 
     def token_losses(self, batch: Batch) -> Tensor:
@@ -126,6 +127,11 @@ class HiCI(NeuralModel):
         return losses.new_zeros(scored.shape).masked_scatter(scored, losses)
 
     def loss(self, batch: Batch) -> Tensor:
+        # Not again for the same size: by then the run itself holds the memory.
+        if batch.ids.numel() > self._most_tokens:
+            rows, length = batch.ids.shape
+            memory.require_room_for_step(self._chosen, rows, length, batch.ids.device)
+            self._most_tokens = rows * length
         return self.token_losses(batch).sum() / (batch.targets != IGNORE).sum()
 
     def _groups(self) -> list[Group]:

@@ -137,7 +137,7 @@ def preset_settings(preset: str, rows: int, changes: Mapping[str, Any]) -> Setti
         whole_number(name, chosen.get(name, getattr(Settings, name)), least=1)
         for name in ("width", "heads")
     )
-    following = {"head_width": 2 * -(-width // (2 * heads)), "feed_forward": 3 * width}
+    following: dict[str, Any] = {"head_width": 2 * -(-width // (2 * heads)), "feed_forward": 3 * width}
     return Settings(**following | module_sizes(width) | chosen)
 
 

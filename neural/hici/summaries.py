@@ -36,7 +36,7 @@ class _Reader(nn.Module):
 
 
 class _Integration(nn.Module):
-    def __init__(self, settings: Settings, embeddings: Tensor) -> None:
+    def __init__(self, settings: Settings, embeddings: Tensor, *, faint: bool) -> None:
         super().__init__()
         width, inner, narrow = settings.width, settings.bottleneck, settings.compressed
         self.compress = nn.Sequential(
@@ -47,10 +47,11 @@ class _Integration(nn.Module):
         )
         self.select = _Reader(settings.global_slots, inner, inner, settings.slot_heads)
         self.expand = nn.Linear(inner, width, bias=False)
-        self.gate = nn.Parameter(torch.tensor([math.log(math.expm1(0.1))]))
+        self.gate = nn.Parameter(torch.tensor([math.log(math.expm1(0.1 if faint else 1))]))
         for linear in self.select.query, self.select.key, self.select.value, self.select.output:
             nn.init.xavier_uniform_(linear.weight)
-        nn.init.normal_(self.expand.weight, std=0.02 / math.sqrt(inner))
+        if faint:
+            nn.init.normal_(self.expand.weight, std=0.02 / math.sqrt(inner))
         with torch.no_grad():
             self.select.slots[: len(embeddings)] = self.compress(embeddings)
 
@@ -66,15 +67,21 @@ class _Integration(nn.Module):
 
 
 class Summariser(nn.Module):
-    """`embeddings` start the global queries."""
+    """`embeddings` start the global queries.
 
-    def __init__(self, settings: Settings, embeddings: Tensor) -> None:
+    A `faint` G starts near zero, as published, which spares a pretrained model. From scratch that
+    start leaves G almost unused.
+    """
+
+    def __init__(self, settings: Settings, embeddings: Tensor, *, faint: bool) -> None:
         super().__init__()
         self._prefix = settings.prefix
         self.construct = _Reader(
             settings.local_slots, settings.width, settings.bottleneck, settings.slot_heads
         )
-        self.integrate = None if self._prefix == "local" else _Integration(settings, embeddings)
+        self.integrate = (
+            None if self._prefix == "local" else _Integration(settings, embeddings, faint=faint)
+        )
 
     def prefix(self, local: Tensor, totals: Tensor, segments: Tensor) -> Tensor:
         """[G; L], where `totals` cover so many segments."""
