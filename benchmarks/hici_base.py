@@ -1,6 +1,6 @@
 """HiCI added to a pretrained model by the command, for a few steps; then its folder is scored.
 
-    python benchmarks/hici_base.py wiki.valid.raw wiki.test.raw [--base NAME] [--steps 20]
+    python benchmarks/hici_base.py wiki.valid.raw wiki.test.raw [--base NAME] [--steps 10]
 
 Rows are four segments of 64 tokens. They would fit the base, so interpolation is asked for.
 """
@@ -28,7 +28,7 @@ def main():
     parser.add_argument("trained")
     parser.add_argument("held_out")
     parser.add_argument("--base", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("--steps", default="20")
+    parser.add_argument("--steps", default="10")
     arguments = parser.parse_args()
     trained, held = (
         " ".join(filter(None, read_paragraphs(path)))

@@ -1,13 +1,17 @@
-"""Can HiCI recall a five-digit key from an earlier segment? Beside it, its ablations.
+"""Can HiCI recall a key of five symbols from an earlier segment? Beside it, its ablations.
 
-    python benchmarks/hici_passkey.py [--prefix both global local none]
+    python benchmarks/hici_passkey.py letters|digits [--prefix both global local none]
 
-The key stands at a random place in a segment of filler, and is asked for in the last segment. A
-recall counts if all five digits are the likeliest tokens, so greedy decoding would write the key.
+Either kind has 100,000 keys. With letters each place has ten of its own, so the set of symbols
+gives the key. With digits their order must be recalled too, which is far harder.
+
+The key follows a cue in one segment of a row of filler, and is asked for in the last segment. A
+recall counts if all five symbols are the likeliest tokens, so greedy decoding would write the key.
 A tenth of the keys are never trained on, and only those are tested. The filler is model-written.
 """
 
 import argparse
+import string
 
 import numpy as np
 import torch
@@ -24,26 +28,36 @@ FILLER = [" The tide is out.", " Gulls cry.", " A boat drifts past.", " Night fa
 STATEMENT, QUESTION = " Remember", " Repeat"
 TOKENIZER = learn_tokenizer([*FILLER, STATEMENT, QUESTION], 400)
 *SENTENCES, STATED, ASKED = encode_texts(TOKENIZER, [*FILLER, STATEMENT, QUESTION])
-DIGIT_IDS = [ids[0] for ids in encode_texts(TOKENIZER, list("0123456789"))]
+ALPHABETS = {
+    kind: np.reshape(TOKENIZER.convert_tokens_to_ids(list(symbols)), (5, 10))
+    for kind, symbols in {"letters": string.ascii_letters[:50], "digits": string.digits * 5}.items()
+}
+UNSEEN, SEEN = np.split(np.random.default_rng(0).permutation(100_000), [10_000])
 
-SEGMENT, DIGITS = 10, 5
-UNSEEN, SEEN = np.split(np.random.default_rng(0).permutation(10**DIGITS), [10 ** (DIGITS - 1)])
+SEGMENT = 8
 SHAPE = {"feed_forward": 64, "local_slots": 4, "compressed": 64, "rope_base": 30}
-# The most segments in a row, the lengths of the keys, and the share of the steps.
-CURRICULUM = (4, (2,), 0.15), (4, (2, 3, 4, 5), 0.25), (7, (5,), 0.6)
+HEADS = {"letters": 8, "digits": 4}  # with four, only four letters of the five were learned
+# For each stage: the most segments in a row, the length of its keys, and its steps.
+CURRICULA = {
+    "letters": [(4, 5, 650), (7, 5, 350)],
+    "digits": [(2, 2, 300), (2, 3, 350), (2, 4, 350), (2, 5, 350), (4, 5, 900)],
+}
 # The segments in a row, and how many of them back the key is.
-TESTS = (7, 1), (7, 2), (7, 3), (7, 6), (30, 29)
+TESTS = (2, 1), (7, 1), (7, 2), (7, 3), (7, 6), (30, 29)
+
+
+def spelled(kind, number):
+    return [int(ALPHABETS[kind][place, int(digit)]) for place, digit in enumerate(f"{number:05}")]
 
 
 def row(random, key, segments, back):
     length = segments * SEGMENT
     filler = [i for k in random.integers(len(SENTENCES), size=length // 2) for i in SENTENCES[k]]
     ids, targets = [TOKENIZER.bos_token_id, *filler[: length - 1]], [IGNORE] * length
-    digits = [DIGIT_IDS[int(digit)] for digit in key]
-    for segment, words in (segments - 1 - back, STATED + digits), (segments - 1, ASKED + digits):
+    for segment, words in (segments - 1 - back, STATED + key), (segments - 1, ASKED + key):
         end = segment * SEGMENT + random.integers(len(words) + 1, SEGMENT + 1)
         ids[end - len(words) : end] = words
-    targets[end - len(digits) - 1 : end - 1] = digits
+    targets[end - len(key) - 1 : end - 1] = key
     return ids, targets
 
 
@@ -54,69 +68,68 @@ def batch(rows):
 class Passkeys(Data):
     """Only the answer is scored. At least half the keys are in the first segment."""
 
-    def __init__(self, most, sizes):
-        self._most, self._sizes, self.digest = most, sizes, repr((most, sizes))
+    def __init__(self, kind, most, symbols):
+        self._kind, self._most, self._symbols = kind, most, symbols
+        self.digest = repr((kind, most, symbols))
 
     def draw(self, random, size):
         segments = int(random.integers(2, self._most + 1))
-        keys = [
-            f"{key:0{DIGITS}}"[: random.choice(self._sizes)] for key in random.choice(SEEN, size)
-        ]
         backs = np.minimum(random.integers(1, 2 * segments - 1, size), segments - 1)
         return batch(
-            row(random, key, segments, back) for key, back in zip(keys, backs, strict=True)
+            row(random, spelled(self._kind, number)[: self._symbols], segments, back)
+            for number, back in zip(random.choice(SEEN, size), backs, strict=True)
         )
 
     def held_out(self, size):
-        yield self.draw(np.random.default_rng(0), size)  # for the loop's reports, which go unused
+        yield self.draw(np.random.default_rng(0), size)  # only for --progress
 
 
-def recall(model, segments, back, trials):
-    """The shares of whole keys and of digits."""
+def recall(model, kind, segments, back, trials):
+    """The shares of whole keys and of symbols."""
     random = np.random.default_rng([segments, back])
     right = []
-    for keys in np.array_split(random.choice(UNSEEN, trials, replace=False), -(-trials // 50)):
-        ids, targets = batch(row(random, f"{key:0{DIGITS}}", segments, back) for key in keys)
+    for numbers in np.array_split(random.choice(UNSEEN, trials, replace=False), -(-trials // 50)):
+        ids, targets = batch(row(random, spelled(kind, x), segments, back) for x in numbers)
         with torch.no_grad():
-            right.append((model(ids).argmax(-1) == targets)[targets != IGNORE].view(-1, DIGITS))
+            right.append((model(ids).argmax(-1) == targets)[targets != IGNORE].view(-1, 5))
     found = torch.cat(right)
     return found.all(1).float().mean().item(), found.float().mean().item()
 
 
 def trained(prefix, arguments):
     with seeded(arguments.seed):
-        model = HiCI(
-            TOKENIZER, segment=SEGMENT, prefix=prefix, positions=arguments.positions, **SHAPE
-        )
-    for stage, (most, sizes, share) in enumerate(CURRICULUM, 1):
+        shape = SHAPE | {"heads": HEADS[arguments.kind], "segment": SEGMENT}
+        model = HiCI(TOKENIZER, prefix=prefix, positions="segment", **shape)
+    stages = CURRICULA[arguments.kind]
+    for stage, (most, symbols, steps) in enumerate(stages, 1):
         schedule = Schedule(
-            steps=round(share * arguments.steps),
+            steps=round(steps * arguments.scale),
             batch_size=24,
-            decay="cosine" if stage == len(CURRICULUM) else "constant",
+            decay="cosine" if stage == len(stages) else "constant",
             weight_decay=0,
-            seed=len(CURRICULUM) * arguments.seed + stage,
+            seed=len(stages) * arguments.seed + stage,
         )
-        train(model, Passkeys(most, sizes), schedule, progress=arguments.progress)
+        train(model, Passkeys(arguments.kind, most, symbols), schedule, progress=arguments.progress)
     return model
 
 
 def main():
     prefixes = ["both", "global", "local", "none"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("kind", choices=ALPHABETS)
     parser.add_argument("--prefix", nargs="+", choices=prefixes, default=prefixes)
-    parser.add_argument("--positions", choices=["text", "segment"], default="segment")
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--scale", type=float, default=1.0, help="times the steps")
     parser.add_argument("--trials", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--progress", action="store_true")
     arguments = parser.parse_args()
     torch.set_flush_denormal(True)
-    print("keys (digits) recalled, by segments back; chance is 0.001% (10%)")
+    print("keys (symbols) recalled, by segments back; chance is 0.001% (10%)")
     print("prefix", "seconds", *(f"{back} of {segments}" for segments, back in TESTS), sep="\t")
     for prefix in arguments.prefix:
         model, seconds = timed(lambda prefix=prefix: trained(prefix, arguments))
-        found = (recall(model, *test, arguments.trials) for test in TESTS)
-        cells = (f"{keys:.1%} ({digits:.1%})" for keys, digits in found)
+        found = (recall(model, arguments.kind, *test, arguments.trials) for test in TESTS)
+        cells = (f"{keys:.1%} ({symbols:.1%})" for keys, symbols in found)
         print(prefix, f"{seconds:.0f}", *cells, sep="\t", flush=True)
 
 

@@ -37,7 +37,7 @@ def main():
     parser.add_argument("trained")
     parser.add_argument("held_out")
     parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     trained, held = (
@@ -51,7 +51,7 @@ def main():
     print("model", "parameters", "seconds", *(f"nats at {n}" for n in LENGTHS), sep="\t")
     for name in arguments.only:
         with seeded(arguments.seed):
-            model = HiCI(tokenizer, **{"segment": 16} | MODELS[name])
+            model = HiCI(tokenizer, **{"segment": 16, "positions": "text"} | MODELS[name])
         _, seconds = timed(lambda model=model: train(model, data, schedule))
         losses = (
             held_out_loss(model, in_rows(tokens, tokenizer.bos_token_id, n, LENGTHS[-1] // n))

@@ -9,7 +9,7 @@ from fstlm.neural.training import seeded
 TOKENIZER = byte_level()
 SMALL = {
     **{"width": 8, "heads": 2, "feed_forward": 12, "segment": 4, "local_slots": 3},
-    **{"global_slots": 2, "bottleneck": 6, "compressed": 5, "slot_heads": 2},
+    **{"global_slots": 2, "bottleneck": 6, "compressed": 5, "slot_heads": 2, "positions": "text"},
 }
 
 

@@ -120,7 +120,7 @@ def module_sizes(width: int) -> dict[str, Any]:
 
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "tiny": {},
+    "tiny": {"positions": "segment"},  # ours: it holds up on texts longer than its rows
     "llama2-7b": _llama2(32, 4096, 11008),
     "llama2-13b": _llama2(40, 5120, 13824),
 }
@@ -137,7 +137,10 @@ def preset_settings(preset: str, rows: int, changes: Mapping[str, Any]) -> Setti
         whole_number(name, chosen.get(name, getattr(Settings, name)), least=1)
         for name in ("width", "heads")
     )
-    following: dict[str, Any] = {"head_width": 2 * -(-width // (2 * heads)), "feed_forward": 3 * width}
+    following: dict[str, Any] = {
+        "head_width": 2 * -(-width // (2 * heads)),
+        "feed_forward": 3 * width,
+    }
     return Settings(**following | module_sizes(width) | chosen)
 
 

@@ -35,7 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the summaries that a segment sees (default: both)",
     )
     group.add_argument(
-        "--positions", choices=["text", "segment"], help="where they count from (default: text)"
+        "--positions",
+        choices=["text", "segment"],
+        help="where they count from (default: segment for the tiny preset, else text)",
     )
     group.add_argument(
         "--interpolation",
