@@ -1,0 +1,104 @@
+"""The transformers model inside: making one, adding the marker's row, and reaching into a pass."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM
+
+from fstlm.errors import Error, summary, whole_number
+from fstlm.neural.tokenizers import ends
+from fstlm.sources.architecture import require_unmasked
+from fstlm.sources.hub import quiet
+
+_HEAD_WIDTH = 16
+_INCIDENTAL = ("_name_or_path", "architectures", "dtype", "torch_dtype", "transformers_version")
+
+
+def new_backbone(tokenizer: Any, width: int, layers: int, positions: int) -> Any:
+    """GPT-2's architecture, with random weights and no dropout."""
+    if whole_number("width", width, least=_HEAD_WIDTH) % _HEAD_WIDTH:
+        raise Error(f"width={width} must be a multiple of {_HEAD_WIDTH}, the width of a head")
+    bos, eos = ends(tokenizer)
+    return build_backbone(
+        {
+            "model_type": "gpt2",
+            "vocab_size": max(tokenizer.get_vocab().values()) + 1,
+            "n_embd": width,
+            "n_head": width // _HEAD_WIDTH,
+            "n_layer": whole_number("layers", layers, least=1),
+            "n_positions": positions,
+            "activation_function": "gelu",
+            "initializer_range": 0.5 / width**0.5,  # GPT-2's 0.02 is for its width of 768
+            "bos_token_id": bos,
+            "eos_token_id": eos,
+            **dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0),
+        }
+    )
+
+
+def build_backbone(config: Mapping[str, Any]) -> Any:
+    kind: Any = AutoModelForCausalLM
+    with quiet():
+        return kind.from_config(AutoConfig.for_model(**config), trust_remote_code=False)
+
+
+def stored_config(backbone: Any) -> dict[str, Any]:
+    """What config.json would hold, since later versions of transformers keep reading that."""
+    config = json.loads(backbone.config.to_json_string())
+    return {name: value for name, value in config.items() if name not in _INCIDENTAL}
+
+
+def require_decoder(backbone: Any) -> None:
+    """Only a class that its configuration names can be built again from a folder."""
+    config = getattr(backbone, "config", None)
+    known = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
+    if not known or type(backbone) is not MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]:
+        raise Error(
+            f"NumValue cannot wrap a {type(backbone).__name__}; give a decoder-only model as "
+            "AutoModelForCausalLM makes it, with any adapter merged in"
+        )
+    require_unmasked(backbone.name_or_path or type(backbone).__name__, config)
+
+
+def add_row(backbone: Any, marker: int) -> None:
+    """The new row starts as the mean of the others, so the marker starts as an unlikely token."""
+    if marker >= backbone.get_input_embeddings().num_embeddings:
+        try:
+            with quiet():
+                backbone.resize_token_embeddings(marker + 1, mean_resizing=False)
+        except Exception as error:  # each architecture fails in its own way
+            raise Error(
+                f"cannot add a token to a {type(backbone).__name__} ({summary(error)}); use "
+                "another model"
+            ) from error
+    with torch.no_grad():
+        for layer in backbone.get_input_embeddings(), backbone.get_output_embeddings():
+            for weight in layer.parameters():
+                weight[marker] = weight[:marker].mean(0)
+
+
+@contextmanager
+def tapped(
+    backbone: Any, markers: torch.Tensor, vectors: torch.Tensor
+) -> Iterator[list[torch.Tensor]]:
+    """Within it, `vectors` are the embeddings where `markers` is true.
+
+    The list receives the hidden states that the output layer reads. Hooks serve every architecture
+    alike, whereas `inputs_embeds` and `hidden_states` differ in what is scaled and normalised.
+    """
+    hidden: list[torch.Tensor] = []
+
+    def replace(_: Any, __: Any, embeddings: torch.Tensor) -> torch.Tensor:
+        return embeddings.masked_scatter(markers[..., None], vectors.to(embeddings))
+
+    def keep(_: Any, inputs: tuple[torch.Tensor, ...], __: Any) -> None:
+        hidden.append(inputs[0])
+
+    with (
+        backbone.get_input_embeddings().register_forward_hook(replace),
+        backbone.get_output_embeddings().register_forward_hook(keep),
+    ):
+        yield hidden

@@ -1,0 +1,197 @@
+"""The model, and its loss (Dutulescu, Ruseti and Dascalu, arXiv 2601.09706)."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from numbers import Real
+from typing import Any, Literal, Self
+
+import torch
+from torch import nn
+from torch.nn.functional import cosine_similarity, cross_entropy
+
+from fstlm.errors import Error, whole_number
+from fstlm.neural.model import IGNORE, Batch, NeuralModel
+from fstlm.neural.numvalue.backbone import (
+    add_row,
+    build_backbone,
+    require_decoder,
+    stored_config,
+    tapped,
+)
+from fstlm.neural.numvalue.encoders import Encoder, GRUEncoder, MLPEncoder
+from fstlm.neural.numvalue.markers import MARKER
+from fstlm.neural.numvalue.marking import Marked, Marking
+from fstlm.neural.numvalue.source import MarkedCheckpoint, NumValueSource
+from fstlm.neural.tokenizers import dump_tokenizer, ends, restore_tokenizer
+from fstlm.sources.architecture import Architecture
+from fstlm.sources.prompt import Prompt
+from fstlm.sources.transformer import Checkpoint
+from fstlm.strings import Unit
+
+_MAX_DIGITS = 1000
+
+
+class NumValue(NeuralModel):
+    """A decoder-only model that writes `<num>` before each number.
+
+    The marker's embedding is f(x) where the number x is given, and proj(h), from the hidden state
+    before it, where the number is still to come. Batches are plain; the model adds the markers.
+
+    Args:
+        backbone: A causal model of transformers'. It gains a token and is trained in place.
+        tokenizer: The backbone's own, which is copied.
+        encoder: The form of f.
+        max_digits: How many digits the MLP takes in each part of a number.
+        alignment: The weight in the loss of the cosine distance between proj(h) and f(x).
+    """
+
+    _kind, _format = "numvalue", 1
+    scale: torch.Tensor
+
+    def __init__(
+        self,
+        backbone: Any,
+        tokenizer: Any,
+        *,
+        encoder: Literal["gru", "mlp"] = "gru",
+        max_digits: int = 16,
+        alignment: float = 1.0,
+    ) -> None:
+        if encoder not in ("gru", "mlp"):
+            raise Error(f"encoder={encoder!r:.60} must be 'gru' or 'mlp'")
+        if (max_digits := whole_number("max_digits", max_digits, least=1)) > _MAX_DIGITS:
+            raise Error(f"max_digits={max_digits} is over {_MAX_DIGITS:,}; use the GRU encoder")
+        if not isinstance(alignment, Real) or not 0 <= float(alignment) < math.inf:
+            raise Error(f"alignment={alignment!r:.60} must be a number, at least 0")
+        require_decoder(backbone)
+        ends(tokenizer)
+        super().__init__(restore_tokenizer(dump_tokenizer(tokenizer)))
+        self._options = {
+            "encoder": encoder,
+            "max_digits": max_digits,
+            "alignment": float(alignment),
+        }
+        self._alignment = float(alignment)
+        embeddings = backbone.get_input_embeddings()
+        ordinary = self.tokenizer.get_vocab().items() - self.tokenizer.get_added_vocab().items()
+        if max(i for _, i in ordinary) >= embeddings.num_embeddings:
+            raise Error(
+                f"the tokenizer's {len(ordinary):,} tokens do not fit the model's "
+                f"{embeddings.num_embeddings:,} embeddings; use the model with its own tokenizer"
+            )
+        self.tokenizer.add_tokens([MARKER], special_tokens=True)
+        self._marker: int = self.tokenizer.convert_tokens_to_ids(MARKER)
+        self.backbone = backbone.float()
+        add_row(backbone, self._marker)
+
+        width, hidden = embeddings.embedding_dim, backbone.get_output_embeddings().in_features
+        self.encoder: Encoder = (
+            MLPEncoder(width, max_digits) if encoder == "mlp" else GRUEncoder(width)
+        )
+        self.projection = nn.Sequential(
+            nn.LayerNorm(hidden, elementwise_affine=False), nn.Linear(hidden, width)
+        )
+        # Both give vectors of order one, which would drown out the backbone's small embeddings.
+        ids = torch.arange(self._marker, device=backbone.device)
+        self.register_buffer("scale", backbone.get_input_embeddings()(ids).detach().std())
+        self.to(backbone.device)
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        """L_LM with f(x), L_LM with proj(h), and their weighted cosine distance: two passes."""
+        marked = self._mark(batch)
+        rows, columns = (marked.ids == self._marker).nonzero().T
+        scored = marked.targets[rows, columns] != IGNORE
+        values = self._encode(marked.numbers)
+        logits, hidden = self._run(marked.ids, values)
+        with_values = cross_entropy(logits.flatten(0, 1), marked.targets.flatten())
+        if not scored.any():
+            return 2 * with_values
+        guesses = self._project(hidden[rows, columns - 1])
+        logits, _ = self._run(marked.ids, torch.where(scored[:, None], guesses, values))
+        with_guesses = cross_entropy(logits.flatten(0, 1), marked.targets.flatten())
+        # If f could move too, a constant would satisfy this term.
+        distance = 1 - cosine_similarity(guesses, values.detach())[scored].mean()
+        return with_values + with_guesses + self._alignment * distance
+
+    def token_losses(self, batch: Batch) -> torch.Tensor:
+        """With the projection for every number that is scored. A token's includes its marker's."""
+        marked = self._mark(batch)
+        markers = marked.ids == self._marker
+        waiting = markers & (marked.targets != IGNORE)
+        table = self.scale.new_zeros(*markers.shape, self.encoder.output.out_features)
+        given = zip(marked.numbers, waiting[markers].tolist(), strict=True)
+        table[markers & ~waiting] = self._encode([number for number, later in given if not later])
+        while waiting.any():  # each projection depends on those before it
+            rows = waiting.any(1).nonzero()[:, 0]
+            columns = waiting[rows].int().argmax(1)
+            ids = marked.ids[rows, : int(columns.max())]
+            vectors = table[rows, : ids.shape[1]][ids == self._marker]
+            table[rows, columns] = self._project(self._run_at(ids, vectors, columns - 1)[1])
+            waiting[rows, columns] = False
+        logits, _ = self._run(marked.ids, table[markers])
+        losses = cross_entropy(logits.flatten(0, 1), marked.targets.flatten(), reduction="none")
+        plain = losses.new_zeros(batch.targets.shape)
+        return plain.scatter_add(1, marked.columns, losses.view_as(marked.columns))
+
+    def _encode(self, numbers: Sequence[str]) -> torch.Tensor:
+        if not numbers:
+            return self.scale.new_zeros(0, self.encoder.output.out_features)
+        vectors: torch.Tensor = self.encoder(numbers) * self.scale
+        return vectors
+
+    def _project(self, hidden: torch.Tensor) -> torch.Tensor:
+        vectors: torch.Tensor = self.projection(hidden.to(self.scale)) * self.scale
+        return vectors
+
+    def _run(self, ids: torch.Tensor, vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The logits and the hidden states, given a vector for each marker."""
+        with tapped(self.backbone, ids == self._marker, vectors) as hidden:
+            mask = torch.ones_like(ids)
+            output = self.backbone(input_ids=ids, attention_mask=mask, use_cache=False)
+        return output[0], hidden[0]
+
+    def _run_at(
+        self, ids: torch.Tensor, vectors: torch.Tensor, columns: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The same at one position of each row, which spares the output layer the others."""
+
+        def pick(_: Any, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
+            return inputs[0].take_along_dim(columns[:, None, None], 1)
+
+        with self.backbone.get_output_embeddings().register_forward_pre_hook(pick):
+            logits, hidden = self._run(ids, vectors)
+        return logits[:, 0], hidden[:, 0]
+
+    def _mark(self, batch: Batch) -> Marked:
+        marked = self._marking.batch(batch)
+        if marked.ids.shape[1] > self._positions:
+            raise Error(
+                f"with its markers a row has {marked.ids.shape[1]:,} tokens, and the model has "
+                f"{self._positions:,} positions; rows of {self._positions // 2:,} always fit"
+            )
+        return marked
+
+    @cached_property
+    def _positions(self) -> int:
+        return Architecture(self.backbone, self.backbone).positions
+
+    @cached_property
+    def _marking(self) -> Marking:
+        """Making a checkpoint also shows that the backbone does not see the future."""
+        name = self.backbone.name_or_path or type(self.backbone).__name__
+        read = Checkpoint(name, self.backbone, self.tokenizer, "byte", borrowed=True, revision=None)
+        return Marking(read.tokenizer, self._marker)
+
+    def _settings(self) -> dict[str, Any]:
+        return {**self._options, "backbone": stored_config(self.backbone)}
+
+    @classmethod
+    def _build(cls, settings: Mapping[str, Any], tokenizer: Any) -> Self:
+        options = dict(settings)
+        return cls(build_backbone(options.pop("backbone")), tokenizer, **options)
+
+    def _source(self, name: str, unit: Unit, prompt: Prompt) -> NumValueSource:
+        plain = Checkpoint(name, self.backbone, self.tokenizer, unit, borrowed=False, revision=None)
+        checkpoint = MarkedCheckpoint(plain, self._marker, self._encode, self._project)
+        return NumValueSource(checkpoint, prompt)
