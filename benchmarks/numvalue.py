@@ -1,23 +1,27 @@
 """Plain, NumeroLogic and NumValue models on generated tasks, with equal steps on equal batches.
 
-    python benchmarks/numvalue.py run RESULTS --seed 0 [--variants plain gru]
-    python benchmarks/numvalue.py report RESULTS
+python benchmarks/numvalue.py run RESULTS --seed 0 [--variants plain gru]
+python benchmarks/numvalue.py report RESULTS
 """
 
 import argparse
 import re
+import string
 from pathlib import Path
+from random import Random
 
 import pandas as pd
 import torch
 from common import timed
+from tokenizers import Tokenizer, decoders, models
 from torch.nn.functional import cross_entropy
+from transformers import PreTrainedTokenizerFast
 
-from fstlm.neural import Schedule, learn_tokenizer, train
+from fstlm.neural import Schedule, train
 from fstlm.neural.model import NeuralModel
 from fstlm.neural.numvalue import NumValue, Tasks, grade
 from fstlm.neural.numvalue.backbone import new_backbone
-from fstlm.neural.tokenizers import encode_texts, ends
+from fstlm.neural.tokenizers import END, encode_texts, ends
 from fstlm.neural.training import seeded
 
 VARIANTS = ["plain", "numerologic", "mlp", "gru"]
@@ -58,13 +62,36 @@ def with_counts(text):
     return re.sub(r"\d[\d./e-]*", counted, text)
 
 
-class CountedTasks(Tasks):
+class SortedTasks(Tasks):
+    """Four batches at a time are sorted by length, which saves a third of the time in padding.
+
+    The order depends only on the seed, so every variant has the same problems in each step.
+    """
+
+    def __init__(self, tokenizer, digits, spell):
+        super().__init__(tokenizer, digits, TASKS, whole=0)
+        self._spell, self._waiting = spell, []
+
+    def draw(self, random, size):
+        if not self._waiting:
+            own = Random(int(random.integers(1 << 63)))
+            pool = [self._training_problem(own) for _ in range(4 * size)]
+            pool.sort(key=lambda problem: len(problem.question + problem.answer))
+            self._waiting = [pool[k * size : (k + 1) * size] for k in random.permutation(4)]
+        return self._batch(self._waiting.pop(), [False] * size)
+
     def _batch(self, problems, whole):
-        counted = [
-            x._replace(question=with_counts(x.question), answer=with_counts(x.answer))
-            for x in problems
-        ]
-        return super()._batch(counted, whole)
+        spell = self._spell
+        spelled = [x._replace(question=spell(x.question), answer=spell(x.answer)) for x in problems]
+        return super()._batch(spelled, whole)
+
+
+def characters():
+    """A token for each character of the tasks."""
+    tokens = [END, *" %*+-./:=", *string.digits, *string.ascii_lowercase]
+    backend = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, []))
+    backend.decoder = decoders.Fuse()
+    return PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=END, eos_token=END)
 
 
 @torch.no_grad()
@@ -100,9 +127,10 @@ def greedy(model, questions):
 
 
 def run(variant, options):
-    tokenizer = learn_tokenizer([], 257)
+    tokenizer = characters()
     counted = variant == "numerologic"
-    tasks = (CountedTasks if counted else Tasks)(tokenizer, options.digits, TASKS, whole=0)
+    spell = with_counts if counted else str
+    tasks = SortedTasks(tokenizer, options.digits, spell)
     with seeded(options.seed):
         backbone = new_backbone(tokenizer, options.width, options.layers, 96)
         if variant in ("mlp", "gru"):
@@ -114,7 +142,7 @@ def run(variant, options):
     )
     _, seconds = timed(lambda: train(model, tasks, schedule, device="cpu"))
     problems = tasks.test_problems(options.problems)
-    replies = greedy(model, [with_counts(x.question) if counted else x.question for x in problems])
+    replies = greedy(model, [spell(problem.question) for problem in problems])
     grades = [
         grade(reply.rpartition(":")[2] if counted else reply, problem.answer)
         for reply, problem in zip(replies, problems, strict=True)
@@ -151,11 +179,11 @@ def main():
     parser.add_argument("results", type=Path, help="a folder, with a file for each run")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=1600)
     parser.add_argument("--digits", type=int, default=4)
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--layers", type=int, default=2)
-    parser.add_argument("--rate", type=float, default=3e-3)
+    parser.add_argument("--rate", type=float, default=4e-3)
     parser.add_argument("--problems", type=int, default=60, help="for each task and length")
     options = parser.parse_args()
     if options.command == "report":

@@ -18,23 +18,22 @@ _INCIDENTAL = ("_name_or_path", "architectures", "dtype", "torch_dtype", "transf
 
 
 def new_backbone(tokenizer: Any, width: int, layers: int, positions: int) -> Any:
-    """GPT-2's architecture, with random weights and no dropout."""
+    """Llama's architecture, which learns the tasks sooner than GPT-2's, with random weights."""
     if whole_number("width", width, least=_HEAD_WIDTH) % _HEAD_WIDTH:
         raise Error(f"width={width} must be a multiple of {_HEAD_WIDTH}, the width of a head")
     bos, eos = ends(tokenizer)
     return build_backbone(
         {
-            "model_type": "gpt2",
+            "model_type": "llama",
             "vocab_size": max(tokenizer.get_vocab().values()) + 1,
-            "n_embd": width,
-            "n_head": width // _HEAD_WIDTH,
-            "n_layer": whole_number("layers", layers, least=1),
-            "n_positions": positions,
-            "activation_function": "gelu",
-            "initializer_range": 0.5 / width**0.5,  # GPT-2's 0.02 is for its width of 768
+            "hidden_size": width,
+            "intermediate_size": 2 * width,
+            "num_attention_heads": width // _HEAD_WIDTH,
+            "num_hidden_layers": whole_number("layers", layers, least=1),
+            "max_position_embeddings": positions,
+            "initializer_range": 0.5 / width**0.5,  # the usual 0.02 is for far wider models
             "bos_token_id": bos,
             "eos_token_id": eos,
-            **dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0),
         }
     )
 

@@ -75,6 +75,8 @@ class MLPEncoder(Encoder):
         super().__init__(width, min(width, _MAX_HIDDEN))
         self.hidden = nn.Linear(20 * digits + _FEATURES, self.output.in_features)
         self._digits = digits
+        # The usual weights suit dense inputs, and would leave all numbers nearly alike at first.
+        nn.init.normal_(self.hidden.weight[:, :-_FEATURES], std=0.5)
 
     def check(self, text: str) -> None:
         # As written, so that no piece of a number that passes can fail at the edge of a row.
@@ -104,6 +106,8 @@ class GRUEncoder(Encoder):
         super().__init__(width, 2 * hidden + _FEATURES)
         self.integer = nn.GRU(10, hidden, batch_first=True)
         self.decimals = nn.GRU(10, hidden, batch_first=True)
+        for gru in self.integer, self.decimals:  # as for embeddings, since a digit is one-hot
+            nn.init.normal_(gru.get_parameter("weight_ih_l0"))
 
     def forward(self, numbers: Sequence[str]) -> torch.Tensor:
         values = list(map(read_value, numbers))

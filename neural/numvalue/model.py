@@ -44,6 +44,7 @@ class NumValue(NeuralModel):
         encoder: The form of f.
         max_digits: How many digits the MLP takes in each part of a number.
         alignment: The weight in the loss of the cosine distance between proj(h) and f(x).
+        window: The most tokens that it sees as a source, if fewer than the backbone's positions.
     """
 
     _kind, _format = "numvalue", 1
@@ -57,6 +58,7 @@ class NumValue(NeuralModel):
         encoder: Literal["gru", "mlp"] = "gru",
         max_digits: int = 16,
         alignment: float = 1.0,
+        window: int | None = None,
     ) -> None:
         if encoder not in ("gru", "mlp"):
             raise Error(f"encoder={encoder!r:.60} must be 'gru' or 'mlp'")
@@ -64,15 +66,12 @@ class NumValue(NeuralModel):
             raise Error(f"max_digits={max_digits} is over {_MAX_DIGITS:,}; use the GRU encoder")
         if not isinstance(alignment, Real) or not 0 <= float(alignment) < math.inf:
             raise Error(f"alignment={alignment!r:.60} must be a number, at least 0")
+        window = None if window is None else whole_number("window", window, least=2)
         require_decoder(backbone)
         ends(tokenizer)
         super().__init__(restore_tokenizer(dump_tokenizer(tokenizer)))
-        self._options = {
-            "encoder": encoder,
-            "max_digits": max_digits,
-            "alignment": float(alignment),
-        }
-        self._alignment = float(alignment)
+        self._alignment, self._window = float(alignment), window
+        self._options = {"encoder": encoder, "max_digits": max_digits, "window": window}
         embeddings = backbone.get_input_embeddings()
         ordinary = self.tokenizer.get_vocab().items() - self.tokenizer.get_added_vocab().items()
         if max(i for _, i in ordinary) >= embeddings.num_embeddings:
@@ -184,7 +183,8 @@ class NumValue(NeuralModel):
         return Marking(read.tokenizer, self._marker)
 
     def _settings(self) -> dict[str, Any]:
-        return {**self._options, "backbone": stored_config(self.backbone)}
+        config = stored_config(self.backbone)
+        return {**self._options, "alignment": self._alignment, "backbone": config}
 
     @classmethod
     def _build(cls, settings: Mapping[str, Any], tokenizer: Any) -> Self:
@@ -193,5 +193,6 @@ class NumValue(NeuralModel):
 
     def _source(self, name: str, unit: Unit, prompt: Prompt) -> NumValueSource:
         plain = Checkpoint(name, self.backbone, self.tokenizer, unit, borrowed=False, revision=None)
-        checkpoint = MarkedCheckpoint(plain, self._marker, self._encode, self._project)
+        positions = min(self._positions, self._window or self._positions)
+        checkpoint = MarkedCheckpoint(plain, self._marker, positions, self._encode, self._project)
         return NumValueSource(checkpoint, prompt)

@@ -41,6 +41,16 @@ def draw_problem(task: str, length: int, random: Random) -> tuple[Problem, bool]
     return Problem(task, length, f"{question} =", answer), digest % _TEST_SHARE == 0
 
 
+def longest_line(digits: int) -> int:
+    """A bound on a problem's bytes, with its markers, BOS and EOS."""
+    return 8 * digits + 32
+
+
+def longest_part(digits: int) -> int:
+    """A bound on a run of digits. Over a power of two, a fraction has the most decimals."""
+    return max(2 * digits + 2, (10**digits).bit_length())
+
+
 def _integer(length: int, random: Random) -> int:
     return random.randrange(10 ** (length - 1), 10**length)
 

@@ -60,10 +60,11 @@ class MarkedCheckpoint:
         self,
         plain: Checkpoint,
         marker: int,
+        positions: int,
         encode: Callable[[Sequence[str]], torch.Tensor],
         project: Projection,
     ) -> None:
-        self.plain, self.marker, self.encode = plain, marker, encode
+        self.plain, self.marker, self.positions, self.encode = plain, marker, positions, encode
         self.network = _MarkedNetwork(plain.network.model, marker, project)
         self.marking = Marking(plain.tokenizer, marker)
         ordinary, ids = plain.tokenizer.vocabulary, [*plain.tokenizer.ids, marker]
@@ -107,7 +108,7 @@ class NumValueSource(Source):
         self._checkpoint, self._marker = checkpoint, checkpoint.tokens[checkpoint.marker]
         network, plain = checkpoint.network, checkpoint.plain
         opening = self._with_values(read_prompt(prompt, plain.tokenizer, None))
-        positions, taken = network.architecture.positions, len(opening.ids)
+        positions, taken = checkpoint.positions, len(opening.ids)
         if taken >= positions:
             raise Error(
                 f"with its markers the prompt takes {taken:,} tokens, and {plain.name!r} has room "
@@ -167,7 +168,7 @@ class NumValueSource(Source):
                     yield context, checkpoint.softmax(row)
 
     def _waves(self, wanted: Iterable[Context]) -> list[list[Context]]:
-        """Groups to run in turn: a marker's embedding needs the whole pass for what is before it."""
+        """Groups to run in turn, since a marker needs the last layer of the token before it."""
         known, needed = self._ids.projections, dict.fromkeys(wanted)
         turns: dict[Context, int] = {}
         for context in wanted:

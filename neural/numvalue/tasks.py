@@ -47,8 +47,20 @@ class Tasks(Data):
         self._bos, self._eos = ends(tokenizer)
         stored = dump_tokenizer(tokenizer)
         self._tokenizer = restore_tokenizer(stored).backend_tokenizer
+        self._require_spelling()
         plan = json.dumps([self._names, self._digits, self._whole]).encode()
         self.digest = hashlib.sha256(plan + stored.tobytes()).hexdigest()
+
+    def _require_spelling(self) -> None:
+        """A tokenizer that drops or replaces a character would change the problems unseen."""
+        random = Random(0)
+        for task in self._names:
+            for length in 1, self._digits:
+                problem = draw_problem(task, length, random)[0]
+                line = f"{problem.question} {problem.answer} 0123456789"
+                ids = self._tokenizer.encode(line, add_special_tokens=False).ids
+                if self._tokenizer.decode(ids).replace(" ", "") != line.replace(" ", ""):
+                    raise Error(f"the tokenizer cannot spell {line!r:.60}; use another")
 
     def test_problems(self, count: int) -> list[Problem]:
         """Up to `count` different ones for each task and length, and always the same."""

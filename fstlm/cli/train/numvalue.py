@@ -1,9 +1,122 @@
-"""Train a numvalue model."""
+"""Train a model that marks each number with its value, on generated arithmetic or on text."""
 
 import argparse
+import os
+from typing import TYPE_CHECKING, Any
+
+from fstlm.cli.train import loop
+from fstlm.errors import Error, whole_number
+
+if TYPE_CHECKING:
+    from fstlm.neural.data import Data
+
+_DEFAULTS = {"width": 64, "layers": 2, "digits": 4, "length": 128, "max_digits": 16}
+_VOCABULARY = 1024  # learned from a corpus
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None: ...
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the model")
+    group.add_argument("--encoder", choices=["gru", "mlp"], default="gru", help="(default: gru)")
+    group.add_argument(
+        "--max-digits", metavar="N", type=int, help="in each part of a number, for the MLP"
+    )
+    group.add_argument(
+        "--alignment",
+        metavar="W",
+        type=float,
+        default=1.0,
+        help="the weight of the cosine distance in the loss (default: 1)",
+    )
+    group.add_argument("--model", metavar="NAME", help="wrap this pretrained decoder-only model")
+    group.add_argument("--width", metavar="N", type=int, help="of a new model (default: 64)")
+    group.add_argument("--layers", metavar="N", type=int, help="of a new model (default: 2)")
+    group = parser.add_argument_group("generated tasks, when there is no CORPUS")
+    group.add_argument(
+        "--task", metavar="NAME", action="append", help="such as add or max/float (default: all)"
+    )
+    group.add_argument("--digits", metavar="N", type=int, help="of an operand (default: 4)")
+    loop.add_corpus_arguments(parser, optional=True)
+    loop.add_loop_arguments(parser)
 
 
-def run(arguments: argparse.Namespace) -> None: ...
+def run(arguments: argparse.Namespace) -> None:
+    _refuse_unused(arguments)
+    generated, pretrained = arguments.corpus is None, arguments.model is not None
+    schedule = loop.chosen_schedule(
+        arguments,
+        batch_size=32 if generated and not pretrained else 8,
+        learning_rate=1e-4 if pretrained else 3e-3,
+    )
+
+    from fstlm.neural.data import Corpus
+    from fstlm.neural.numvalue import NumValue, Tasks
+    from fstlm.neural.numvalue.backbone import new_backbone
+    from fstlm.neural.numvalue.problems import longest_line, longest_part
+    from fstlm.neural.training import seeded
+
+    sizes = {name: _size(arguments, name) for name in _DEFAULTS}
+    texts, held_out = ([], []) if generated else loop.chosen_texts(arguments)
+    if pretrained:
+        backbone, tokenizer = _open(arguments.model)
+    else:
+        tokenizer = loop.chosen_tokenizer(arguments, texts, _VOCABULARY)
+    data: Data
+    if generated:
+        data = Tasks(tokenizer, sizes["digits"], arguments.task)
+        window = longest = longest_line(sizes["digits"])
+        if arguments.max_digits is None:
+            sizes["max_digits"] = max(sizes["max_digits"], longest_part(sizes["digits"]))
+    else:
+        data = Corpus(texts, tokenizer, sizes["length"], held_out)
+        window, longest = sizes["length"] + 1, 2 * sizes["length"]  # if every token is a number
+    with seeded(schedule.seed):
+        if not pretrained:
+            backbone = new_backbone(tokenizer, sizes["width"], sizes["layers"], longest)
+        model = NumValue(
+            backbone,
+            tokenizer,
+            encoder=arguments.encoder,
+            max_digits=sizes["max_digits"],
+            alignment=arguments.alignment,
+            window=None if pretrained else window,
+        )
+    if not generated and longest > model._positions:
+        raise Error(
+            f"with their markers, rows of {sizes['length']:,} tokens may not fit the model's "
+            f"{model._positions:,} positions; give --length {model._positions // 2} or less"
+        )
+    try:
+        model.encoder.check("\n".join(texts + held_out))  # now, and not after hours of training
+        loop.run_loop(arguments, model, data, schedule)
+    except Error as error:
+        advice = str(error).replace("a larger max_digits", "a larger --max-digits")
+        raise type(error)(advice.replace("the GRU encoder", "--encoder gru")) from None
+
+
+def _size(arguments: argparse.Namespace, name: str) -> int:
+    given = getattr(arguments, name)
+    return _DEFAULTS[name] if given is None else whole_number(_flag(name), given, least=1)
+
+
+def _open(name: str) -> tuple[Any, Any]:
+    from fstlm.sources.hub import open_pretrained
+
+    options: dict[str, Any] = {"device": "cpu", "dtype": "float32", "revision": None}
+    return open_pretrained(os.path.expanduser(name), None, trust_remote_code=False, **options)
+
+
+def _refuse_unused(arguments: argparse.Namespace) -> None:
+    has_corpus = arguments.corpus is not None
+    for applies, reason, names in (
+        (has_corpus, "with a CORPUS", ("task", "digits")),
+        (not has_corpus, "without a CORPUS", ("held_out", "length", "vocabulary", "encoding")),
+        (arguments.model, "with --model", ("width", "layers", "tokenizer", "vocabulary")),
+        (arguments.encoder != "mlp", "without --encoder mlp", ("max_digits",)),
+    ):
+        for name in names:
+            if applies and getattr(arguments, name) is not None:
+                raise Error(f"{_flag(name)} has no use {reason}; drop it")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
