@@ -148,6 +148,18 @@ def test_tokens_show_the_marker_and_their_bytes_do_not():
     assert spelled == pytest.approx(enumerated(model)("a 1", True), rel=1e-4)
 
 
+def test_one_tokenization_charges_a_marker_to_its_number():
+    model = make()
+    table = fstlm.load(model).surprisal(["a 1"], one_tokenization=True)
+    start, plain, marked, end = (
+        next_ids(model, [0, A, NUM, SPACE_ONE][:length]) for length in range(1, 5)
+    )
+    space = sum(plain[i] + plain[NUM] * marked[i] for i in (SPACE, SPACE_ONE))
+    first = start[A] * (space + plain[1] + plain[NUM] * marked[1])
+    second = plain[NUM] * marked[SPACE_ONE] * (end[SPACE] + end[SPACE_ONE] + end[1]) / space
+    assert table.one_tokenization_bits.tolist() == pytest.approx(-np.log2([first, second]), 1e-4)
+
+
 def assert_contexts(model, source, opening=(0,), given=None):
     """A long text with branches all at once, and then another a token at a time."""
     ids = [TOKENS.index(name) if name in TOKENS else NUM for name in source.vocabulary.names]
