@@ -16,7 +16,7 @@ from transformers import PreTrainedTokenizerFast
 
 import fstlm
 from fstlm import grammars, testing
-from fstlm.neural import Corpus, Schedule, train
+from fstlm.neural import Corpus, Schedule, learn_tokenizer, train
 from fstlm.neural.data import pad
 from fstlm.neural.model import IGNORE
 from fstlm.neural.numvalue import NumValue, Tasks
@@ -130,7 +130,20 @@ def test_a_model_that_loves_markers_neither_hangs_nor_loses_mass():
     ways = [lm.prefix_logprob("a" + symbol) for symbol in "12 a."] + [lm.logprob("a")]
     assert np.exp(ways).sum() == pytest.approx(math.exp(lm.prefix_logprob("a")), rel=1e-5)
     assert math.exp(lm.logprob("a1")) == pytest.approx(enumerated(model)("a1", True), rel=1e-4)
+    assert lm._pipeline.source.tree.rows < 100
     assert b"<" not in lm.sample(seed=0, max_symbols=30)
+
+
+def test_seeded_estimates_and_next_symbols():
+    model = make()
+    lm, total = fstlm.load(model, threshold=0.1), enumerated(model)
+    estimates = [
+        fstlm.transduce(lm, grammars.lowercase(), seed=k).logprob("a 1") for k in range(30)
+    ]
+    found = np.exp(estimates) / total("a 1", True)
+    assert abs(found.mean() - 1) < 4 * found.std() / math.sqrt(30) + 1e-4
+    following = fstlm.load(model, threshold=0).next_logprobs("a")
+    assert math.exp(following["1"]) == pytest.approx(total("a1", False) / total("a", False), 1e-4)
 
 
 def test_the_source_checks_pass():
@@ -305,6 +318,18 @@ def test_only_the_mlp_has_a_longest_number():
     with pytest.raises(fstlm.Error, match="1212 has 4 digits, and the MLP encoder takes 3"):
         lm.with_prompt("1.1212")
     assert fstlm.load(make(), prompt="1" * 40).logprob("a") > -math.inf
+
+
+def test_a_text_that_spells_the_marker_is_text():
+    bytewise = learn_tokenizer([], 257)
+    model = NumValue(tiny.network(vocab_size=257, eos_token_id=0), bytewise)
+    assert len(bytewise) == 257
+    tokens = fstlm.load(model, unit="token").transform("<num>1")
+    assert tokens == (*"<num>", "<num>", "1")
+    assert model.loss(next(Corpus(["a"], model.tokenizer, 9, ["<num>1"]).held_out(1))).isfinite()
+    bytewise.add_tokens(["<num>"])
+    with pytest.raises(fstlm.Error, match="ordinary token"):
+        NumValue(tiny.network(vocab_size=258), bytewise)
 
 
 def test_half_precision():

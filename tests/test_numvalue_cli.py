@@ -64,6 +64,7 @@ def test_wrapping_a_checkpoint_on_a_corpus(capsys):
         (["--model", "base", "--width", "32"], "--width has no use with --model"),
         (["--max-digits", "3"], "--max-digits has no use without --encoder mlp"),
         (["--width", "20"], "multiple of 16"),
+        (["--width", "1600000"], "at most 8,192"),
         (["--layers", "0"], "--layers=0"),
         (["--task", "sum"], "there is no task 'sum'"),
         (["--model", "./missing"], "does not exist"),

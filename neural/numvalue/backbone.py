@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM
 
-from fstlm.errors import Error, summary, whole_number
+from fstlm.errors import Error, LimitError, summary, whole_number
 from fstlm.neural.tokenizers import ends
 from fstlm.sources.architecture import require_unmasked
 from fstlm.sources.hub import quiet
 
 _HEAD_WIDTH = 16
+_MAX_WIDTH, _MAX_LAYERS = 8192, 128
 _INCIDENTAL = ("_name_or_path", "architectures", "dtype", "torch_dtype", "transformers_version")
 
 
@@ -21,6 +22,8 @@ def new_backbone(tokenizer: Any, width: int, layers: int, positions: int) -> Any
     """Llama's architecture, which learns the tasks sooner than GPT-2's, with random weights."""
     if whole_number("width", width, least=_HEAD_WIDTH) % _HEAD_WIDTH:
         raise Error(f"width={width} must be a multiple of {_HEAD_WIDTH}, the width of a head")
+    if width > _MAX_WIDTH or whole_number("layers", layers, least=1) > _MAX_LAYERS:
+        raise Error(f"a new model has a width of at most {_MAX_WIDTH:,}, and {_MAX_LAYERS} layers")
     bos, eos = ends(tokenizer)
     return build_backbone(
         {
@@ -29,7 +32,7 @@ def new_backbone(tokenizer: Any, width: int, layers: int, positions: int) -> Any
             "hidden_size": width,
             "intermediate_size": 2 * width,
             "num_attention_heads": width // _HEAD_WIDTH,
-            "num_hidden_layers": whole_number("layers", layers, least=1),
+            "num_hidden_layers": layers,
             "max_position_embeddings": positions,
             "initializer_range": 0.5 / width**0.5,  # the usual 0.02 is for far wider models
             "bos_token_id": bos,
@@ -40,8 +43,11 @@ def new_backbone(tokenizer: Any, width: int, layers: int, positions: int) -> Any
 
 def build_backbone(config: Mapping[str, Any]) -> Any:
     kind: Any = AutoModelForCausalLM
-    with quiet():
-        return kind.from_config(AutoConfig.for_model(**config), trust_remote_code=False)
+    try:
+        with quiet():
+            return kind.from_config(AutoConfig.for_model(**config), trust_remote_code=False)
+    except RuntimeError as error:  # the CPU's allocator has no kind of its own
+        raise LimitError(f"cannot make a model so large ({summary(error)}); shrink it") from error
 
 
 def stored_config(backbone: Any) -> dict[str, Any]:
@@ -53,8 +59,8 @@ def stored_config(backbone: Any) -> dict[str, Any]:
 def require_decoder(backbone: Any) -> None:
     """Only a class that its configuration names can be built again from a folder."""
     config = getattr(backbone, "config", None)
-    known = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING
-    if not known or type(backbone) is not MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]:
+    classes: Any = MODEL_FOR_CAUSAL_LM_MAPPING
+    if type(config) not in classes or type(backbone) is not classes[type(config)]:
         raise Error(
             f"NumValue cannot wrap a {type(backbone).__name__}; give a decoder-only model as "
             "AutoModelForCausalLM makes it, with any adapter merged in"

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from numbers import Real
 from typing import Any, Literal, Self
 
 import torch
@@ -23,7 +22,7 @@ from fstlm.neural.numvalue.encoders import Encoder, GRUEncoder, MLPEncoder
 from fstlm.neural.numvalue.markers import MARKER
 from fstlm.neural.numvalue.marking import Marked, Marking
 from fstlm.neural.numvalue.source import MarkedCheckpoint, NumValueSource
-from fstlm.neural.tokenizers import dump_tokenizer, ends, restore_tokenizer
+from fstlm.neural.tokenizers import dump_tokenizer, encode_texts, ends, restore_tokenizer
 from fstlm.sources.architecture import Architecture
 from fstlm.sources.prompt import Prompt
 from fstlm.sources.transformer import Checkpoint
@@ -64,7 +63,7 @@ class NumValue(NeuralModel):
             raise Error(f"encoder={encoder!r:.60} must be 'gru' or 'mlp'")
         if (max_digits := whole_number("max_digits", max_digits, least=1)) > _MAX_DIGITS:
             raise Error(f"max_digits={max_digits} is over {_MAX_DIGITS:,}; use the GRU encoder")
-        if not isinstance(alignment, Real) or not 0 <= float(alignment) < math.inf:
+        if not isinstance(alignment, int | float) or not 0 <= alignment < math.inf:
             raise Error(f"alignment={alignment!r:.60} must be a number, at least 0")
         window = None if window is None else whole_number("window", window, least=2)
         require_decoder(backbone)
@@ -79,10 +78,14 @@ class NumValue(NeuralModel):
                 f"the tokenizer's {len(ordinary):,} tokens do not fit the model's "
                 f"{embeddings.num_embeddings:,} embeddings; use the model with its own tokenizer"
             )
+        known = MARKER in self.tokenizer.get_vocab()  # as it is after an earlier NumValue
+        if known and encode_texts(self.tokenizer, [MARKER])[0] == [tokenizer.vocab[MARKER]]:
+            raise Error(f"the tokenizer has {MARKER} as an ordinary token; rename that token")
         self.tokenizer.add_tokens([MARKER], special_tokens=True)
         self._marker: int = self.tokenizer.convert_tokens_to_ids(MARKER)
         self.backbone = backbone.float()
-        add_row(backbone, self._marker)
+        if not known or self._marker >= embeddings.num_embeddings:
+            add_row(backbone, self._marker)
 
         width, hidden = embeddings.embedding_dim, backbone.get_output_embeddings().in_features
         self.encoder: Encoder = (
@@ -92,7 +95,7 @@ class NumValue(NeuralModel):
             nn.LayerNorm(hidden, elementwise_affine=False), nn.Linear(hidden, width)
         )
         # Both give vectors of order one, which would drown out the backbone's small embeddings.
-        ids = torch.arange(self._marker, device=backbone.device)
+        ids = torch.arange(len(ordinary), device=backbone.device)
         self.register_buffer("scale", backbone.get_input_embeddings()(ids).detach().std())
         self.to(backbone.device)
 

@@ -140,9 +140,10 @@ class NumValueSource(Source):
 
     def forget(self) -> None:
         super().forget()
-        for evaluator in filter(None, (self.tree, self.batches)):
-            evaluator.forget()
         self._ids.projections.clear()
+        self.batches.forget()
+        if self.tree:
+            self.tree.forget()
 
     def tokenize_rest(self, data: bytes) -> list[int]:
         checkpoint = self._checkpoint
@@ -150,6 +151,11 @@ class NumValueSource(Source):
         ids = [tokenizer.ids[token] for token in tokenizer.tokenize(data)]
         markers = dict.fromkeys(checkpoint.marking.numbers(ids), checkpoint.marker)
         return [checkpoint.tokens[i] for i in _inserted(ids, markers)]
+
+    def extend(self, context: Context, token: int) -> Context:
+        if token == context.token == self._marker:
+            return context  # impossible, but a search that looks ahead would ask for ever more
+        return super().extend(context, token)
 
     def _child(self, parent: Context, token: int) -> Context:
         if token == self._marker:

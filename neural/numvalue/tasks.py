@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from numbers import Real
 from random import Random
 from typing import Any
 
@@ -41,7 +40,7 @@ class Tasks(Data):
         self._digits = whole_number("digits", digits, least=1)
         if self._digits > _MAX_DIGITS:
             raise Error(f"digits={digits} must be at most {_MAX_DIGITS}")
-        if not isinstance(whole, Real) or not 0 <= float(whole) <= 1:
+        if not isinstance(whole, int | float) or not 0 <= whole <= 1:
             raise Error(f"whole={whole!r:.60} must be a number from 0 to 1")
         self._names, self._whole = _chosen(names), float(whole)
         self._bos, self._eos = ends(tokenizer)
@@ -58,7 +57,10 @@ class Tasks(Data):
             for length in 1, self._digits:
                 problem = draw_problem(task, length, random)[0]
                 line = f"{problem.question} {problem.answer} 0123456789"
-                ids = self._tokenizer.encode(line, add_special_tokens=False).ids
+                try:
+                    ids = self._tokenizer.encode(line, add_special_tokens=False).ids
+                except Exception:  # as one with no unknown token does
+                    ids = []
                 if self._tokenizer.decode(ids).replace(" ", "") != line.replace(" ", ""):
                     raise Error(f"the tokenizer cannot spell {line!r:.60}; use another")
 

@@ -107,6 +107,8 @@ def _open(name: str) -> tuple[Any, Any]:
 
 def _refuse_unused(arguments: argparse.Namespace) -> None:
     has_corpus = arguments.corpus is not None
+    if not has_corpus and arguments.texts != "lines":
+        raise Error("--texts has no use without a CORPUS; drop it")
     for applies, reason, names in (
         (has_corpus, "with a CORPUS", ("task", "digits")),
         (not has_corpus, "without a CORPUS", ("held_out", "length", "vocabulary", "encoding")),
