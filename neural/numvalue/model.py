@@ -95,7 +95,7 @@ class NumValue(NeuralModel):
             nn.LayerNorm(hidden, elementwise_affine=False), nn.Linear(hidden, width)
         )
         # Both give vectors of order one, which would drown out the backbone's small embeddings.
-        ids = torch.arange(len(ordinary), device=backbone.device)
+        ids = torch.arange(max(self._marker, len(ordinary)), device=backbone.device)
         self.register_buffer("scale", backbone.get_input_embeddings()(ids).detach().std())
         self.to(backbone.device)
 
