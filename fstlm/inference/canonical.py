@@ -1,12 +1,14 @@
 """Probabilities on the tokenizer's own path alone, as tools that do not sum compute them."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import accumulate
 from typing import TypeAlias
 
 from fstlm.inference.alignment import Span
+from fstlm.inference.loops import log_add
 from fstlm.sources.source import Context, Source
 from fstlm.sources.vocabulary import Vocabulary
 from fstlm.strings import WHITESPACE
@@ -67,23 +69,30 @@ class _Path:
         ]
         self.asks.append({})
         self.logs: dict[tuple[int, _Point | None], float] = {}
-        self._tokens_within: dict[_Point, int] = {}
+        self._tokens_within: dict[_Point, range] = {}
         for (start, end), bounded in questions:
             for point in ((start, False), (end, bounded)):
                 at = point[0] + shift if point[0] else 0
                 if at <= len(spelled):
-                    count = self._tokens_within[point] = bisect_right(ends, at)
-                    rest = spelled[ends[count - 1] if count else 0 : at]
+                    count = bisect_right(ends, at)
+                    edge = ends[count - 1] if count else 0
+                    # A token that spells nothing belongs to what follows, which may also skip it.
+                    least = bisect_left(ends, edge) + 1 if edge else 0
+                    rest = spelled[edge:at]
+                    self._tokens_within[point] = range(least, least + 1)
                     if rest or point[1]:
-                        self.asks[count][point] = _starting_with(vocabulary, rest, point[1])
+                        self._tokens_within[point] = range(least, count + 1)
+                        for k in self._tokens_within[point]:
+                            self.asks[k][point] = _starting_with(vocabulary, rest, point[1])
 
     def answers(self) -> list[float]:
         steps = (self.logs[index, None] for index in range(len(self.tokens)))
         totals = list(accumulate(steps, initial=0.0))
 
         def logprob(point: _Point) -> float:
-            count = self._tokens_within.get(point)
-            return -math.inf if count is None else totals[count] + self.logs.get((count, point), 0)
+            counts = self._tokens_within.get(point, ())
+            ways = (totals[k] + self.logs.get((k, point), 0) for k in counts)
+            return reduce(log_add, ways, -math.inf)
 
         found = [(logprob((a, False)), logprob((b, then))) for (a, b), then in self._questions]
         return [after - before if after > -math.inf else after for before, after in found]

@@ -27,8 +27,9 @@ def add_loop_arguments(parser: argparse.ArgumentParser) -> None:
     again.add_argument("--overwrite", action="store_true", help="replace the model in DIR")
 
 
-def add_corpus_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("corpus", metavar="CORPUS", help="plain text; - for standard input")
+def add_corpus_arguments(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
+    about = "plain text; - for standard input"
+    parser.add_argument("corpus", metavar="CORPUS", nargs="?" if optional else None, help=about)
     group = parser.add_argument_group("the corpus and its tokens")
     group.add_argument(
         "--texts",
