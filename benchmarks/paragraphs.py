@@ -6,17 +6,19 @@ python benchmarks/paragraphs.py [FILE ...]
 import argparse
 import math
 import statistics
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import torch
-from common import MODEL, read_paragraphs, timed
+from common import CLOCK, MODEL, read_paragraphs, timed
 
 import fstlm
 from fstlm import grammars
 from fstlm.inference.settings import Settings
 
 SIZE = 1000  # bytes
+FAST = 0.01  # the threshold of the fast setting
 
 # Model-written, for a run without data.
 PARAGRAPH = (
@@ -37,6 +39,9 @@ PARAGRAPH = (
 def choose(path: str, count: int) -> list[str]:
     """Evenly spaced paragraphs that are long enough, cut after a word."""
     long = [text.encode() for text in read_paragraphs(path) if len(text.encode()) > SIZE]
+    if len(long) == 1:  # a file with no blank lines is cut into paragraphs
+        starts = range(0, len(long[0]) - 2 * SIZE, SIZE)
+        long = [long[0][start:].split(b" ", 1)[1] for start in starts]
     step = max(len(long) // count, 1)
     return [data[: SIZE + 1].rsplit(b" ", 1)[0].decode() for data in long[::step][:count]]
 
@@ -65,12 +70,21 @@ def main() -> None:
     jobs = {
         "bytes": (lm, byte_bits),
         "words": (lm, word_bits),
+        "words, fast": (fstlm.LanguageModel(lm._pipeline, Settings(FAST)), word_bits),
         "lowercase, words": (lm >> grammars.lowercase() >> grammars.words(), word_bits),
         "treebank": (lm >> grammars.treebank(), word_bits),
         "treebank, every sentence": (lm >> grammars.treebank(every_sentence=True), word_bits),
     }
     jobs = {job: jobs[job] for job in arguments.job or jobs}
     lm.surprisal("Imports and first calls are not timed.")
+    inside = []  # the times at which the network was entered, negated, and left
+    source.model.register_forward_pre_hook(lambda *_: inside.append(-CLOCK()))
+    source.model.register_forward_hook(lambda *_: inside.append(CLOCK()))
+
+    @cache
+    def reference(pipeline, score, text):
+        return score(fstlm.LanguageModel(pipeline, Settings(arguments.wide)), text)
+
     rows = []
     for text in texts or [PARAGRAPH]:
         tokens = source.tokenize(text.encode())
@@ -80,25 +94,32 @@ def main() -> None:
             with torch.inference_mode():
                 return timed(lambda: source.model(ids))[1]
 
+        passes_timed = [plain(), plain()]
         for job, (model, score) in jobs.items():
             source.forget()
             contexts, passes = source.tree.rows, source.tree.passes
-            before = [plain(), plain()]
+            inside.clear()
             bits, seconds = timed(lambda: score(model, text))  # noqa: B023
-            unit = statistics.median([*before, plain()])
+            outside = 1 - sum(inside) / seconds
+            passes_timed.append(plain())
+            unit = statistics.median(passes_timed[-3:])
             row = {
                 "job": job,
                 "text": text[:24],
                 "x one pass": seconds / unit,
+                "outside the model": outside,
                 "bytes/s": len(text.encode()) / seconds,
                 "contexts/token": (source.tree.rows - contexts) / len(tokens),
                 "passes": source.tree.passes - passes,
             }
             if not arguments.speed_only:
-                wide = fstlm.LanguageModel(model._pipeline, Settings(arguments.wide))
-                row["error, bits"] = np.abs(bits - score(wide, text)).mean()
+                row["error, bits"] = np.abs(bits - reference(model._pipeline, score, text)).mean()
             rows.append(row)
-            print(*(f"{v:.4g}" if isinstance(v, float) else v for v in row.values()), sep="\t")
+            print(
+                *(f"{v:.4g}" if isinstance(v, float) else v for v in row.values()),
+                sep="\t",
+                flush=True,
+            )
     table = pd.DataFrame(rows).drop(columns="text").groupby("job", sort=False)
     print(table.agg(["mean", "max"]).to_string(float_format="{:.4g}".format))
 

@@ -66,7 +66,8 @@ def score_table(
             for raw in raws:
                 whole = pipeline.source_string(pipeline.source.complete(raw) if end else raw)
                 output = pack(pipeline.apply(whole).output, pipeline.unit)
-                target = Target(output, following=frozenset([END] if end else []))
+                following = frozenset([END] if end else [])
+                target = Target(output, following=following, asked={len(output)})
                 counter = Progress(len(raw), len(output), bar.update)
                 yield Job(target, raw, counter.reach, salt=crc32(raw))
 

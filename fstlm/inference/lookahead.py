@@ -10,6 +10,7 @@ Request: TypeAlias = tuple[Context, Walk]
 # Beyond this many guessed tokens in a row, another path has usually taken the lead. With GPT-2
 # through lowercase and words, 16 and 32 cost more in passes than they save in contexts.
 _MAX_CHAIN = 64
+_COARSE = 0.01  # from this threshold on, so few rivals are kept that the lead seldom changes
 _SILENT_DOUBT = 2.0  # one newline predicts a second, but two do not predict a third
 
 
@@ -19,15 +20,16 @@ class Lookahead:
     Guesses decide only what is requested: a result is always swept from real masses.
     """
 
-    def __init__(self, batch_size: int) -> None:
+    def __init__(self, batch_size: int, threshold: float) -> None:
         self.requests: list[Request] = []
         self._batch_size = batch_size
         self._chains: dict[Context | None, int] = {}
         self._longest = 0
+        self._max_chain = batch_size if threshold >= _COARSE else _MAX_CHAIN
 
     @property
     def full(self) -> bool:
-        return len(self.requests) >= self._batch_size or self._longest >= _MAX_CHAIN
+        return len(self.requests) >= self._batch_size or self._longest >= self._max_chain
 
     def guess(self, context: Context, walk: Walk, drafted: tuple[int, ...]) -> Masses:
         """Requests a context. Meanwhile it acts like the most similar known one, or as drafted."""

@@ -76,7 +76,7 @@ class Pruning(Settlement):
         self._join(entry, self._by_context[key])
 
     def _prune(self, entry: _Entry, twin: Hypothesis | None, shared: int) -> None:
-        logweight, _, _, frontier = entry.arrival
+        frontier = entry.arrival[3]
         risk = self._risk(entry.arrival, shared)
         first = frontier not in self._frontiers
         if first and frontier not in self._strays:
@@ -90,9 +90,9 @@ class Pruning(Settlement):
             return
         self.approximate = True
         if twin is None:
-            self._stray(entry, self._share(logweight))
+            self._stray(entry, self._stake(entry.arrival))
         else:
-            self.merged += self._share(logweight)
+            self.merged += self._stake(entry.arrival)
             self._join(entry, twin)
 
     def _stray(self, entry: _Entry, share: float) -> None:
@@ -113,7 +113,7 @@ class Pruning(Settlement):
 
     def _pool(self, entries: list[_Entry], home: Hypothesis) -> None:
         for entry in entries:
-            self.merged += self._share(entry.arrival[0])
+            self.merged += self._stake(entry.arrival)
             self._join(entry, home)
 
     def _has_room(self) -> bool:

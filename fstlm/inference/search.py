@@ -15,6 +15,7 @@ from fstlm.inference.routes import Draft, Routes
 from fstlm.inference.scores import Checkpoint, Scores
 from fstlm.inference.settings import Settings
 from fstlm.inference.settling import Settlement
+from fstlm.inference.splits import Splits
 from fstlm.inference.target import Event, Target
 from fstlm.inference.walk import Masses, Site, Walk, Walker
 from fstlm.sources.source import Context
@@ -52,7 +53,7 @@ class Search:
         self.left = target.length - (resume.pool.position if resume and resume.pool else 0)
         self._thorough, self._progress = thorough, progress
         self._walker = Walker(self._determinizer, self._source.vocabulary, target)
-        self._ahead = Lookahead(self._source.batch_size)
+        self._ahead = Lookahead(self._source.batch_size, self._settings.threshold)
         self._draft: Draft = {}
         self._budget = math.inf
 
@@ -149,7 +150,7 @@ class Search:
         saw_end = walker.start()[2]
         while pool.logprob > -math.inf:
             position = pool.position
-            if forward is None or not forward.expand(pool):
+            if not (forward and forward.expand(pool)) and position in pool.arrivals:
                 settled = self._settle(pool, settings)
                 if self._ahead.requests:
                     yield self._requests(pool.copy(), settled, settings)
@@ -191,15 +192,24 @@ class Search:
         while True:
             pool.expand(settled)
             pool.advance(self.target)
+            while pool.position not in pool.arrivals and pool.logprob > -math.inf:
+                pool.advance(self.target)
             if pool.logprob == -math.inf or self._ahead.full:
                 break
             settled = self._settle(pool, settings, floor)
-        requests, self._ahead = self._ahead.requests, Lookahead(self._source.batch_size)
+        requests, self._ahead = (
+            self._ahead.requests,
+            Lookahead(self._source.batch_size, self._settings.threshold),
+        )
         return requests
 
     def _settle(self, pool: Pool, settings: Settings, floor: float = 0.0) -> Settlement:
-        kind = Pruning if settings.seed is None else Resampling
-        return kind(pool, self._source, settings, self._draft, self._lookup, floor)
+        source, draft = self._source, self._draft
+        if settings.seed is not None:
+            return Resampling(pool, source, settings, draft, self._lookup, floor)
+        splits = not settings.exact and Splits.suits(source, self._walker)
+        discount = Splits(pool, source, draft, self._walker).discount if splits else None
+        return Pruning(pool, source, settings, draft, self._lookup, floor, discount)
 
     def _lookup(self, context: Context, site: Site) -> tuple[Walk, Masses]:
         walk = self._walker.shared(site)

@@ -34,7 +34,7 @@ class Settlement(ABC):
     """The hypotheses that a pool keeps at its position, with their final weights.
 
     Looking ahead saves time with a `floor`: the share below which an arrival is ignored, unless it
-    is at a site of the draft.
+    is at a site of the draft. `discount` gives a factor for an arrival's share.
     """
 
     def __init__(
@@ -45,6 +45,7 @@ class Settlement(ABC):
         draft: Draft,
         lookup: Lookup,
         floor: float = 0.0,
+        discount: Callable[[Arrival], float] | None = None,
     ) -> None:
         self.kept: list[Hypothesis] = []
         self.approximate = False
@@ -53,7 +54,7 @@ class Settlement(ABC):
         self._position, self._logprob = pool.position, pool.logprob
         self._room = pool.horizon - pool.position
         self._source, self._settings = source, settings
-        self._draft, self._lookup = draft, lookup
+        self._draft, self._lookup, self._discount = draft, lookup, discount
         self._left: set[Frontier] = set()
         self._caution = min(max(LARGE_VOCABULARY / (source.vocabulary.eos + 1), 1), MAX_CAUTION)
         self._floor = pool.logprob + math.log(floor) if floor else -math.inf
@@ -70,14 +71,22 @@ class Settlement(ABC):
         return (self._position, frontier) in self._draft
 
     def _share(self, logweight: float) -> float:
-        return math.exp(min(logweight - self._logprob, 0.0))
+        return math.exp(logweight - self._logprob) if logweight < self._logprob else 1.0
+
+    def _stake(self, arrival: Arrival) -> float:
+        """Its share, less what it is known to have no prospect of."""
+        share = self._share(arrival[0])
+        # Discounting takes a walk, which most arrivals are too light to be worth.
+        if self._discount and share > self._settings.threshold and not self._is_drafted(arrival):
+            return share * self._discount(arrival)
+        return share
 
     def _is_drafted(self, arrival: Arrival) -> bool:
         return arrival[1] is None or arrival[1:3] == self.drafted
 
     def _risk(self, arrival: Arrival, shared: int) -> float:
         """The share at stake in scoring an arrival as one that ends in the same `shared` tokens."""
-        share = self._share(arrival[0])
+        share = self._stake(arrival)
         if self._is_drafted(arrival):
             share = max(share, DRAFT_SHARE)
         return share * RISK * (1 / shared if shared else self._caution)

@@ -44,7 +44,8 @@ def score_words(
             length = max((word.end for word in text.words if word.start < word.end), default=0)
             counter = Progress(text.size, length, progress)
             waiting.append((text, counter))
-            target = Target(text.output[:length], boundaries, rivals=rivals)
+            asked = {at for word in text.words for at in (word.start, word.end)}
+            target = Target(text.output[:length], boundaries, rivals=rivals, asked=asked)
             yield Job(target, text.raw, counter.reach)
 
     for found in run_jobs(pipeline, runs, jobs()):

@@ -23,6 +23,7 @@ class Target:
             must have whitespace or its end there.
         following: What it also asks about after the last symbol; None for everything.
         rivals: Whether it also asks about every symbol that could replace one of its own.
+        asked: The only lengths of prefixes that will be read, which lets a search do less.
     """
 
     def __init__(
@@ -31,9 +32,11 @@ class Target:
         boundaries: Collection[int] = (),
         following: frozenset[Label] | None = frozenset(),
         rivals: bool = False,
+        asked: Collection[int] | None = None,
     ) -> None:
         self.symbols, self.length = symbols, len(symbols)
         self.boundaries, self.following, self.rivals = boundaries, following, rivals
+        self.asked = asked
 
     def wanted(self, position: int) -> frozenset[Label] | None:
         """The output symbols that matter at a position; None if all do."""
