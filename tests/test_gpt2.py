@@ -12,6 +12,7 @@ from transformers import AutoTokenizer
 
 import fstlm
 from fstlm import grammars
+from fstlm.inference import splits
 
 PARAGRAPH = (
     "The lighthouse keeper climbed the stairs every evening at dusk. From the top, Mrs. Halloran "
@@ -97,6 +98,24 @@ def test_defaults_are_close_to_a_wider_search(gpt2, folded):
     wide = with_threshold(folded, 3e-5)
     errors = folded.surprisal(PARAGRAPH).surprisal_bits - wide.surprisal(PARAGRAPH).surprisal_bits
     assert errors.abs().mean() < 0.08
+
+
+def test_discounting_splits_saves_contexts_and_changes_little(gpt2, monkeypatch):
+    source = gpt2._pipeline.source
+
+    def cold(rows):
+        source.forget()
+        before = source.tree.rows
+        bits = gpt2.surprisal(PARAGRAPH, rows=rows).surprisal_bits
+        return bits, source.tree.rows - before
+
+    (words, few), (characters, more) = cold("words"), cold("characters")
+    monkeypatch.setattr(splits.Splits, "discount", lambda *_: 1.0)
+    all_words, most = cold("words")
+    assert few < more < most
+    assert few < 0.8 * most
+    assert (words - all_words).abs().mean() < 0.002
+    assert (characters - cold("characters")[0]).abs().mean() < 0.002
 
 
 def test_contexts_share_passes(gpt2, tokenizer):
