@@ -18,7 +18,8 @@ from fstlm.sources.source import Source
 _FINISHES = 3e-3
 # A long token is rare, and the network may know its pieces better: ` fl` `atter` `ing`.
 _LONG_TOKEN, _FINISHES_LONG = 8, 0.03
-# Where a prefix inside the token is asked for, pieces that later leave the target count too.
+# Inside a rare word any pieces will do: ` Hall` `or` `an`. And where a prefix inside the token is
+# asked for, pieces that later leave the target count too.
 _CONTINUES = 0.1
 _LEAST_VOCABULARY = 30_000  # the chances were measured on large subword vocabularies
 
@@ -63,10 +64,11 @@ class Splits:
         if walk.sees_end or walk.silent or any(site[0] > there for _, site in walk.edges):
             return 1.0
         asked = self._walker.target.asked
-        if asked is None or any(position in asked for position in range(here, there)):
+        token = self._spellings[max(drafted, key=lambda arrival: arrival[0])[2]]
+        inside = asked is None or any(position in asked for position in range(here, there))
+        if inside or not token[:1].isspace():
             chance = _CONTINUES
         else:
-            token = max(drafted, key=lambda arrival: arrival[0])[2]
-            chance = _FINISHES_LONG if len(self._spellings[token]) > _LONG_TOKEN else _FINISHES
+            chance = _FINISHES_LONG if len(token) > _LONG_TOKEN else _FINISHES
         whole = reduce(log_add, (arrival[0] for arrival in drafted))
         return math.exp(min(math.log(chance) + self._pool.logprob - whole, 0.0))
