@@ -15,7 +15,8 @@ from pathlib import Path
 import fstlm
 from fstlm import cli
 from fstlm.cli.jobs import add_job_arguments, job_options
-from fstlm.corpus.jobs import JobOptions, run_job
+from fstlm.corpus.jobs import run_job
+from fstlm.corpus.tasks import JobOptions
 from fstlm.files import replace_file
 
 TESTS = Path(__file__).parent

@@ -20,7 +20,8 @@ from job_tasks import TESTS, Lengths, command, job, results_of, until
 import fstlm
 from fstlm.cli.jobs import add_job_arguments, job_options
 from fstlm.corpus import progress
-from fstlm.corpus.jobs import JobOptions, run_job
+from fstlm.corpus.jobs import run_job
+from fstlm.corpus.tasks import JobOptions
 
 TEXTS = ["a", "bb", "ccc", "dddd", "eeeee"]
 LENGTHS = [1, 2, 3, 4, 5]

@@ -24,7 +24,8 @@ from hypothesis import strategies as st
 
 import fstlm
 from fstlm.corpus import decoding, reading, workbooks
-from fstlm.corpus.reading import cell_text, is_table, read_table
+from fstlm.corpus.cells import cell_text
+from fstlm.corpus.reading import is_table, read_table
 from fstlm.corpus.tables import check_destination, check_fits, write_frame, write_table
 from fstlm.corpus.texts import read_lines
 

@@ -5,7 +5,8 @@ import importlib.util
 import os
 import re
 
-from fstlm.corpus.jobs import JobOptions, check_resume
+from fstlm.corpus.jobs import check_resume
+from fstlm.corpus.tasks import JobOptions
 from fstlm.errors import Error
 
 _ADDRESS = re.compile(r"(?:\w+://)?(?:[\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})")

@@ -16,7 +16,8 @@ from fstlm.cli.model import (
     model_files,
     open_model,
 )
-from fstlm.corpus.reading import JSON_LINES, cell_text, extension, is_table, read_table
+from fstlm.corpus.cells import cell_text
+from fstlm.corpus.reading import JSON_LINES, extension, is_table, read_table
 from fstlm.corpus.tables import check_destination, check_standard_output, write_frame
 from fstlm.corpus.texts import read_texts
 from fstlm.errors import Error, whole_number

@@ -19,10 +19,11 @@ from fstlm.cli.texts import (
     command_record,
     input_files,
 )
-from fstlm.corpus.cells import cell_key
-from fstlm.corpus.jobs import Result, run_job
-from fstlm.corpus.reading import cell_text, is_table, read_table
+from fstlm.corpus.cells import cell_key, cell_text
+from fstlm.corpus.jobs import run_job
+from fstlm.corpus.reading import is_table, read_table
 from fstlm.corpus.tables import check_fits, rounded, write_table
+from fstlm.corpus.tasks import Result
 from fstlm.errors import Error
 from fstlm.scoring.cutting import Passage, Rows
 from fstlm.scoring.grouping import Entry, Grouping, is_padded, require_new

@@ -11,7 +11,7 @@ from typing import Any
 from fstlm.cli.grammar import Grammars, chosen_grammars
 from fstlm.cli.model import add_model_arguments, chosen_model
 from fstlm.corpus.grammar_files import is_built_in
-from fstlm.corpus.jobs import Item, Result
+from fstlm.corpus.tasks import Item, Result
 from fstlm.scoring.cutting import Passage
 from fstlm.scoring.measures import Measures, Scorer, source_record
 

@@ -16,8 +16,6 @@ from fstlm.corpus.progress import progress_bar
 from fstlm.corpus.tasks import Item, JobOptions, Numbered, Result, Scorer, Task, describe, score
 from fstlm.errors import Error
 
-__all__ = ["Item", "JobOptions", "Result", "Task", "check_resume", "run_job"]
-
 
 @contextmanager
 def run_job(

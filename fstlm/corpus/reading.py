@@ -27,8 +27,6 @@ from fstlm.corpus.workbooks import choose_sheet, sheet_rows
 from fstlm.errors import Error, LimitError
 from fstlm.files import as_path
 
-__all__ = ["Row", "Table", "cell_text", "extension", "is_table", "read_table"]
-
 JSON_LINES = (".jsonl", ".ndjson")
 # Tables that we cannot read are still tables: they get a message, and are not scored as prose.
 FOREIGN = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".json")
