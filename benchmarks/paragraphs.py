@@ -4,9 +4,11 @@ python benchmarks/paragraphs.py [FILE ...]
 """
 
 import argparse
+import hashlib
 import math
 import statistics
-from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -54,12 +56,23 @@ def word_bits(lm: fstlm.LanguageModel, text: str) -> np.ndarray:
     return lm.surprisal(text).surprisal_bits.to_numpy()
 
 
-def main() -> None:
+def reference(lm, job: str, score, text: str, wide: float, folder: Path) -> np.ndarray:
+    """A far wider search takes most of the time, so its results are kept in a folder."""
+    key = repr((lm._pipeline.source.name, job.removesuffix(", fast"), text, wide))
+    path = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.npy"
+    if not path.exists():
+        folder.mkdir(exist_ok=True)
+        np.save(path, score(fstlm.LanguageModel(lm._pipeline, Settings(wide)), text))
+    return np.load(path)
+
+
+def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*")
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--count", type=int, default=4, help="paragraphs from each file")
     parser.add_argument("--wide", type=float, default=1e-5, help="the reference's threshold")
+    parser.add_argument("--references", type=Path, default=scratch, help="a folder to keep them")
     parser.add_argument("--speed-only", action="store_true", help="skip the wide search")
     parser.add_argument("--job", action="append", help="run only this row of the table")
     arguments = parser.parse_args()
@@ -80,10 +93,6 @@ def main() -> None:
     inside = []  # the times at which the network was entered, negated, and left
     source.model.register_forward_pre_hook(lambda *_: inside.append(-CLOCK()))
     source.model.register_forward_hook(lambda *_: inside.append(CLOCK()))
-
-    @cache
-    def reference(pipeline, score, text):
-        return score(fstlm.LanguageModel(pipeline, Settings(arguments.wide)), text)
 
     rows = []
     for text in texts or [PARAGRAPH]:
@@ -113,7 +122,8 @@ def main() -> None:
                 "passes": source.tree.passes - passes,
             }
             if not arguments.speed_only:
-                row["error, bits"] = np.abs(bits - reference(model._pipeline, score, text)).mean()
+                wide = reference(model, job, score, text, arguments.wide, arguments.references)
+                row["error, bits"] = np.abs(bits - wide).mean()
             rows.append(row)
             print(
                 *(f"{v:.4g}" if isinstance(v, float) else v for v in row.values()),
@@ -125,4 +135,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with TemporaryDirectory() as temporary:
+        main(Path(temporary))

@@ -8,11 +8,13 @@ import math
 import sys
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 from common import MODEL, timed
-from paragraphs import FAST, PARAGRAPH, byte_bits, choose, word_bits
+from paragraphs import FAST, PARAGRAPH, byte_bits, choose, reference, word_bits
 
 import fstlm
 from fstlm.inference.settings import Settings
@@ -61,11 +63,12 @@ def character_beam(model, tokenizer, width: int):
     return score
 
 
-def main() -> None:
+def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*")
     parser.add_argument("--bytes", type=int, default=1000, help="of one paragraph from each file")
     parser.add_argument("--beams", type=int, nargs="+", default=[2, 8])
+    parser.add_argument("--references", type=Path, default=scratch, help="a folder to keep them")
     arguments = parser.parse_args()
     texts = [text for path in arguments.files for text in choose(path, 1)] or [PARAGRAPH]
     texts = [text.encode()[: arguments.bytes + 1].rsplit(b" ", 1)[0].decode() for text in texts]
@@ -86,7 +89,11 @@ def main() -> None:
     for name in filter(lambda name: not find_spec(name), ("minicons", "transduction")):
         print(f"{name} is not installed, and is left out", file=sys.stderr)
 
-    wide = {(unit, text): ours(lm, 1e-5, units[unit], text) for unit in units for text in texts}
+    wide = {
+        (unit, text): reference(lm, f"{unit}s", units[unit], text, 1e-5, arguments.references)
+        for unit in units
+        for text in texts
+    }
     rows = []
     for (tool, unit), score in tools.items():
         score("Not timed.")
@@ -102,4 +109,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with TemporaryDirectory() as temporary:
+        main(Path(temporary))

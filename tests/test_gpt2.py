@@ -118,6 +118,14 @@ def test_discounting_splits_saves_contexts_and_changes_little(gpt2, monkeypatch)
     assert (characters - cold("characters")[0]).abs().mean() < 0.002
 
 
+def test_a_wide_search_discounts_no_split(gpt2, monkeypatch):
+    asked = []
+    monkeypatch.setattr(splits.Splits, "discount", lambda *_: asked.append(1) or 1.0)
+    for threshold, discounts in (1e-5, False), (1e-4, True):
+        fstlm.transduce(gpt2, grammars.words(), threshold=threshold).prefix_logprob("cats and ")
+        assert bool(asked) == discounts
+
+
 def test_contexts_share_passes(gpt2, tokenizer):
     source = gpt2._pipeline.source
     source.forget()

@@ -207,7 +207,7 @@ class Search:
         source, draft = self._source, self._draft
         if settings.seed is not None:
             return Resampling(pool, source, settings, draft, self._lookup, floor)
-        splits = not settings.exact and Splits.suits(source, self._walker)
+        splits = Splits.suits(source, self._walker, settings.threshold)
         discount = Splits(pool, source, draft, self._walker).discount if splits else None
         return Pruning(pool, source, settings, draft, self._lookup, floor, discount)
 

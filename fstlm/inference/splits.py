@@ -22,6 +22,7 @@ _LONG_TOKEN, _FINISHES_LONG = 8, 0.03
 # asked for, pieces that later leave the target count too.
 _CONTINUES = 0.1
 _LEAST_VOCABULARY = 30_000  # the chances were measured on large subword vocabularies
+_WIDE = 1e-5  # a search this wide is run to check the others, so it must not share their guess
 
 
 class Splits:
@@ -33,9 +34,9 @@ class Splits:
         self._known: dict[Frontier, float] = {}
 
     @staticmethod
-    def suits(source: Source, walker: Walker) -> bool:
-        is_network, size = source.batch_size > 0, source.vocabulary.eos
-        return is_network and size >= _LEAST_VOCABULARY and not walker.target.rivals
+    def suits(source: Source, walker: Walker, threshold: float) -> bool:
+        is_large_network = source.batch_size > 0 and source.vocabulary.eos >= _LEAST_VOCABULARY
+        return is_large_network and threshold > _WIDE and not walker.target.rivals
 
     def discount(self, arrival: Arrival) -> float:
         """A factor for its share, of at most 1."""
