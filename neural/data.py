@@ -12,7 +12,7 @@ import torch
 
 from fstlm.errors import Error, whole_number
 from fstlm.neural.model import IGNORE, Batch
-from fstlm.neural.tokenizers import _listed, encode_texts, ends
+from fstlm.neural.tokenizers import encode_texts, ends, listed_texts
 
 _HELD_OUT_SHARE = 0.05
 _HELD_OUT_TOKENS = 8192  # scored at each report
@@ -54,7 +54,7 @@ class Corpus(Data):
         if held_out is None:
             texts, held_out = split_texts(texts)
         trained, held = (
-            [[*ids, eos] for ids in encode_texts(tokenizer, _listed(name, part))]
+            [[*ids, eos] for ids in encode_texts(tokenizer, listed_texts(name, part))]
             for name, part in (("texts", texts), ("held_out", held_out))
         )
         self._tokens, self._held = np.concatenate(trained), np.concatenate(held)
@@ -84,7 +84,7 @@ class Corpus(Data):
 
 def split_texts(texts: Iterable[str]) -> tuple[list[str], list[str]]:
     """All but the last twentieth, and that. The cut is between texts unless one is very long."""
-    trained, held = _listed("texts", texts), list[str]()
+    trained, held = listed_texts("texts", texts), list[str]()
     wanted = max(round(sum(map(len, trained)) * _HELD_OUT_SHARE), 1)
     while wanted > 0:
         text = trained.pop()

@@ -26,7 +26,7 @@ def learn_tokenizer(texts: Iterable[str], size: int) -> Any:
 
     if whole_number("the vocabulary's size", size, least=257) > 1 << 24:
         raise Error(f"a vocabulary of {size:,} tokens is too large; give at most {1 << 24:,}")
-    parts = _short_runs(_listed("texts", texts, or_empty=True))
+    parts = short_runs(listed_texts("texts", texts, or_empty=True))
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
@@ -136,14 +136,14 @@ def _backend(tokenizer: Any) -> Any:
     return backend
 
 
-def _short_runs(texts: Iterable[str]) -> Iterator[str]:
+def short_runs(texts: Iterable[str]) -> Iterator[str]:
     """Cut inside very long words, such as a genome: BPE's training is quadratic in their length."""
     for text in texts:
         cuts = [0, *(run.end() for run in _LONG_RUN.finditer(text)), len(text)]
         yield from (text[start:end] for start, end in pairwise(cuts))
 
 
-def _listed(name: str, texts: Iterable[str], *, or_empty: bool = False) -> list[str]:
+def listed_texts(name: str, texts: Iterable[str], *, or_empty: bool = False) -> list[str]:
     if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
         raise Error(f"{name} must be a list of str, not {texts!r:.60}")
     listed = list(texts)

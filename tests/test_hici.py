@@ -104,9 +104,9 @@ def test_recomputing_gives_the_same_gradient(monkeypatch):
 
 def test_a_step_that_cannot_fit_is_refused_before_it_runs(monkeypatch):
     model = small()
-    monkeypatch.setattr(memory, "free_bytes", lambda device: 1 << 20)
+    monkeypatch.setattr("fstlm.neural.memory.total_memory", lambda: (1 << 29) + (1 << 20))
     assert model.loss(pad(some_ids(2, 9).tolist())).isfinite()
-    with pytest.raises(fstlm.Error, match=r"100 rows of 50 tokens needs about.*fewer or shorter"):
+    with pytest.raises(fstlm.Error, match=r"100 rows of 50 tokens, and.*fewer or shorter"):
         model.loss(pad(some_ids(100, 51).tolist()))
 
 

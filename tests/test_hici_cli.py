@@ -11,7 +11,8 @@ import torch
 
 import fstlm
 from fstlm.cli import main
-from fstlm.neural.hici import HiCI, memory, settings
+from fstlm.neural import memory
+from fstlm.neural.hici import HiCI, settings
 
 SHORT = "--segment", "4", "--batch-size", "4"
 
@@ -95,7 +96,7 @@ def test_a_published_form_trains_with_a_warning_and_cannot_score(train, command)
     ids=str,
 )
 def test_bad_options_write_nothing(train, options, message, monkeypatch):
-    monkeypatch.setattr(memory, "free_bytes", lambda device: 16 << 30)
+    monkeypatch.setattr(memory, "total_memory", lambda: 16 << 30)
     status, said = train(*options)
     assert status == 1 and message in said and said.count("\n") == 1
     assert not Path("model").exists()

@@ -17,14 +17,13 @@ from transformers import PreTrainedTokenizerFast
 
 import fstlm
 from fstlm import testing
-from fstlm.neural import Corpus, Schedule, learn_tokenizer, train
+from fstlm.neural import Corpus, Schedule, learn_tokenizer, memory, train
 from fstlm.neural.data import pad
 from fstlm.neural.multihash import (
     UNASSIGNED,
     MultiHashFormer,
     Shape,
     extend_tokenizer,
-    memory,
 )
 from fstlm.neural.multihash import model as model_module
 from fstlm.neural.multihash.signatures import assign

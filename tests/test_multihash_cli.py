@@ -10,7 +10,8 @@ from transformers import PreTrainedTokenizerFast
 import fstlm
 from fstlm import grammars
 from fstlm.cli import main
-from fstlm.neural.multihash import MultiHashFormer, memory
+from fstlm.neural import memory
+from fstlm.neural.multihash import MultiHashFormer
 
 SMALL = "--width 16 --feed-forward 16 --layers 5 --buckets 16 --length 16 --vocabulary 280"
 

@@ -7,13 +7,14 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from tokenizers import Tokenizer, models, processors
 from transformers import PreTrainedTokenizerFast
 
 import fstlm
-from fstlm.neural import training
+from fstlm.neural import memory, training
 from fstlm.neural.data import Corpus, split_texts
 from fstlm.neural.model import IGNORE, NeuralModel
 from fstlm.neural.multihash import MultiHashFormer, Shape
@@ -339,3 +340,22 @@ def test_the_rate_warms_up_and_falls_to_a_tenth():
 def test_invalid_calls(call, message):
     with pytest.raises(fstlm.Error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/job/step", {"job/memory.max": "7000", "job/step/memory.max": "max"}, 7000),
+        ("0::/", {"memory.max": "5000\n"}, 5000),
+        ("5:cpu:/\n4:memory:/job", {"memory/job/memory.limit_in_bytes": "6000"}, 6000),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": str(1 << 63)}, None),
+        (None, {}, None),
+    ],
+)
+def test_a_control_group_limits_the_memory(membership, files, expected, monkeypatch, tmp_path):
+    for name, text in (files | ({"membership": membership} if membership else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    assert memory.total_memory.__wrapped__() == (expected or psutil.virtual_memory().total)

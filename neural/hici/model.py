@@ -55,7 +55,7 @@ class HiCI(NeuralModel):
         chosen = preset_settings(preset, table_rows(tokenizer), settings)
         if chosen.rows < table_rows(tokenizer):
             raise Error(f"rows={chosen.rows} is too few for {table_rows(tokenizer):,} tokens")
-        memory.require_room_for_weights(chosen)
+        memory.require_room(chosen)
         self._assemble(new_backbone(chosen, tokenizer), chosen, pretrained=False)
 
     @classmethod
@@ -72,7 +72,7 @@ class HiCI(NeuralModel):
         name = os.path.expanduser(name)
         tokenizer = borrow_tokenizer(name)
         chosen = base_settings(name, length, settings)
-        memory.require_room_for_weights(chosen)
+        memory.require_room(chosen)
         backbone, _ = open_pretrained(
             name, tokenizer, device="cpu", dtype="float32", revision=None, trust_remote_code=False
         )
@@ -86,7 +86,6 @@ class HiCI(NeuralModel):
 
     def _assemble(self, backbone: Any, settings: Settings, *, pretrained: bool) -> None:
         self._chosen, self.backbone = settings, backbone
-        self._most_tokens = 0  # in a step so far
         adapt(backbone, settings)
         table = backbone.model.embed_tokens.weight.detach()
         largest = table[table.norm(dim=1).topk(min(settings.global_slots, len(table))).indices]
@@ -127,11 +126,9 @@ class HiCI(NeuralModel):
         return losses.new_zeros(scored.shape).masked_scatter(scored, losses)
 
     def loss(self, batch: Batch) -> Tensor:
-        # Not again for the same size: by then the run itself holds the memory.
-        if batch.ids.numel() > self._most_tokens:
+        if torch.is_grad_enabled():
             rows, length = batch.ids.shape
-            memory.require_room_for_step(self._chosen, rows, length, batch.ids.device)
-            self._most_tokens = rows * length
+            memory.require_room_to_train(self._chosen, rows, length, batch.ids.device)
         return self.token_losses(batch).sum() / (batch.targets != IGNORE).sum()
 
     def _groups(self) -> list[Group]:

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from fstlm.errors import Error, whole_number
 from fstlm.neural.multihash.signatures import token_names
-from fstlm.neural.tokenizers import _listed, _short_runs, dump_tokenizer, restore_tokenizer
+from fstlm.neural.tokenizers import dump_tokenizer, listed_texts, restore_tokenizer, short_runs
 from fstlm.sources.spelling import BYTE_TOKEN
 
 # Old tokens are shown to the trainer as characters from here on, where none is a space.
@@ -23,7 +23,7 @@ def extend_tokenizer(tokenizer: Any, texts: Iterable[str], count: int) -> Any:
 
     New merges rank after the old, so they only join old tokens. Each occurs at least twice.
     """
-    count, texts = whole_number("count", count, least=1), _listed("texts", texts)
+    count, texts = whole_number("count", count, least=1), listed_texts("texts", texts)
     names = token_names(tokenizer)
     stored = json.loads(dump_tokenizer(tokenizer).tobytes())
     pipeline, model = stored["pipeline"], stored["pipeline"]["model"]
@@ -75,7 +75,7 @@ def _missing_characters(pipeline: dict[str, Any], texts: list[str]) -> list[str]
 
 
 def _merges(pipeline: dict[str, Any], texts: list[str], count: int) -> list[list[str]]:
-    lines = list(_short_runs(_as_characters(pipeline, texts)))
+    lines = list(short_runs(_as_characters(pipeline, texts)))
     learner = Tokenizer(models.BPE())
     learner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     size = len(set().union(*lines) - {" "}) + count

@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from fstlm.neural.data import Corpus
     from fstlm.neural.hici import HiCI
-    from fstlm.neural.hici.memory import require_room_for_step, require_room_to_save
+    from fstlm.neural.hici.memory import require_room_to_train
     from fstlm.neural.hici.model import base_settings, table_rows
     from fstlm.neural.hici.settings import preset_settings
     from fstlm.neural.tokenizers import borrow_tokenizer
@@ -82,8 +82,7 @@ def run(arguments: argparse.Namespace) -> None:
             "would learn nothing of earlier ones; give a longer --length or a shorter --segment"
         )
     device, _ = placement(arguments.device, None)
-    require_room_to_save(settings)
-    require_room_for_step(settings, schedule.batch_size, length, device)
+    require_room_to_train(settings, schedule.batch_size, length, device)
     if settings.leaks:
         warnings.warn(
             f"in the form {settings.form!r} a token sees summaries of its future, so the losses "
