@@ -180,6 +180,46 @@ def test_positions_are_interpolated_to_fit_the_base(tmp_path):
     torch.testing.assert_close(found, stretched(ids).logits, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(("segment", "expected"), [(64, 1), (65, 2)])
+def test_positions_that_start_again_need_only_a_segment_to_fit(segment, expected, tmp_path):
+    tiny.save(tmp_path, "llama")
+    model = HiCI.from_base(tmp_path, length=1000, segment=segment, positions="segment")
+    assert model._settings()["interpolation"] == expected
+
+
+@pytest.mark.parametrize(
+    ("family", "config"), [("llama", {}), ("mistral", {"sliding_window": 5})], ids=str
+)
+def test_the_backbone_alone_has_full_attention_over_the_longer_window(family, config, tmp_path):
+    tiny.save(tmp_path / "base", family, **config)
+    model = HiCI.from_base(tmp_path / "base", length=128)
+    model.save(tmp_path / "model")
+    stretched = tiny.network(family, rope_scaling={"rope_type": "linear", "factor": 2.0})
+    ids, allowed = some_ids(120).tolist(), [4, 5, 6, 7, 8, 1, 2]
+    rows = stretched(torch.tensor([[0, *ids[:-1]]])).logits[0, :, allowed].log_softmax(1)
+    expected = rows[range(120), [i - 4 for i in ids]].sum().item()
+    for each in model, HiCI.open(tmp_path / "model"):
+        assert each.backbone.config.max_position_embeddings == 128
+        alone = fstlm.load(each.backbone, each.tokenizer, unit="token")
+        tokens = tuple(TOKENIZER.convert_ids_to_tokens(ids))
+        assert alone.prefix_logprob(tokens) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_run_resumes_only_from_the_same_base(tmp_path):
+    tiny.save(tmp_path / "base", "llama")
+    tiny.save(tmp_path / "other", "llama", initializer_range=0.2)
+
+    def run(base, steps):
+        model = HiCI.from_base(tmp_path / base, segment=4)  # its module differs at each call
+        data = Corpus(["ab a b abba"] * 30, model.tokenizer, 12)
+        return train(model, data, Schedule(steps=steps), tmp_path / "run", resume=True)
+
+    run("base", 1)
+    with pytest.raises(fstlm.Error, match="had another model to start from"):
+        run("other", 2)
+    assert [report.step for report in run("base", 2)] == [1, 2]
+
+
 def test_the_recipe_trains_lora_embeddings_and_norms_and_the_module_faster(tmp_path):
     tiny.save(tmp_path, "llama")
     with seeded(0):
@@ -212,7 +252,8 @@ def test_the_recipe_trains_lora_embeddings_and_norms_and_the_module_faster(tmp_p
         (lambda: HiCI(TOKENIZER, head_width=3), "must be even"),
         (lambda: HiCI(TOKENIZER, interpolation=0.5), "at least 1"),
         (lambda: HiCI(TOKENIZER, interpolation=float("nan")), "positive number"),
-        (lambda: HiCI(TOKENIZER, rows=3), "too few for 9 tokens"),
+        (lambda: HiCI(TOKENIZER, rows=3), "too small for the tokenizer's 9 tokens"),
+        (lambda: small().loss(pad([[0, 4, 9]])), "id 9 is not among the model's 9"),
         (lambda: HiCI(TOKENIZER, layers=10**12), "GB of memory"),
         (lambda: HiCI.from_base(tiny.network("llama")), "name or folder"),
         (lambda: small()([4, 5]), "rows of equal length"),
@@ -233,6 +274,7 @@ def test_bad_arguments(call, message):
         ("llama", {"hidden_act": "relu"}, {}, "not SiLU"),
         ("llama", {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, {}, "dynamic RoPE"),
         ("llama", {}, {"width": 8}, "cannot set 'width'"),
+        ("llama", {"vocab_size": 8}, {}, "too small for the tokenizer's 9 tokens"),
     ],
 )
 def test_bad_bases(family, config, settings, message, tmp_path):

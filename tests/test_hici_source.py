@@ -15,6 +15,7 @@ from hici_oracle import Equations, softmax
 
 import fstlm
 from fstlm import grammars, testing
+from fstlm.neural import Corpus
 from fstlm.neural.hici import HiCI, plan, tree
 
 FIXTURE = Path(__file__).parent / "hici.v1"  # random weights, with LoRA and interpolation
@@ -177,6 +178,37 @@ def test_half_precision_is_close():
     model = small()
     half = fstlm.load(model, dtype=torch.bfloat16).logprob("ab abba ab")
     assert half == pytest.approx(by_the_equations(model, "ab abba ab"), abs=0.3)
+
+
+def test_half_precision_is_as_close_late_in_a_long_text():
+    model = small(segment=16, head_width=8)
+    source = source_of(model, dtype="bfloat16")
+    late = chain(source, (some_ids(3000) - 4).tolist())[-40::4]
+    errors = [
+        np.log(x / full_pass(model, source, node).numpy()) for node, x in source.distributions(late)
+    ]
+    assert np.abs(errors).mean() < 0.05
+
+
+def test_on_a_base_a_text_starts_as_the_rows_of_training_do(tmp_path):
+    """As in Qwen, the tokenizer has no BOS, and the configuration names one that is not EOS."""
+    tiny.save(tmp_path / "base", "llama", bos=None, eos_token_id=1)
+    model = HiCI.from_base(tmp_path / "base", segment=4)
+    model.save(tmp_path / "model")
+    first = next(Corpus(["ab a"] * 9, model.tokenizer, 8).held_out(1)).ids[0, :1].tolist()
+    expected = by_the_equations(model, "ab ab", first)
+    for each in model, tmp_path / "model":
+        assert fstlm.load(each, threshold=0).logprob("ab ab") == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_base_whose_padding_has_no_embedding_opens_again(tmp_path):
+    tiny.save(tmp_path / "base", "llama", vocab_size=9)
+    tokenizer = tiny.byte_level()
+    tokenizer.add_special_tokens({"pad_token": "[PAD]"})
+    tokenizer.save_pretrained(tmp_path / "base")
+    HiCI.from_base(tmp_path / "base").save(tmp_path / "model")
+    found, expected = (fstlm.load(tmp_path / name).logprob("ab a") for name in ("model", "base"))
+    assert found == pytest.approx(expected, abs=1e-4)
 
 
 def test_version_1_opens():

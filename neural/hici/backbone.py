@@ -1,5 +1,6 @@
 """The Llama-family model under HiCI: making one, reading a pretrained one's shape, adding LoRA."""
 
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _NAMES = {
     "head_width": "head_dim",
     "feed_forward": "intermediate_size",
     "rows": "vocab_size",
+    "window": "max_position_embeddings",
     "tied": "tie_word_embeddings",
     "attention_bias": "attention_bias",
     "mlp_bias": "mlp_bias",
@@ -43,6 +45,18 @@ def new_backbone(settings: Settings, tokenizer: Any) -> Any:
         )
         kind: Any = AutoModelForCausalLM
         return kind.from_config(config, dtype=torch.float32)
+
+
+def rebuilt(pretrained: Any, settings: Settings, tokenizer: Any) -> Any:
+    """Its weights in a backbone that the settings alone decide, as they do once it is saved.
+
+    The rest of a configuration, such as a BOS that training does not use, would change scores.
+    """
+    with torch.device("meta"):
+        backbone = new_backbone(settings, tokenizer)
+    backbone.load_state_dict(pretrained.state_dict(keep_vars=True), assign=True)
+    backbone.model.rotary_emb = type(backbone.model.rotary_emb)(backbone.config)
+    return backbone
 
 
 def read_config(name: str) -> Any:
@@ -104,6 +118,8 @@ def adapt(backbone: Any, settings: Settings) -> None:
     rotary = backbone.model.rotary_emb
     rotary.inv_freq = torch.tensor(frequencies(settings), dtype=torch.float32)
     rotary.attention_scaling = settings.rope_gain
+    stretched = settings.window * Fraction(settings.interpolation)
+    backbone.config.max_position_embeddings = round(stretched)
     if not settings.lora_rank:
         return
     from peft import LoraConfig, inject_adapter_in_model

@@ -1,6 +1,5 @@
 """HiCI as a model to train, from scratch or on a pretrained backbone."""
 
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -12,7 +11,14 @@ from torch.nn import functional
 
 from fstlm.errors import Error, whole_number
 from fstlm.neural.hici import memory
-from fstlm.neural.hici.backbone import adapt, habits_of, new_backbone, read_config, shape_of
+from fstlm.neural.hici.backbone import (
+    adapt,
+    habits_of,
+    new_backbone,
+    read_config,
+    rebuilt,
+    shape_of,
+)
 from fstlm.neural.hici.broadcast import run_rows
 from fstlm.neural.hici.layers import Parts
 from fstlm.neural.hici.settings import (
@@ -53,8 +59,7 @@ class HiCI(NeuralModel):
         super().__init__(tokenizer)
         ends(tokenizer)  # refuses what is no tokenizer
         chosen = preset_settings(preset, table_rows(tokenizer), settings)
-        if chosen.rows < table_rows(tokenizer):
-            raise Error(f"rows={chosen.rows} is too few for {table_rows(tokenizer):,} tokens")
+        _require_rows(tokenizer, chosen)
         memory.require_room(chosen)
         self._assemble(new_backbone(chosen, tokenizer), chosen, pretrained=False)
 
@@ -72,6 +77,7 @@ class HiCI(NeuralModel):
         name = os.path.expanduser(name)
         tokenizer = borrow_tokenizer(name)
         chosen = base_settings(name, length, settings)
+        _require_rows(tokenizer, chosen)
         memory.require_room(chosen)
         backbone, _ = open_pretrained(
             name, tokenizer, device="cpu", dtype="float32", revision=None, trust_remote_code=False
@@ -81,7 +87,9 @@ class HiCI(NeuralModel):
         model = cls.__new__(cls)
         NeuralModel.__init__(model, tokenizer)
         chosen = replace(chosen, tied=tied, **habits_of(name, backbone))
-        model._assemble(backbone, chosen, pretrained=True)
+        model.backbone = rebuilt(backbone, chosen, tokenizer)
+        model._mark_origin()  # before the random weights, which differ from call to call
+        model._assemble(model.backbone, chosen, pretrained=True)
         return model
 
     def _assemble(self, backbone: Any, settings: Settings, *, pretrained: bool) -> None:
@@ -119,6 +127,11 @@ class HiCI(NeuralModel):
 
     def token_losses(self, batch: Batch) -> Tensor:
         scored = batch.targets != IGNORE
+        if (largest := int(max(batch.ids.max(), batch.targets.max()))) >= self._chosen.rows:
+            raise Error(
+                f"the id {largest} is not among the model's {self._chosen.rows:,}; make the "
+                "corpus with the model's own tokenizer, and add no tokens to that"
+            )
         places = torch.arange(1, scored.shape[1] + 1, device=scored.device)
         states = self._states(batch.ids, (scored * places).amax(1))  # the rest is padding
         logits = self.backbone.lm_head(states[scored]).float()
@@ -158,13 +171,25 @@ class HiCI(NeuralModel):
                 "summaries of the tokens after it, so its outputs are not next-token "
                 "probabilities; train one in the form 'shifted', which is the default"
             )
+        return HiCISource(self._parts, self._read_tokenizer(name, unit), prompt)
+
+    def _read_tokenizer(self, name: str = "HiCI", unit: Unit = "token") -> Tokenizer:
         with quiet():
-            tokenizer = Tokenizer(name, self.tokenizer, self.backbone, unit)
-        return HiCISource(self._parts, tokenizer, prompt)
+            return Tokenizer(name, self.tokenizer, self.backbone, unit)
 
 
 def table_rows(tokenizer: Any) -> int:
     return int(max(tokenizer.get_vocab().values())) + 1
+
+
+def _require_rows(tokenizer: Any, settings: Settings) -> None:
+    """An added token can do without one: many a checkpoint's padding has none."""
+    ordinary = set(tokenizer.get_vocab().values()) - tokenizer.added_tokens_decoder.keys()
+    if (needed := max(*ordinary, *ends(tokenizer)) + 1) > settings.rows:
+        raise Error(
+            f"the embedding table (rows={settings.rows}) is too small for the tokenizer's "
+            f"{needed:,} tokens; use the model with its own tokenizer"
+        )
 
 
 def base_settings(name: str, length: int | None, changes: Mapping[str, Any]) -> Settings:
@@ -172,9 +197,11 @@ def base_settings(name: str, length: int | None, changes: Mapping[str, Any]) -> 
     require_known(changes, Hierarchy, "on a pretrained model you cannot set")
     config = read_config(name)
     length = 1 if length is None else whole_number("length", length, least=1)
-    recipe = {
-        "segment": BASE_SEGMENT,
-        "lora_rank": 8,
-        "interpolation": math.ceil(length / config.max_position_embeddings),
-    }
-    return Settings(**shape_of(config) | module_sizes(config.hidden_size) | recipe | dict(changes))
+    recipe = {"segment": BASE_SEGMENT, "lora_rank": 8}
+    chosen = Settings(
+        **shape_of(config) | module_sizes(config.hidden_size) | recipe | dict(changes)
+    )
+    if "interpolation" in changes:
+        return chosen
+    reach = min(length, chosen.segment) if chosen.positions == "segment" else length
+    return replace(chosen, interpolation=-(-reach // chosen.window))

@@ -50,6 +50,7 @@ class Settings(Hierarchy):
     head_width: int = 16
     feed_forward: int = 192
     rows: int = 1  # of the embedding table
+    window: int = 8192  # of the backbone alone, before interpolation
     tied: bool = True
     attention_bias: bool = False
     mlp_bias: bool = False

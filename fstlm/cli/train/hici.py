@@ -94,4 +94,5 @@ def run(arguments: argparse.Namespace) -> None:
             model = HiCI(tokenizer, preset, **changes)
         else:
             model = HiCI.from_base(base, length=length, **changes)
+    model._read_tokenizer()  # one that no source can read is refused now, not after the training
     loop.run_loop(arguments, model, Corpus(texts, tokenizer, length, held_out), schedule)
