@@ -12,7 +12,7 @@ import torch
 
 from fstlm.errors import Error, whole_number
 from fstlm.neural.model import IGNORE, Batch
-from fstlm.neural.tokenizers import encode_texts, ends, listed_texts
+from fstlm.neural.tokenizers import encode_texts, ends, listed_texts, skipped_share
 
 _HELD_OUT_SHARE = 0.05
 _HELD_OUT_TOKENS = 8192  # scored at each report
@@ -53,9 +53,9 @@ class Corpus(Data):
         self._bos, eos = ends(tokenizer)
         if held_out is None:
             texts, held_out = split_texts(texts)
+        texts, held_out = listed_texts("texts", texts), listed_texts("held_out", held_out)
         trained, held = (
-            [[*ids, eos] for ids in encode_texts(tokenizer, listed_texts(name, part))]
-            for name, part in (("texts", texts), ("held_out", held_out))
+            [[*ids, eos] for ids in encode_texts(tokenizer, part)] for part in (texts, held_out)
         )
         self._tokens, self._held = np.concatenate(trained), np.concatenate(held)
         unknown = tokenizer.unk_token_id
@@ -66,6 +66,12 @@ class Corpus(Data):
             warnings.warn(
                 f"{lost:.0%} of the tokens are {tokenizer.unk_token}, which hides their text and "
                 "flatters the loss; use another tokenizer, or learn one",
+                stacklevel=2,
+            )
+        if (skipped := skipped_share(tokenizer, texts)) > _UNKNOWN_SHARE:
+            warnings.warn(
+                f"the tokenizer leaves out {skipped:.0%} of the characters, for which it has no "
+                "token; use another tokenizer, or learn one",
                 stacklevel=2,
             )
         edges = np.cumsum([0, *map(len, trained)])

@@ -1,7 +1,9 @@
 """The tokenizer of a model that is trained here: learning, borrowing and storing one."""
 
 import json
+import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -15,6 +17,7 @@ from fstlm.sources.hub import open_tokenizer
 
 END = "<|endoftext|>"
 _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token")
+_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LONG_RUN = re.compile(r"\S{256}(?=\S)|\s{256}(?=\s)")
 
@@ -43,6 +46,10 @@ def borrow_tokenizer(name: str) -> Any:
         raise Error(
             f"{name!r} is from fstlm train, not Hugging Face; open the model in Python, and give "
             "the folder that its tokenizer.save_pretrained writes"
+        )
+    if os.path.isdir(name) and not any(os.path.isfile(os.path.join(name, x)) for x in _FILES):
+        raise Error(
+            f"the folder {name!r} has no {' or '.join(_FILES)}; give a Hugging Face model's"
         )
     tokenizer = open_tokenizer(name)
     dump_tokenizer(tokenizer)  # fails now, not after the training
@@ -90,12 +97,39 @@ def encode_texts(tokenizer: Any, texts: list[str]) -> list[list[int]]:
     def as_text(i: int) -> list[int]:
         return [piece.id for x in special[i] for piece in backend.model.tokenize(x)]
 
+    try:
+        encoded = backend.encode_batch(texts, add_special_tokens=False)
+    except Exception as error:  # tokenizers raises plain Exceptions
+        raise Error(
+            f"the tokenizer cannot spell the text ({summary(error)}); use another, or learn one"
+        ) from None
     return [
         ids
         if special.keys().isdisjoint(ids)
         else [j for i in ids for j in (as_text(i) if i in special else [i])]
-        for ids in (found.ids for found in backend.encode_batch(texts, add_special_tokens=False))
+        for ids in (found.ids for found in encoded)
     ]
+
+
+def skipped_share(tokenizer: Any, texts: list[str]) -> float:
+    """Of the characters. A BPE with no unknown token passes over what it lacks, without a sign."""
+    from tokenizers import models
+
+    backend = tokenizer.backend_tokenizer
+    model = backend.model
+    if not isinstance(model, models.BPE) or model.unk_token is not None:
+        return 0.0
+
+    def skipped(text: str) -> bool:
+        text = backend.normalizer.normalize_str(text) if backend.normalizer else text
+        if backend.pre_tokenizer:
+            text = "".join(word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text))
+        return not all(map(model.tokenize, text))
+
+    counts = Counter[str]()
+    for text in texts:
+        counts.update(text)
+    return sum(n for x, n in counts.items() if skipped(x)) / counts.total()
 
 
 def dump_tokenizer(tokenizer: Any) -> NDArray[np.uint8]:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import tiny
 import torch
+from tokenizers import decoders
 
 import fstlm
 from fstlm.cli import main
@@ -72,6 +73,13 @@ def test_a_run_on_a_base_resumes_and_scores(train):
     assert fstlm.load("model").logprob("ab") == pytest.approx(expected, abs=0.01)
 
 
+def test_a_tokenizer_that_cannot_score_is_refused_before_the_training(train):
+    tiny.byte_level(decoder=decoders.CTC()).save_pretrained("tokens")
+    Path("corpus").write_text("ab a abba b\n" * 40)
+    status, said = train("--tokenizer", "tokens", *SHORT)
+    assert status == 1 and "CTC" in said and not Path("model").exists()
+
+
 def test_a_published_form_trains_with_a_warning_and_cannot_score(train, command):
     status, said = train("--form", "whole", *SHORT)
     assert status == 0 and "warning: in the form 'whole' a token sees" in said
@@ -87,9 +95,11 @@ def test_a_published_form_trains_with_a_warning_and_cannot_score(train, command)
         (["--length", "32"], "only one segment of 32"),
         (["--length", "0"], "length=0 must be"),
         (["--segment", "-1"], "segment=-1 must be"),
+        (["--segment", "9" * 30, "--prefix", "none", "--length", "8"], "must be at most"),
         (["--width", "7"], "multiple of heads"),
         (["--interpolation", "inf"], "positive number"),
         (["--base", "./absent"], "does not exist"),
+        (["--base", "."], "has no config.json"),
         (["--base", ""], "does not exist"),
         (["--base", "./absent", "--vocabulary", "300"], "base model decides --vocabulary"),
     ],

@@ -359,3 +359,14 @@ def test_a_control_group_limits_the_memory(membership, files, expected, monkeypa
     monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     assert memory.total_memory.__wrapped__() == (expected or psutil.virtual_memory().total)
+
+
+def test_text_that_a_tokenizer_has_no_tokens_for_is_not_lost_in_silence():
+    def of(model):
+        return PreTrainedTokenizerFast(tokenizer_object=Tokenizer(model), eos_token="</s>")
+
+    letters = {"</s>": 0, "a": 1, "b": 2}
+    with pytest.warns(UserWarning, match="leaves out 25% of the characters"):
+        Corpus(["abac"] * 9, of(models.BPE(letters, [])), 4, ["ab"])
+    with pytest.raises(fstlm.Error, match="cannot spell the text"):
+        Corpus(["a", "c"], of(models.WordLevel(letters)), 4, ["a"])

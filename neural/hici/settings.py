@@ -10,6 +10,8 @@ from fstlm.errors import Error, whole_number
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 
+_MOST_POSITIONS = 1 << 31
+
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "form": ("shifted", "cumulative", "whole"),
     "prefix": ("both", "local", "global", "none"),
@@ -88,6 +90,8 @@ class Settings(Hierarchy):
             raise Error(f"width={self.width} must be a multiple of heads={self.heads}")
         if self.head_width % 2 or len(self.frequencies) not in (0, self.head_width // 2):
             raise Error(f"head_width={self.head_width} must be even: a pair for each frequency")
+        if self.segment > _MOST_POSITIONS:
+            raise Error(f"segment={self.segment!r:.60} must be at most {_MOST_POSITIONS:,}")
         if self.interpolation < 1:
             raise Error(f"interpolation={self.interpolation} must be at least 1")
 
