@@ -197,7 +197,7 @@ def base_settings(name: str, length: int | None, changes: Mapping[str, Any]) -> 
     require_known(changes, Hierarchy, "on a pretrained model you cannot set")
     config = read_config(name)
     length = 1 if length is None else whole_number("length", length, least=1)
-    recipe = {"segment": BASE_SEGMENT, "lora_rank": 8}
+    recipe: dict[str, Any] = {"segment": BASE_SEGMENT, "lora_rank": 8}
     chosen = Settings(
         **shape_of(config) | module_sizes(config.hidden_size) | recipe | dict(changes)
     )
