@@ -223,3 +223,16 @@ def test_a_trained_folder_takes_no_keywords_of_a_checkpoints(tmp_path):
     )
     with pytest.raises(fstlm.Error, match="takes no prompt"):
         fstlm.load(tmp_path / "m", prompt="a")
+
+
+def test_a_broken_folder_is_explained(tmp_path):
+    tokenizer = sentencepiece_bpe()
+    network(tokenizer).save_pretrained(tmp_path)
+    with pytest.raises(fstlm.Error, match="tokenizer"):
+        fstlm.load(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["vocab_size"] += 1
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(fstlm.Error, match="do not have the shapes"):
+        fstlm.load(tmp_path)

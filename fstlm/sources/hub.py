@@ -147,6 +147,11 @@ def _explain(name: str, revision: str | None, error: BaseException) -> str:
             f"cannot reach huggingface.co, and {name!r} has not been downloaded before; check "
             "the network, or give a model's folder"
         )
+    # transformers' own words for these two point to lines that are not shown.
+    if "ignore_mismatched_sizes" in str(error) or "size mismatch" in str(error):
+        return f"the weights of {name!r} do not have the shapes that its config.json gives"
+    if "backend tokenizer from one of" in str(error):
+        return f"{name!r} has no tokenizer that can be read; save the model's own beside it"
     return f"cannot load {name!r} as a language model: {summary(error)}"
 
 
