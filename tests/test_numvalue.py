@@ -31,8 +31,9 @@ ONE, TWO, SPACE, SPACE_ONE, A, POINT, NUM = range(4, 11)
 STORED = Path(__file__).parent / "numvalue.v1"
 
 
-def tokenizer():
-    backend = Tokenizer(models.BPE({token: i for i, token in enumerate(TOKENS)}, [("Ġ", "1")]))
+def tokenizer(**moved):
+    ids = {token: i for i, token in enumerate(TOKENS)} | moved
+    backend = Tokenizer(models.BPE(ids, [("Ġ", "1")]))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
     backend.add_special_tokens(TOKENS[:4])
@@ -163,14 +164,21 @@ def test_tokens_show_the_marker_and_their_bytes_do_not():
 
 def test_one_tokenization_charges_a_marker_to_its_number():
     model = make()
-    table = fstlm.load(model).surprisal(["a 1"], one_tokenization=True)
-    start, plain, marked, end = (
-        next_ids(model, [0, A, NUM, SPACE_ONE][:length]) for length in range(1, 5)
-    )
-    space = sum(plain[i] + plain[NUM] * marked[i] for i in (SPACE, SPACE_ONE))
-    first = start[A] * (space + plain[1] + plain[NUM] * marked[1])
-    second = plain[NUM] * marked[SPACE_ONE] * (end[SPACE] + end[SPACE_ONE] + end[1]) / space
-    assert table.one_tokenization_bits.tolist() == pytest.approx(-np.log2([first, second]), 1e-4)
+
+    def then(ids, *following):
+        """Any of these, with or without a marker before it."""
+        plain, marked = next_ids(model, ids), next_ids(model, [*ids, NUM])
+        return sum(plain[i] + plain[NUM] * marked[i] for i in following)
+
+    boundary = SPACE, SPACE_ONE, 1
+    first = next_ids(model, [0])[A] * then([0, A], *boundary)
+    number = next_ids(model, [0, A])[NUM] * next_ids(model, [0, A, NUM])[SPACE_ONE]
+    number *= then([0, A, NUM, SPACE_ONE], *boundary) / then([0, A], SPACE, SPACE_ONE)
+    word = next_ids(model, [0, A, SPACE])[A] * then([0, A, SPACE, A], *boundary)
+    # The first word's value does not depend on whether a number follows.
+    table = fstlm.load(model).surprisal(["a 1", "a a", "a"], one_tokenization=True)
+    expected = -np.log2([first, number, first, word, first])
+    assert table.one_tokenization_bits.tolist() == pytest.approx(expected, 1e-4)
 
 
 def assert_contexts(model, source, opening=(0,), given=None):
@@ -338,6 +346,70 @@ def test_half_precision():
     assert found == pytest.approx(fstlm.load(model, prompt="12").logprob(" 1"), abs=0.1)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_leaves_the_rotary_frequencies(dtype, tmp_path):
+    """Rounded, they would turn a late position by radians too much or too little."""
+    model = make("llama")
+    model.save(tmp_path)
+    for given in model, tmp_path:
+        backbone = fstlm.load(given, dtype=dtype)._pipeline.source._checkpoint.network.model
+        assert backbone.dtype == getattr(torch, dtype)
+        found = backbone.model.rotary_emb.inv_freq
+        assert found.tolist() == model.backbone.model.rotary_emb.inv_freq.tolist()
+
+
+def test_a_source_starts_as_the_rows_of_training_do(tmp_path):
+    """As in Qwen's chat models, only the configuration names a BOS, and it is not the EOS."""
+    without = PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer().backend_tokenizer, eos_token="</s>"
+    )
+    model = NumValue(tiny.network(vocab_size=10), without).eval()
+    first = Corpus(["a"], without, 4, ["a"]).draw(np.random.default_rng(0), 1).ids[0, 0].item()
+    model.save(tmp_path)
+    expected = enumerated(model, (first,))("a1", True)
+    for given in model, tmp_path:
+        assert math.exp(fstlm.load(given, threshold=0).logprob("a1")) == pytest.approx(
+            expected, rel=1e-4
+        )
+
+
+def test_a_folder_keeps_an_end_that_only_generation_declares(tmp_path):
+    backbone = tiny.network(vocab_size=10, eos_token_id=1)
+    backbone.generation_config.eos_token_id = [1, 2]
+    model = NumValue(backbone, tokenizer()).eval()
+    model.save(tmp_path)
+    found = fstlm.load(tmp_path, threshold=0).logprob("a")
+    assert math.exp(found) == pytest.approx(enumerated(model)("a", True), rel=1e-4)
+
+
+def test_a_resumed_run_equals_an_unbroken_one_and_needs_its_own_backbone(tmp_path):
+    corpus = Corpus(["a 12.2a", "21 a 1"], tokenizer(), 6, ["1a"])
+
+    def run(model, steps, folder=None):
+        train(model, corpus, Schedule(steps=steps), folder, resume=folder is not None)
+        return torch.nn.utils.parameters_to_vector(model.parameters())
+
+    unbroken = run(make(), 3)  # GPT-2 has dropout
+    run(make(), 1, tmp_path)
+    other = tiny.network(vocab_size=10)
+    other.transformer.wpe.weight.data += 1
+    with pytest.raises(fstlm.Error, match="another model to start from"):
+        run(NumValue(other, tokenizer()), 2, tmp_path)
+    same = tiny.network(vocab_size=10)
+    torch.manual_seed(1)  # the encoder's first weights are not the user's choice
+    run(NumValue(same, tokenizer()), 2, tmp_path)
+    assert torch.equal(run(NumValue.open(tmp_path), 3, tmp_path), unbroken)
+
+
+def test_a_prompt_that_ends_inside_a_number_gives_no_later_digit_away():
+    model = make()
+    batch = pad([[0, A, ONE, TWO, digit, 1] for digit in (ONE, TWO)])
+    batch.targets[:, :2] = IGNORE
+    ids = [0, A, NUM, ONE, TWO]
+    expected = -logits_of(model, ids, {2: "1"})[3].log_softmax(0)[TWO].item()
+    assert model.token_losses(batch)[:, 2].tolist() == pytest.approx([expected] * 2, rel=1e-4)
+
+
 def test_version_1_still_opens():
     lm = fstlm.load(STORED, prompt="12.2a", threshold=0)
     assert lm.logprob(" 12") == pytest.approx(-5.52594, abs=1e-4)
@@ -359,6 +431,7 @@ def test_version_1_still_opens():
         (lambda: make().loss(pad([[0, *[ONE, A] * 30]])), "rows of 32 always fit"),
         (lambda: fstlm.load(make(), prompt="1a" * 22), "prompt takes 67 tokens"),
         (lambda: fstlm.load(make(), prompt=[A, NUM]), "leave it out"),
+        (lambda: NumValue(tiny.network(), tokenizer(a=10)), "gaps"),
         (lambda: Tasks(tokenizer()), "cannot spell"),
     ],
 )

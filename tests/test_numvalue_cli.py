@@ -55,6 +55,13 @@ def test_wrapping_a_checkpoint_on_a_corpus(capsys):
     assert 0 < (trained - base.model.embed_tokens.weight[:280]).abs().max() < 1e-3
     assert fstlm.load("model", unit="token").transform("Room 1")[1:] == ("<num>", "Ġ1")
 
+    again = "rooms.txt", "--model", "base", "--length", "32", "--encoder", "mlp", "--resume"
+    assert train(*again, steps=3) == 0
+    base.model.norm.weight.data += 1
+    base.save_pretrained("base")
+    assert train(*again, steps=4) == 1
+    assert "another model to start from" in capsys.readouterr().err
+
 
 @pytest.mark.parametrize(
     ("options", "message"),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fstlm.errors import Error
 
 _NUMBER = re.compile(r"([0-9]+)(?:(/[0-9]+)|(\.[0-9]+)(e-?[0-9]+)?)?")
+_EXPONENT = re.compile("[eE][+-]?[0-9]")  # left over, it shows a form that no answer has
 
 
 class Grade(NamedTuple):
@@ -37,5 +38,7 @@ def grade(reply: str | bytes, answer: str) -> Grade:
 def _parts(text: str) -> list[str]:
     """Each from the end at which it is aligned."""
     match = _NUMBER.match(text)
-    integer, denominator, decimals, exponent = match.groups("") if match else [""] * 4
+    if not match or _EXPONENT.match(text, match.end()):
+        return [""] * 4
+    integer, denominator, decimals, exponent = match.groups("")
     return [integer[::-1], denominator[:0:-1], decimals[1:], exponent[:0:-1]]

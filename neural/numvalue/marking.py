@@ -45,7 +45,11 @@ class Marking:
         rows, numbers = [], list[str]()
         for ids, targets in zip(batch.ids.tolist(), batch.targets.tolist(), strict=True):
             length = max((k + 1 for k, i in enumerate(targets) if i != IGNORE), default=1)
-            found = self.numbers([*ids[1:length], targets[length - 1]])
+            given = next((k for k, i in enumerate(targets) if i != IGNORE), 0)
+            tokens = [*ids[1:length], targets[length - 1]]
+            # A prompt is read alone, or the value of its last number could hold scored digits.
+            found = self.numbers(tokens[:given])
+            found |= {k: number for k, number in self.numbers(tokens).items() if k >= given}
             numbers += found.values()
             row = []
             for k in range(length):

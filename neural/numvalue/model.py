@@ -14,6 +14,8 @@ from fstlm.neural.model import IGNORE, Batch, NeuralModel
 from fstlm.neural.numvalue.backbone import (
     add_row,
     build_backbone,
+    declare_ends,
+    exact_frequencies,
     require_decoder,
     stored_config,
     tapped,
@@ -67,7 +69,7 @@ class NumValue(NeuralModel):
             raise Error(f"alignment={alignment!r:.60} must be a number, at least 0")
         window = None if window is None else whole_number("window", window, least=2)
         require_decoder(backbone)
-        ends(tokenizer)
+        bos, _ = ends(tokenizer)
         super().__init__(restore_tokenizer(dump_tokenizer(tokenizer)))
         self._alignment, self._window = float(alignment), window
         self._options = {"encoder": encoder, "max_digits": max_digits, "window": window}
@@ -83,7 +85,14 @@ class NumValue(NeuralModel):
             raise Error(f"the tokenizer has {MARKER} as an ordinary token; rename that token")
         self.tokenizer.add_tokens([MARKER], special_tokens=True)
         self._marker: int = self.tokenizer.convert_tokens_to_ids(MARKER)
+        if list(self.tokenizer.get_vocab().values()).count(self._marker) > 1:
+            raise Error(
+                f"the tokenizer's ids have gaps, so {MARKER} would share one with another token; "
+                "number its tokens from 0"
+            )
         self.backbone = backbone.float()
+        self._mark_origin()  # before there are any random weights
+        declare_ends(backbone, bos)
         if not known or self._marker >= embeddings.num_embeddings:
             add_row(backbone, self._marker)
 
@@ -98,6 +107,10 @@ class NumValue(NeuralModel):
         ids = torch.arange(max(self._marker, len(ordinary)), device=backbone.device)
         self.register_buffer("scale", backbone.get_input_embeddings()(ids).detach().std())
         self.to(backbone.device)
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        with exact_frequencies(self.backbone):
+            return super().to(*args, **kwargs)
 
     def loss(self, batch: Batch) -> torch.Tensor:
         """L_LM with f(x), L_LM with proj(h), and their weighted cosine distance: two passes."""
@@ -192,7 +205,9 @@ class NumValue(NeuralModel):
     @classmethod
     def _build(cls, settings: Mapping[str, Any], tokenizer: Any) -> Self:
         options = dict(settings)
-        return cls(build_backbone(options.pop("backbone")), tokenizer, **options)
+        model = cls(build_backbone(options.pop("backbone")), tokenizer, **options)
+        model._origin = None  # those weights were nobody's choice
+        return model
 
     def _source(self, name: str, unit: Unit, prompt: Prompt) -> NumValueSource:
         plain = Checkpoint(name, self.backbone, self.tokenizer, unit, borrowed=False, revision=None)

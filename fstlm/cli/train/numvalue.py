@@ -80,6 +80,8 @@ def run(arguments: argparse.Namespace) -> None:
             alignment=arguments.alignment,
             window=None if pretrained else window,
         )
+    if not pretrained:
+        model._origin = None  # random weights, which another version of torch may draw otherwise
     if not generated and longest > model._positions:
         raise Error(
             f"with their markers, rows of {sizes['length']:,} tokens may not fit the model's "
