@@ -30,7 +30,8 @@ TASKS = [
     *("max/integer", "max/float", "max/fraction", "max/scientific"),
     *("get_digit/integer", "to_float/scientific", "to_scientific/integer"),
 ]
-MAX_TOKENS = 20  # of a reply
+MAX_TOKENS = 20  # of a reply, unless a right one needs more
+SETTINGS = ["steps", "digits", "width", "layers", "rate", "problems"]
 
 
 class Plain(NeuralModel):
@@ -95,7 +96,7 @@ def characters():
 
 
 @torch.no_grad()
-def greedy(model, questions):
+def greedy(model, questions, limit=MAX_TOKENS):
     """Each question's likeliest next token until the end, for many questions in a pass."""
     bos, eos = ends(model.tokenizer)
     marker = getattr(model, "_marker", -1)
@@ -117,7 +118,7 @@ def greedy(model, questions):
             else:
                 logits = model.logits(ids)
             ids = torch.cat([ids, logits[:, -1:].argmax(2)], 1)
-            done = (ids[:, -1] == eos) | (ids.shape[1] - given == MAX_TOKENS)
+            done = (ids[:, -1] == eos) | (ids.shape[1] - given == limit)
             for index, row in zip(indices[done].tolist(), ids[done, given:], strict=True):
                 replies[index] = model.tokenizer.decode(row, skip_special_tokens=True)
             indices, ids = indices[~done], ids[~done]
@@ -134,7 +135,8 @@ def run(variant, options):
     with seeded(options.seed):
         backbone = new_backbone(tokenizer, options.width, options.layers, 96)
         if variant in ("mlp", "gru"):
-            model = NumValue(backbone, tokenizer, encoder=variant, max_digits=2 * options.digits)
+            digits = options.digits + max(options.digits, 2)
+            model = NumValue(backbone, tokenizer, encoder=variant, max_digits=digits)
         else:
             model = Plain(backbone, tokenizer)
     schedule = Schedule(
@@ -142,7 +144,8 @@ def run(variant, options):
     )
     _, seconds = timed(lambda: train(model, tasks, schedule, device="cpu"))
     problems = tasks.test_problems(options.problems)
-    replies = greedy(model, [spell(problem.question) for problem in problems])
+    longest = 2 + max(len(with_counts(problem.answer)) for problem in problems)  # a space and EOS
+    replies = greedy(model, [spell(x.question) for x in problems], max(MAX_TOKENS, longest))
     grades = [
         grade(reply.rpartition(":")[2] if counted else reply, problem.answer)
         for reply, problem in zip(replies, problems, strict=True)
@@ -150,6 +153,7 @@ def run(variant, options):
     table = pd.concat([pd.DataFrame(problems), pd.DataFrame(grades)], axis=1)
     size = sum(weight.numel() for weight in model.parameters())
     print(f"{variant}: exact match {table.exact_match.mean():.3f} after {seconds:.0f} s")
+    table = table.assign(**{name: getattr(options, name) for name in SETTINGS})
     return table.assign(
         reply=replies, variant=variant, seed=options.seed, seconds=seconds, parameters=size
     )
@@ -158,6 +162,8 @@ def run(variant, options):
 def report(folder):
     """Means over problems, then the mean and the standard deviation of those over seeds."""
     table = pd.concat(pd.read_json(path, dtype=False) for path in sorted(folder.glob("*.json")))
+    if mixed := [name for name in table.filter(SETTINGS) if table[name].nunique(dropna=False) > 1]:
+        raise SystemExit(f"the runs in {folder} differ in --{mixed[0]}; keep them in two folders")
     variants = [variant for variant in VARIANTS if variant in set(table.variant)]
 
     def row(name, part, measure="exact_match"):

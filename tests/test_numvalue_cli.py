@@ -4,6 +4,7 @@ import json
 import math
 
 import numvalue as benchmark
+import pandas as pd
 import pytest
 import tiny
 import torch
@@ -98,3 +99,24 @@ def test_the_benchmark_decodes_as_the_source_does():
         written += tokens
     assert "<num>" in written
     assert benchmark.with_counts("42 + 3.14e-5 - 1/20") == "2:42 + 1.2e-1:3.14e-5 - 1/2:1/20"
+
+
+def test_the_benchmark_leaves_room_for_long_answers_and_compares_only_equal_runs(monkeypatch):
+    def knowing(model, questions, limit):
+        """The right replies, as far as there is room for them."""
+        problems = benchmark.SortedTasks(model.tokenizer, 9, str).test_problems(2)
+        return [f" {benchmark.with_counts(problem.answer)}"[:limit] for problem in problems]
+
+    def command(line):
+        monkeypatch.setattr("sys.argv", ["numvalue.py", *line.split()])
+        benchmark.main()
+
+    monkeypatch.setattr(benchmark, "greedy", knowing)
+    monkeypatch.setattr(benchmark, "train", lambda *_, **__: None)
+    run = "run results --variants numerologic --digits 9 --problems 2"
+    command(run)
+    table = pd.read_json("results/numerologic-0.json", dtype=False)
+    assert table.exact_match.all() and table.reply.str.len().max() > benchmark.MAX_TOKENS
+    command(f"{run} --seed 1 --steps 5")
+    with pytest.raises(SystemExit, match="differ in --steps"):
+        command("report results")
