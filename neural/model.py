@@ -75,6 +75,16 @@ class NeuralModel(torch.nn.Module, ABC):
     def _groups(self) -> list[Group]:
         return [Group([weight for weight in self.parameters() if weight.requires_grad])]
 
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Rotary frequencies keep their precision, as `from_pretrained` leaves them."""
+        buffers = self.named_buffers(remove_duplicate=False)
+        kept = {name: buffer for name, buffer in buffers if name.endswith("inv_freq")}
+        super().to(*args, **kwargs)
+        for name, buffer in kept.items():
+            owner, _, attribute = name.rpartition(".")
+            setattr(self.get_submodule(owner), attribute, buffer.to(self.get_buffer(name).device))
+        return self
+
     def save(self, folder: Folder) -> None:
         """Writes a folder that `fstlm.load` and `open` take, whole or not at all."""
         path = os.path.expanduser(as_path(folder))

@@ -344,7 +344,9 @@ def _require_same(folder: str, stored: dict[str, Any], own: dict[str, Any]) -> N
         "origin": "another model to start from",
     }
     for name, value in own.items():
-        if stored.get(name) != value:
+        if isinstance(value, dict) and isinstance(stored.get(name), dict):
+            _require_same(folder, stored[name], dict.fromkeys(stored[name]) | value)
+        elif stored.get(name) != value:
             change = hashed.get(name) or f"{name}={stored.get(name)!r:.60}, not {value!r:.60}"
             raise _differs(folder, change)
 

@@ -246,6 +246,9 @@ def test_a_prompt_and_half_precision():
         lm = fstlm.load(model, unit="token", prompt="ab", dtype=dtype)
         assert dict(lm.next_logprobs(())) == pytest.approx(expected, abs=error)
     assert model.table.weight.dtype == torch.float32
+    halved = random_model().to(torch.bfloat16)
+    types = {x.dtype for name, x in halved.named_buffers() if name.endswith("inv_freq")}
+    assert (halved.table.weight.dtype, types) == (torch.bfloat16, {torch.float32})
 
 
 # The transducers

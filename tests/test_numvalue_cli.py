@@ -35,7 +35,8 @@ def test_training_on_tasks_and_using_the_result(capsys, tmp_path):
     reports = json.loads((tmp_path / "model/fstlm.json").read_text())["fields"]["training"]
     assert reports["reports"][-1]["held_out"] < reports["reports"][0]["held_out"] - 1
     assert train(*options, "--resume", steps=11) == 0
-    capsys.readouterr()
+    assert train(*options, "--resume", "--layers", "3", steps=12) == 1
+    assert "num_hidden_layers=1, not 3" in capsys.readouterr().err
     assert main(["surprisal", "--model", "model", "--grammar", "treebank", "--text", "2, 3"]) == 0
     rows = [line.split("\t") for line in capsys.readouterr().out.splitlines()[1:]]
     assert [row[2] for row in rows] == ["2", ",", "3"]

@@ -80,18 +80,6 @@ def declare_ends(backbone: Any, bos: int) -> None:
         config.eos_token_id = sorted({*own, *generating} - {None})
 
 
-@contextmanager
-def exact_frequencies(backbone: Any) -> Iterator[None]:
-    """Rotary frequencies keep their precision, as `from_pretrained` leaves them in any dtype."""
-    buffers = backbone.named_buffers(remove_duplicate=False)
-    kept = {name: buffer for name, buffer in buffers if name.endswith("inv_freq")}
-    yield
-    for name, buffer in kept.items():
-        owner, _, attribute = name.rpartition(".")
-        moved = buffer.to(backbone.get_buffer(name).device)
-        setattr(backbone.get_submodule(owner), attribute, moved)
-
-
 def add_row(backbone: Any, marker: int) -> None:
     """The new row starts as the mean of the others, so the marker starts as an unlikely token."""
     if marker >= backbone.get_input_embeddings().num_embeddings:

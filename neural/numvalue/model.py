@@ -15,7 +15,6 @@ from fstlm.neural.numvalue.backbone import (
     add_row,
     build_backbone,
     declare_ends,
-    exact_frequencies,
     require_decoder,
     stored_config,
     tapped,
@@ -107,10 +106,6 @@ class NumValue(NeuralModel):
         ids = torch.arange(max(self._marker, len(ordinary)), device=backbone.device)
         self.register_buffer("scale", backbone.get_input_embeddings()(ids).detach().std())
         self.to(backbone.device)
-
-    def to(self, *args: Any, **kwargs: Any) -> Self:
-        with exact_frequencies(self.backbone):
-            return super().to(*args, **kwargs)
 
     def loss(self, batch: Batch) -> torch.Tensor:
         """L_LM with f(x), L_LM with proj(h), and their weighted cosine distance: two passes."""
