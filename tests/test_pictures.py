@@ -10,11 +10,13 @@ from itertools import count
 import matplotlib
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import fstlm
 from fstlm.display import colour_in_notebooks
 from fstlm.scoring import plots
-from fstlm.scoring.plots import check_plot, plot_surprisal
+from fstlm.scoring.pictures import check_plot
+from fstlm.scoring.plots import plot_surprisal
 
 AWKWARD = ["$5", "$x^$", r"\(a\)", r"\begin{b}", "<b>&amp;", '"><script>', "我们", "`a`"]
 
@@ -41,7 +43,9 @@ def test_words_are_drawn_as_typed_whatever_the_users_settings(tmp_path):
 
 def test_values_gaps_and_impossible_words():
     words = [(1, "a", 2.0), (1, "b", None), (1, "c", 10.0), (1, "d", math.inf), (2, "e", math.nan)]
-    first, second = plots._figure(list(plots._lines(words)), "bits", "").axes
+    figure = Figure()
+    plots._lay_out(figure, list(plots._lines(words)), "bits", "")
+    first, second = figure.axes
     line, impossible = first.lines
     assert list(line.get_ydata()) == pytest.approx([2, math.nan, 10, math.nan], nan_ok=True)
     assert impossible.get_xydata().tolist() == [[3, first.get_ylim()[1]]]

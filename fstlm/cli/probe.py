@@ -21,7 +21,7 @@ from fstlm.corpus.tables import check_destination, check_standard_output, write_
 from fstlm.corpus.texts import read_texts
 from fstlm.errors import Error, whole_number
 from fstlm.scoring.measures import source_record
-from fstlm.scoring.plots import check_plot
+from fstlm.scoring.pictures import check_plot
 from fstlm.strings import INVISIBLE
 
 if TYPE_CHECKING:

@@ -27,7 +27,8 @@ from fstlm.errors import Error
 from fstlm.scoring.cutting import Passage, Rows
 from fstlm.scoring.grouping import Entry, Grouping, is_padded, require_new
 from fstlm.scoring.measures import Measures, Scored, default_rows
-from fstlm.scoring.plots import LINE_WORDS, MAX_LINES, check_plot, plot_surprisal
+from fstlm.scoring.pictures import check_plot
+from fstlm.scoring.plots import LINE_WORDS, MAX_LINES, plot_surprisal
 
 Cells: TypeAlias = Sequence[Any]
 

@@ -1,16 +1,16 @@
 """Pictures of surprisal by word."""
 
-import io
 import math
 import os
 import warnings
 from collections.abc import Iterable
 from itertools import groupby, islice
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from fstlm.display import visible
 from fstlm.errors import Error
-from fstlm.files import as_path, replace_file
+from fstlm.files import as_path
+from fstlm.scoring.pictures import check_plot, picture, picture_format, warn_of_picture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,31 +21,7 @@ _Line: TypeAlias = tuple[str, list[tuple[str, float]]]  # a title, and words wit
 
 MAX_LINES = 20
 LINE_WORDS = 40
-_FORMATS = ("png", "svg", "pdf")
 _SLANT = 45
-_STYLE = {
-    "text.parse_math": False,
-    "svg.fonttype": "none",  # text stays text, in the viewer's fonts
-    "pdf.fonttype": 42,
-    "savefig.bbox": "tight",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
-
-
-def check_plot(path: str | os.PathLike[str]) -> None:
-    """Refuses, before any work is done, a picture that cannot be written."""
-    path = as_path(path)
-    if _format(path) not in _FORMATS:
-        raise Error(f"cannot draw {path!r}: its name must end in .png, .svg or .pdf")
-    folder = os.path.dirname(os.path.realpath(path))
-    if os.path.isdir(path):
-        raise Error(f"cannot write {path!r}: it is a folder")
-    if not os.path.isdir(folder):
-        raise Error(f"cannot write {path!r}: its folder does not exist")
-    if not os.access(folder, os.W_OK):
-        raise Error(f"cannot write {path!r}: permission denied")
 
 
 def plot_surprisal(words: Words, path: str | os.PathLike[str], *, unit: str = "bits") -> None:
@@ -54,8 +30,6 @@ def plot_surprisal(words: Words, path: str | os.PathLike[str], *, unit: str = "b
     Only the first `MAX_LINES` lines of `LINE_WORDS` words are read and drawn, with a warning.
     """
     check_plot(path)
-    import matplotlib.style
-
     path = as_path(path)
     lines = list(islice(_lines(words), MAX_LINES + 1))
     if not lines:
@@ -64,27 +38,17 @@ def plot_surprisal(words: Words, path: str | os.PathLike[str], *, unit: str = "b
     if len(lines) > MAX_LINES:
         del lines[MAX_LINES:]
         note = f"only the first {sum(len(line) for _, line in lines):,} words"
-        _warn(f"{path!r} shows {note}; to see others, plot a part of the input")
+        warn_of_picture(f"{path!r} shows {note}; to see others, plot a part of the input")
     fonts, missing = _fonts("".join(t + "".join(w for w, _ in line) for t, line in lines))
-    if missing and _format(path) != "svg":
-        _warn(
+    if missing and picture_format(path) != "svg":
+        warn_of_picture(
             f"no installed font has {missing[:10]!r}, so {path!r} shows boxes; draw an .svg, or "
             "install a font for that script and delete matplotlib's font cache"
         )
-    data = io.BytesIO()
-    style: list[Any] = ["default", _STYLE | {"font.family": fonts}]
-    with matplotlib.style.context(style), warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        _figure(lines, unit, note).savefig(data, format=_format(path), dpi=120)
-    replace_file(path, data.getvalue())
-
-
-def _format(path: str) -> str:
-    return os.path.splitext(path)[1][1:].lower()
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=3)
+        with picture(path, fonts) as figure:
+            _lay_out(figure, lines, unit, note)
 
 
 def _lines(words: Words) -> Iterable[_Line]:
@@ -123,13 +87,11 @@ def _fonts(text: str) -> tuple[list[str], str]:
     return [*families, "sans-serif"], "".join(sorted(missing))
 
 
-def _figure(lines: list[_Line], unit: str, note: str) -> "Figure":
-    from matplotlib.figure import Figure  # not pyplot, which wants a display and keeps figures
-
+def _lay_out(figure: "Figure", lines: list[_Line], unit: str, note: str) -> None:
     columns = max(len(line) for _, line in lines)
     below = [0.55 + max(_depth(word) for word, _ in line) for _, line in lines]
     width, height = max(2 + 0.3 * columns, 6), sum(below) + 1.3 * len(lines) + 0.4
-    figure = Figure(figsize=(width, height))
+    figure.set_size_inches(width, height)
     finite = [value for _, line in lines for _, value in line if math.isfinite(value)]
     top = max([*finite, 1.0]) * 1.1
     y = height - 0.4
@@ -141,7 +103,6 @@ def _figure(lines: list[_Line], unit: str, note: str) -> "Figure":
         _draw(axes, line, top)
     if note:
         figure.text(0.99, 1 - 0.1 / height, note, ha="right", va="top", style="italic")
-    return figure
 
 
 def _depth(word: str) -> float:

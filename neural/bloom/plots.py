@@ -1,6 +1,5 @@
 """The heat map of heads, and the curves of false positives."""
 
-import io
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -8,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fstlm.errors import Error
-from fstlm.files import as_path, replace_file
+from fstlm.files import as_path
 from fstlm.neural.bloom.heads import Head
 from fstlm.neural.bloom.statistics import bloom_rate
-from fstlm.scoring.plots import _STYLE, _format, _warn, check_plot
+from fstlm.scoring.pictures import check_plot, picture, warn_of_picture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,9 +26,6 @@ def plot(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     `capacity_curve` and `similarity_curve` become curves, for their first ten heads.
     """
     check_plot(path)
-    import matplotlib.style
-    from matplotlib.figure import Figure  # not pyplot, which wants a display and keeps figures
-
     path = as_path(path)
     columns = set(table.columns) if isinstance(table, pd.DataFrame) and len(table) else set()
     rate = {"fp_rate", "fp_low", "fp_high"}
@@ -46,14 +42,12 @@ def plot(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
             "capacity_curve or similarity_curve, with all their columns"
         )
     if rate <= columns and len(_curves(table, None)) > MAX_CURVES:
-        _warn(f"{path!r} shows only the first {MAX_CURVES} heads; choose others to see them")
-    data = io.BytesIO()
-    style: list[Any] = ["default", _STYLE]
-    with matplotlib.style.context(style):
-        figure = Figure(layout="constrained")
+        warn_of_picture(
+            f"{path!r} shows only the first {MAX_CURVES} heads; choose others to see them"
+        )
+    with picture(path) as figure:
+        figure.set_layout_engine("constrained")
         draw(figure, table)
-        figure.savefig(data, format=_format(path), dpi=120)
-    replace_file(path, data.getvalue())
 
 
 def _selectivity(figure: "Figure", table: pd.DataFrame) -> None:
