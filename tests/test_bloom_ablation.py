@@ -2,6 +2,7 @@
 
 import math
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from bloom_models import ids, load, network
 import fstlm
 from fstlm import grammars
 from fstlm.neural import bloom
+from fstlm.neural.multihash import MultiHashFormer
 
 HEADS = [(0, 1), (1, 0), (1, 3)]
 TEXTS = ["ab a b", "ba", "bbb ab"]
@@ -92,6 +94,43 @@ def test_an_adapter_is_ablated_with_its_head():
     found = bloom.ablate(exact(model), HEADS, "zero").logprob("ab a")
     merged = edited(deepcopy(model).merge_and_unload(), HEADS)
     assert found == pytest.approx(exact(merged).logprob("ab a"), abs=1e-4)
+
+
+def test_a_head_is_gone_before_bitnet_normalises_the_heads_together():
+    model = tiny.network("bitnet", **FOUR)
+    found = bloom.ablate(exact(model), "L1H2", "zero").logprob("ab a")
+    with torch.no_grad():
+        model.model.layers[1].self_attn.v_proj.weight[8:12] = 0
+    assert found == pytest.approx(exact(model).logprob("ab a"), abs=1e-4)
+
+
+def test_a_multihashformer_can_be_ablated():
+    model = MultiHashFormer.open(Path(__file__).with_name("multihash.v1"))
+    lm = fstlm.load(model, threshold=0)
+    found, attention = bloom.ablate(lm, "L0H1", "zero"), model._network.model.layers[0].self_attn
+    with torch.no_grad():
+        attention.o_proj.weight[:, attention.head_dim : 2 * attention.head_dim] = 0
+    expected = fstlm.load(model, threshold=0).logprob("ab a")
+    assert found.logprob("ab a") == pytest.approx(expected, abs=1e-4)
+    assert abs(lm.logprob("ab a") - expected) > 0.1
+
+
+def test_models_that_share_weights_share_no_cache():
+    model = tiny.network(**FOUR)
+    lm, sets = exact(model), [[], HEADS[:1], HEADS[1:]]
+    found = [lm, *(bloom.ablate(lm, heads, "zero") for heads in sets[1:])]
+    expected = [exact(edited(tiny.network(**FOUR), heads)) for heads in sets]
+    for text in ("ab", "ab a", "ab ab b"):
+        values = [x.logprob(text) for x in expected]
+        assert [x.logprob(text) for x in found] == pytest.approx(values, abs=1e-4)
+
+
+def test_no_set_of_controls_comes_twice():
+    lm, triplets = load(network()), bloom.TRIPLETS[:1]
+    table = bloom.ablation_effects(lm, "L0H0,L1H0,L1H1", controls=3, triplets=triplets)
+    assert sorted(table.heads[3::2]) == [f"L0H{x},L1H2,L1H3" for x in (1, 2, 3)]
+    with pytest.raises(fstlm.Error, match="they make 3 different sets"):
+        bloom.ablation_effects(lm, "L0H0,L1H0,L1H1", controls=4, triplets=triplets)
 
 
 def test_the_effects_table():

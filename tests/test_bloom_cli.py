@@ -5,8 +5,11 @@ import json
 import os
 from pathlib import Path
 
+import distributed
 import pandas as pd
 import pytest
+import tiny
+import torch
 from bloom_models import load, network, tokenizer
 
 import fstlm
@@ -136,6 +139,75 @@ def test_surprisal_with_heads_ablated(run, lm, method):
     assert (record["ablate"], record["ablate_with"]) == (["L0H1", "L1H2"], method)
 
 
+def save_without_l1h2(folder, model, its_tokenizer):
+    width = model.config.hidden_size // 4
+    with torch.no_grad():
+        model.transformer.h[1].attn.c_proj.weight[2 * width : 3 * width] = 0
+    model.save_pretrained(folder)
+    its_tokenizer.save_pretrained(folder)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "score in.txt --prompt The",
+        "surprisal in.txt --grammar lowercase",
+        "next The --top 2 --threshold 0.05",
+        "sample --seed 1 --max-symbols 60",
+        "probe --experiment filter in.txt",
+    ],
+)
+def test_every_command_ablates(run, line):
+    save_without_l1h2("edited", network(), tokenizer())
+    status, out, _ = run(f"{line} --ablate L1H2 --ablate-with zero")
+    assert status == 0 and out == run(f"{line} --model edited")[1] != run(line)[1]
+
+
+def test_a_worker_that_outlives_its_jobs_ablates_as_each_asks(run, lm):
+    local = {"host": "127.0.0.1", "protocol": "tcp", "processes": False, "dashboard_address": None}
+    local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    jobs = {
+        "--ablate L1H2": bloom.ablate(lm, "L1H2"),
+        "": lm,
+        "--ablate L1H2 --ablate-with zero": bloom.ablate(lm, "L1H2", "zero"),
+    }
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
+        for options, expected in jobs.items():
+            line = f"surprisal in.txt {options} --scheduler {cluster.scheduler_address}"
+            status, out, err = run(line)
+            assert status == 0, err
+            assert_table(out, expected.surprisal([TEXT]))
+
+
+def test_the_record_has_the_settings_that_were_used(run):
+    line = "probe --experiment capacity --heads L1H0,L00H1,L0H1 --loads 2,3 --length 4 -o out.tsv"
+    assert run(line)[0] == 0
+    record = json.loads(Path("out.tsv.record.json").read_text())
+    expected = {"heads": ["L0H1", "L1H0"], "loads": [2, 3], "length": 4, "trials": 30, "seed": 0}
+    assert expected.items() <= record.items()
+
+
+@pytest.mark.parametrize(
+    "line, message",
+    [
+        ("score --text ab --ablate L0H0", "add --ablate-with zero"),
+        ("probe --experiment natural --text aba", "choose heads with --heads"),
+        ("probe --experiment similarity", "give triplets of your own"),
+    ],
+)
+def test_a_model_without_english_is_told_a_way_out_that_the_command_has(run, line, message):
+    tiny.save("small")
+    status, _, err = run(f"{line} --model small")
+    assert status == 1 and message in err
+
+
+@pytest.mark.parametrize("kind", ["bigram", "hici", "numvalue"])
+@pytest.mark.parametrize("line", ["probe", "score in.txt --ablate L0H0"])
+def test_folders_of_other_kinds_are_refused(run, line, kind):
+    status, out, err = run(line, "--model", str(Path(__file__).with_name(f"{kind}.v1")))
+    assert (status, out) == (1, "") and "no causal Hugging Face model" in err
+
+
 def test_a_job_resumes_only_with_the_same_heads(run, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -147,7 +219,7 @@ def test_a_job_resumes_only_with_the_same_heads(run, monkeypatch):
     for options in ("", "--ablate L0H1"):
         assert "ablate was" in run(f"{resume} {options}")[2]
     assert "ablate_with was" in run(f"{resume} --ablate L0H1,L1H2 --ablate-with zero")[2]
-    assert run(f"{resume} --ablate L1H2,L0H1 --ablate-with mean")[0] == 0
+    assert run(f"{resume} --ablate L01H2,L0H1,L0H1 --ablate-with mean")[0] == 0
 
 
 @pytest.mark.parametrize(

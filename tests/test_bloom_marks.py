@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from itertools import product
+from pathlib import Path
 
 import mmh3
 import numpy as np
@@ -63,6 +64,19 @@ def test_the_probability_that_the_next_token_is_a_repeat(bits, hashes):
         assert row.p_repeat == pytest.approx(sum(law(before)[x] for x in set(before)))
         assert (row.seen, row.repeat) == (row.token in passing, row.token in before)
         assert row.false_memory == (row.token in set(passing) - set(before))
+
+
+def test_the_words_of_an_ngram_model():
+    lm = fstlm.fit_ngram(["the cat saw the dog"], 2, unit="token")
+    table = bloom.mark_by_filter(lm, "the cat saw the dog")
+    assert table.seen.tolist() == [False, False, False, True, False]
+    expected = math.exp(lm.next_logprobs(("the",))["the"])
+    assert table.p_repeat[1] == pytest.approx(expected)
+
+
+def test_a_token_that_spells_nothing_is_shown_by_its_name():
+    lm = fstlm.load(Path(__file__).with_name("numvalue.v1"))
+    assert bloom.mark_by_filter(lm, "a 1").token.tolist() == ["a", "<num>", " 1"]
 
 
 def test_false_positives_follow_the_formula():

@@ -145,6 +145,46 @@ def test_the_fit():
     assert np.isnan(statistics.fit(loads[:2], exact[:2])).all()
 
 
+@pytest.mark.parametrize(
+    "loads, rates",
+    [
+        ([5, 20, 50, 100, 180], [0.97, 1, 1, 1, 1]),
+        ([1, 2, 9], [0.67, 0.92, 1]),
+        ([1, 2, 9], [0.08, 0.69, 0.76]),
+    ],
+)
+def test_no_filter_fits_better_than_the_one_found(loads, rates):
+    def error(m, k):
+        return sum(
+            ((1 - np.exp(-k * n / m)) ** k - x) ** 2 for n, x in zip(loads, rates, strict=True)
+        )
+
+    others = np.exp(np.random.default_rng(0).uniform([0, -2.3], [6.9, 2.3], (20_000, 2)))
+    assert error(*statistics.fit(loads, np.array(rates))[:2]) <= error(*others.T).min() + 1e-7
+
+
+def test_wilsons_interval():
+    found = statistics.rates(np.arange(20)[:, None] < [0, 5])
+    for i, p in enumerate([0, 0.25]):
+        half = 1.96 * math.sqrt(p * (1 - p) / 20 + 1.96**2 / 1600)
+        expected = [(p + 1.96**2 / 40 + x) / (1 + 1.96**2 / 20) for x in (-half, half)]
+        assert [found["fp_low"][i], found["fp_high"][i]] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_strong_head_meets_all_three_conditions(lm, monkeypatch):
+    def made_up(_, rows, heads):
+        for i, row in enumerate(rows):
+            weights = np.full((4, len(row), len(row)), 0.001)
+            weights[1] = 0.2  # not selective
+            for q, k in ((q, row.index(x)) for q, x in enumerate(row) if x in row[:q]):
+                weights[:, q, k] = [0.06, 0.5, 0.04, 0.5 * bool(i)]
+            yield i, weights
+
+    monkeypatch.setattr(subject.Subject, "attention", made_up)
+    table = bloom.find_heads(lm, "L0H0,L0H1,L0H2,L0H3", triplets=FEW)
+    assert table.strong.tolist() == [True, False, False, False]
+
+
 @pytest.fixture
 def drawn(monkeypatch):
     """The random rows of an experiment, as ids."""

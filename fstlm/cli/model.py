@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from fstlm.inference.settings import DEFAULT_THRESHOLD, Settings
 
 DEFAULT_MODEL = "openai-community/gpt2"
 
-_HEAD = re.compile(r"L[0-9]+H[0-9]+")
+_HEAD = re.compile(r"L([0-9]{1,6})H([0-9]{1,6})")
 
 
 def add_checkpoint_arguments(
@@ -46,12 +46,17 @@ def add_checkpoint_arguments(
 
 def head_names(text: str) -> list[str]:
     """Checked without loading torch; `fstlm.neural.bloom` checks that the model has them."""
-    names = text.upper().replace(",", " ").split()
-    if not names or not all(map(_HEAD.fullmatch, names)):
+    found = list(map(_HEAD.fullmatch, text.upper().replace(",", " ").split()))
+    if not found or not all(found):
         raise argparse.ArgumentTypeError(
             f"{text!r:.60} must name heads by layer and number, both from 0, as in L0H1,L0H5"
         )
-    return names
+    return [f"L{int(match[1])}H{int(match[2])}" for match in filter(None, found)]
+
+
+def sorted_heads(names: Iterable[str]) -> list[str]:
+    """Each once, by layer and number, so that a record does not depend on how they were typed."""
+    return sorted(set(names), key=lambda name: list(map(int, re.findall("[0-9]+", name))))
 
 
 def add_model_arguments(
@@ -114,12 +119,15 @@ def check_settings(arguments: argparse.Namespace) -> None:
 
 
 def ablation_record(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Empty for a whole model. The order in which the heads were named makes no difference."""
+    """Empty for a whole model."""
     if arguments.ablate is None:
         if arguments.ablate_with is not None:
             raise fstlm.Error("--ablate-with needs heads; add --ablate, as in --ablate L0H1,L0H5")
         return {}
-    return {"ablate": sorted(set(arguments.ablate)), "ablate_with": arguments.ablate_with or "mean"}
+    return {
+        "ablate": sorted_heads(arguments.ablate),
+        "ablate_with": arguments.ablate_with or "mean",
+    }
 
 
 def model_files(arguments: argparse.Namespace) -> list[str]:
@@ -152,11 +160,18 @@ def open_model(arguments: argparse.Namespace, **options: Any) -> fstlm.LanguageM
         trust_remote_code=arguments.trust_remote_code,
         **options,
     )
-    if ablation := ablation_record(arguments):
-        from fstlm.neural.bloom import ablate
+    if not (ablation := ablation_record(arguments)):
+        return lm
+    from fstlm.neural.bloom import ablate
+    from fstlm.neural.bloom.tokens import SpellingError
 
+    try:
         return ablate(lm, ablation["ablate"], ablation["ablate_with"])
-    return lm
+    except SpellingError:
+        raise fstlm.Error(
+            f"{arguments.model!r} cannot spell the English sentences over which a head's mean is "
+            "taken; add --ablate-with zero"
+        ) from None
 
 
 def chosen_model(

@@ -1,6 +1,7 @@
 """Find and study the attention heads that test whether a token has come before."""
 
 import argparse
+import inspect
 import os
 import re
 import warnings
@@ -15,6 +16,7 @@ from fstlm.cli.model import (
     head_names,
     model_files,
     open_model,
+    sorted_heads,
 )
 from fstlm.corpus.reading import JSON_LINES, cell_text, extension, is_table, read_table
 from fstlm.corpus.tables import check_destination, check_standard_output, write_frame
@@ -94,9 +96,6 @@ def run(arguments: argparse.Namespace) -> None:
     _check_options(arguments)
     _check_outputs(arguments)
     settings = {x: value for x in _KEYWORDS if (value := getattr(arguments, x)) is not None}
-    record = {"version": fstlm.__version__, **ablation_record(arguments), **settings}
-    record |= {name: getattr(arguments, name) for name in ("model", "dtype", "experiment")}
-    record |= {"input": arguments.file, "triplets": arguments.triplets}
     if arguments.triplets is not None:
         settings["triplets"] = _triplets(arguments.triplets, arguments.encoding)
     if arguments.text or arguments.file is not None:
@@ -105,16 +104,22 @@ def run(arguments: argparse.Namespace) -> None:
     lm = open_model(arguments)
     from fstlm.neural import bloom
 
-    heads = arguments.heads
+    heads = arguments.heads and sorted_heads(arguments.heads)
     if heads is None and arguments.experiment in _OF_STRONG_HEADS:
-        heads = _strong(bloom.find_heads(lm, triplets=settings.get("triplets")), arguments.model)
+        heads = _strong(lm, settings.get("triplets"), arguments)
     if heads not in (None, ["all"]):
         settings["head" if arguments.experiment == "memories" else "heads"] = heads
     function: Callable[..., pd.DataFrame] = getattr(
         bloom, _EXPERIMENTS[arguments.experiment].function
     )
     table = function(lm, **settings)
-    record |= {"heads": heads, **source_record(lm)}
+
+    record = {"version": fstlm.__version__, **ablation_record(arguments), **source_record(lm)}
+    record |= {name: getattr(arguments, name) for name in ("model", "dtype", "experiment")}
+    record |= {"input": arguments.file, "triplets": arguments.triplets, "heads": heads}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name in _KEYWORDS:
+            record[name] = settings.get(name, parameter.default)
     write_frame(_written(table, arguments), arguments.output, record)
     if arguments.plot is not None:
         bloom.plot(table, arguments.plot)
@@ -187,10 +192,22 @@ def _triplets(path: str, encoding: str | None) -> list[list[str]]:
     return triplets
 
 
-def _strong(table: "pd.DataFrame", model: str) -> list[str]:
+def _strong(lm: fstlm.LanguageModel, triplets: Any, arguments: argparse.Namespace) -> list[str]:
+    from fstlm.neural.bloom import find_heads
+    from fstlm.neural.bloom.tokens import SpellingError
+
+    model, way_out = arguments.model, "choose heads with --heads, as in L0H1,L0H5"
+    try:
+        table = find_heads(lm, triplets=triplets)
+    except SpellingError:
+        if "triplets" in _EXPERIMENTS[arguments.experiment].options.split():
+            raise
+        raise Error(
+            f"{model!r} cannot spell the English sentences that show its strong heads; {way_out}"
+        ) from None
     strong = table[table["strong"]]
     if strong.empty:
-        raise Error(f"{model!r} has no strong head; choose heads with --heads, as in L0H1,L0H5")
+        raise Error(f"{model!r} has no strong head; {way_out}")
     return [f"L{layer}H{head}" for layer, head in zip(strong["layer"], strong["head"], strict=True)]
 
 

@@ -69,7 +69,7 @@ def ablation_effects(
     """What ablating the heads together does to the triplets, on the tokenizer's own path.
 
     The first row is the whole model. The others have the `heads` ablated by a `method`, and the
-    `role` "chosen", or "control" for each of `controls` random sets of other heads from the same
+    `role` "chosen", or "control" for each of `controls` different sets of other heads from the same
     layers. `repeat_perplexity` and `no_repeat_perplexity` are means over sentences, and
     `repeat_change` and `no_repeat_change` their relative changes. `repeated_bits` is the mean
     surprisal of the token at which the repeated word comes again.
@@ -78,7 +78,7 @@ def ablation_effects(
     stimuli, subject = as_triplets(triplets), Subject(lm)
     chosen = subject.heads(as_heads(heads))
     sets = [("chosen", chosen)]
-    sets += [("control", _matched(subject, chosen, random)) for _ in range(controls)]
+    sets += [("control", some) for some in _controls(subject, chosen, controls, random)]
     repeat, near_miss, no_repeat = (
         [tokenize(subject.source, text, OWN_TRIPLETS) for text in texts]
         for texts in zip(*stimuli, strict=True)
@@ -138,18 +138,31 @@ def _replace(mask: torch.Tensor, values: torch.Tensor, _module: Any, inputs: Any
     return (torch.where(mask.to(outputs.device), values, outputs), *rest)
 
 
-def _matched(subject: Subject, heads: list[Head], random: np.random.Generator) -> list[Head]:
-    """As many other heads from each layer."""
-    drawn = []
-    for layer, count in Counter(head.layer for head in heads).items():
-        others = [x for x in range(subject.layers[layer].heads) if Head(layer, x) not in heads]
-        if len(others) < count:
-            raise Error(
-                f"layer {layer} has too few other heads to match the {count} chosen; choose fewer, "
-                "or drop the controls"
-            )
-        drawn += [Head(layer, int(x)) for x in random.choice(others, count, replace=False)]
-    return sorted(drawn)
+def _controls(
+    subject: Subject, heads: list[Head], count: int, random: np.random.Generator
+) -> list[list[Head]]:
+    """Different sets, each of as many other heads from each layer."""
+    sizes = Counter(head.layer for head in heads)
+    others = {
+        layer: [x for x in range(subject.layers[layer].heads) if Head(layer, x) not in heads]
+        for layer in sizes
+    }
+    possible = math.prod(math.comb(len(others[layer]), size) for layer, size in sizes.items())
+    if count > possible:
+        raise Error(
+            f"the layers of {names(heads):.100} have too few other heads for controls={count}: "
+            f"they make {possible} different sets; ask for fewer controls, or choose fewer heads"
+        )
+    sets: list[list[Head]] = []
+    while len(sets) < count:
+        drawn = sorted(
+            Head(layer, int(x))
+            for layer, size in sizes.items()
+            for x in random.choice(others[layer], size, replace=False)
+        )
+        if drawn not in sets:
+            sets.append(drawn)
+    return sets
 
 
 def _surprisals(source: Source, rows: list[list[int]]) -> list[Array]:

@@ -13,7 +13,8 @@ from fstlm.errors import Error, summary
 from fstlm.sources.hub import quiet
 from fstlm.sources.network import Network
 
-_PROJECTIONS = ("o_proj", "c_proj", "out_proj", "dense", "wo", "out", "proj")
+# BitNet normalises the heads together before its projection, so there they are already mixed.
+_PROJECTIONS = ("attn_sub_norm", "o_proj", "c_proj", "out_proj", "dense", "wo", "out", "proj")
 
 
 class Layer(NamedTuple):

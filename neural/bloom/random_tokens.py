@@ -54,7 +54,12 @@ def capacity_curve(
     sizes = sorted({whole_number("a load", load, least=1) for load in given})
     if not sizes:
         raise Error("there are no loads; give some, such as (5, 20, 50)")
-    length = whole_number("length", length, least=sizes[-1])
+    length = whole_number("length", length, least=1)
+    if length < sizes[-1]:
+        raise Error(
+            f"a load of {sizes[-1]:,} does not fit in length={length}; give a length of at least "
+            f"{sizes[-1]}, or smaller loads"
+        )
     subject = Subject(lm)
     chosen = subject.heads(heads)
     subject.require_room(length + _PROBES, "give a smaller length, and loads that fit in it")

@@ -19,6 +19,7 @@ FIRES = 0.1  # a head that gives more attention has said "seen"
 
 _FLOOR = 1e-4  # of the baseline
 _RESAMPLES = 2000
+_BOUNDS = ((1, 0.1), (1000, 10))  # the least and the most m and k
 
 
 def generator(seed: int) -> np.random.Generator:
@@ -78,9 +79,10 @@ def fit(loads: Sequence[int], found: Array) -> tuple[float, float, float]:
     if len(loads) < 3 or found.std() <= 0.005:
         return math.nan, math.nan, math.nan
     x = np.array(loads, float)
+    # From one fixed start, the search stops far from the best fit to a curve that soon saturates.
+    grid = np.stack(np.meshgrid(*np.geomspace(*_BOUNDS, 50).T), -1).reshape(-1, 2)
+    start = grid[((bloom_rate(x, grid[:, :1], grid[:, 1:]) - found) ** 2).sum(1).argmin()]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", OptimizeWarning)  # about the covariance, which is unused
-        (m, k), _ = curve_fit(
-            bloom_rate, x, found, (64, 1), bounds=((1, 0.1), (1000, 10)), max_nfev=100_000
-        )
+        (m, k), _ = curve_fit(bloom_rate, x, found, start, bounds=_BOUNDS, max_nfev=100_000)
     return m, k, 1 - np.mean((found - bloom_rate(x, m, k)) ** 2) / found.var()

@@ -13,6 +13,10 @@ from fstlm.strings import common_prefix, decode, encode
 T = TypeVar("T")
 
 
+class SpellingError(Error):
+    """The commands have other ways out of it than Python has."""
+
+
 def source_of(lm: LanguageModel) -> Source:
     if not isinstance(lm, LanguageModel):
         raise Error(
@@ -23,12 +27,12 @@ def source_of(lm: LanguageModel) -> Source:
 
 
 def tokenize(source: Source, text: str, way_out: str = "remove that") -> list[int]:
-    data = encode(text)
+    data = source.complete(encode(text))
     tokens = source.tokenize(data)
     if (spelled := source.text(tokens)) != data:
         rest = decode(data[len(spelled) :])
-        raise Error(
-            f"the tokens of {source.name!r} cannot spell {rest!r:.40} in {text!r:.60}; {way_out}"
+        raise SpellingError(
+            f"the tokens of {source.name!r} cannot spell {rest[:20]!r} in {text[:80]!r}; {way_out}"
         )
     return tokens
 
@@ -87,4 +91,5 @@ def watched(steps: Iterable[T], total: int) -> Iterator[T]:
 
 def shown(source: Source, token: int) -> str:
     """A token for a table. Bytes that are only part of a character are escaped."""
-    return source.vocabulary.data[token].decode("utf-8", "backslashreplace")
+    vocabulary = source.vocabulary
+    return vocabulary.data[token].decode("utf-8", "backslashreplace") or vocabulary.names[token]
