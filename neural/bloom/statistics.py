@@ -69,7 +69,7 @@ def rates(fired: Array) -> dict[str, Array]:
     return {"fp_rate": fired.mean(0), "fp_low": low, "fp_high": high}
 
 
-def bloom_rate(load: Any, bits: float, hashes: float) -> Any:
+def bloom_rate(load: Any, bits: Any, hashes: Any) -> Any:
     """The false-positive rate of a Bloom filter that holds `load` items."""
     return (1 - np.exp(-hashes * load / bits)) ** hashes
 
