@@ -35,12 +35,17 @@ from fstlm.corpus.grammar_files import NAMES, open_grammar
 
 assert not any(map(importlib.util.find_spec, ["pynini", "grammars", "neural"]))
 for module in pkgutil.walk_packages(fstlm.__path__, "fstlm."):
-    if not module.name.startswith(("fstlm.__main__", "fstlm.testing", "fstlm.harness")):
-        importlib.import_module(module.name)
+    try:
+        if module.name != "fstlm.__main__":
+            importlib.import_module(module.name)
+    except ModuleNotFoundError as error:
+        assert error.name in ("dask", "distributed", "hypothesis", "lm_eval"), error  # the extras
 for name in NAMES:
     assert open_grammar(name)("ATG"), name
 PYTHON
 touch rule.fst
 if env/bin/fstlm inspect rule.fst 2>error.txt; then exit 1; fi
 grep conda-forge error.txt
+if env/bin/fstlm surprisal --text "$text" --workers 2 2>error.txt; then exit 1; fi
+grep "pip install" error.txt
 echo "the $1 installs, and runs without Pynini"
