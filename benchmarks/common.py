@@ -5,8 +5,9 @@ import os
 import re
 import time
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -37,6 +38,16 @@ def _undo_wikitext(line: str) -> str:
     line = re.sub(r" @(.)@ ", r"\1", line.strip())
     line = re.sub(r'" (.*?) "', r'"\1"', line)
     return re.sub(r"(?<=[(\[$]) | (?=[,.;:!?%)\]]|'s\b)", "", line)
+
+
+@cache
+def stock(name: str) -> Any:
+    """The model as transformers loads it, for baselines: fstlm arranges its own copy's weights."""
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+
+    config = AutoConfig.from_pretrained(name)
+    kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    return kind.from_pretrained(name, dtype="float32").eval()
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:

@@ -17,7 +17,7 @@ from unittest.mock import patch
 
 import pandas as pd
 import torch
-from common import MODEL, read_stories, timed
+from common import MODEL, read_stories, stock, timed
 
 import fstlm
 from fstlm.cli import main as command
@@ -44,6 +44,7 @@ def short_sentences(stories: list[str], count: int) -> list[str]:
 def plain_passes(lm: fstlm.LanguageModel, texts: list[str]) -> tuple[int, float]:
     """The tokens run and the seconds taken, in our windows, batched by length."""
     source = lm._pipeline.source
+    model = stock(source.name)
     windows = []
     for text in texts:
         ids = [source.tokenizer.ids[token] for token in source.tokenize(text.encode())]
@@ -59,9 +60,10 @@ def plain_passes(lm: fstlm.LanguageModel, texts: list[str]) -> tuple[int, float]
     def run() -> None:
         for batch in batches:  # padding on the right needs no mask
             padded = [window + window[:1] * (len(batch[0]) - len(window)) for window in batch]
-            source.model(torch.tensor(padded, device=source.model.device), use_cache=False)
+            model(torch.tensor(padded), use_cache=False)
 
     with torch.inference_mode():
+        model(torch.tensor([windows[0]]))  # reads the weights from the disk
         return sum(map(len, windows)), timed(run)[1]
 
 

@@ -10,7 +10,7 @@ from copy import copy
 
 import numpy as np
 import torch
-from common import CLOCK, MODEL
+from common import CLOCK, MODEL, stock
 
 import fstlm
 from fstlm import grammars
@@ -30,7 +30,7 @@ REFERENCE = 1e-4  # the threshold that the error is measured against
 
 def speed(lm, prefix, seed, size, options):
     """The ratio of times, and passes and contexts a token. Both sides read the prefix."""
-    source = lm._pipeline.source
+    source, baseline = lm._pipeline.source, stock(MODEL)
     tree, ids = source.tree, source.tokenizer.ids
     source.forget()
     passes, rows, start = tree.passes, tree.rows, CLOCK()
@@ -40,7 +40,7 @@ def speed(lm, prefix, seed, size, options):
     greedy = options.get("temperature") == 0
     given = torch.tensor([[source.tokenizer.bos, *(ids[t] for t in source.tokenize(prefix))]])
     start = CLOCK()
-    source.model.generate(
+    baseline.generate(
         given,
         attention_mask=torch.ones_like(given),
         min_new_tokens=tokens,

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import pairwise
 
 import torch
-from common import CLOCK, MODEL, timed
+from common import CLOCK, MODEL, stock, timed
 
 import fstlm
 from fstlm import grammars
@@ -26,7 +26,7 @@ TEXTS = [
 def step_time(lm: fstlm.LanguageModel) -> float:
     """One step of `generate`, after eight tokens."""
     times: list[float] = []
-    lm._pipeline.source.model.generate(
+    stock(lm._pipeline.source.name).generate(
         torch.arange(8)[None],
         min_new_tokens=6,
         max_new_tokens=6,

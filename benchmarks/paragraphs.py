@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import torch
-from common import CLOCK, MODEL, read_paragraphs, timed
+from common import CLOCK, MODEL, read_paragraphs, stock, timed
 
 import fstlm
 from fstlm import grammars
@@ -79,7 +79,7 @@ def main(scratch: Path) -> None:
     texts = [text for path in arguments.files for text in choose(path, arguments.count)]
 
     lm = fstlm.load(arguments.model)
-    source = lm._pipeline.source
+    source, baseline = lm._pipeline.source, stock(arguments.model)
     jobs = {
         "bytes": (lm, byte_bits),
         "words": (lm, word_bits),
@@ -101,9 +101,9 @@ def main(scratch: Path) -> None:
 
         def plain(ids: torch.Tensor = ids) -> float:
             with torch.inference_mode():
-                return timed(lambda: source.model(ids))[1]
+                return timed(lambda: baseline(ids))[1]
 
-        passes_timed = [plain(), plain()]
+        passes_timed = [plain(), plain(), plain()]
         for job, (model, score) in jobs.items():
             source.forget()
             contexts, passes = source.tree.rows, source.tree.passes

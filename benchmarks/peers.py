@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from common import MODEL, timed
+from common import MODEL, stock, timed
 from paragraphs import FAST, PARAGRAPH, byte_bits, choose, reference, word_bits
 
 import fstlm
@@ -74,7 +74,7 @@ def main(scratch: Path) -> None:
     texts = [text.encode()[: arguments.bytes + 1].rsplit(b" ", 1)[0].decode() for text in texts]
 
     lm = fstlm.load(MODEL)
-    model, tokenizer = lm._pipeline.source.model, lm._pipeline.source.tokenizer.original
+    model, tokenizer = stock(MODEL), lm._pipeline.source.tokenizer.original
     units = {"byte": byte_bits, "word": word_bits}
     tools = {
         (f"fstlm, {threshold:g}", unit): partial(ours, lm, threshold, score)

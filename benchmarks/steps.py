@@ -10,7 +10,7 @@ import time
 from itertools import pairwise
 
 import torch
-from common import MODEL
+from common import MODEL, stock
 
 import fstlm
 
@@ -40,7 +40,7 @@ def main() -> None:
         if source.model.config.is_encoder_decoder:
             given = torch.tensor([tokenizer.encode(arguments.prompt, framed=True)])
             inputs = {"input_ids": given, "decoder_input_ids": ids}
-        source.model.generate(
+        stock(arguments.model).generate(
             **inputs,
             min_new_tokens=STEPS,
             max_new_tokens=STEPS,

@@ -93,8 +93,11 @@ def load(
         )
         revision = commit(name, revision)
 
+    from fstlm.sources.products import arrange
     from fstlm.sources.transformer import Checkpoint, TransformerSource
 
+    if not borrowed:
+        arrange(model)
     checkpoint = Checkpoint(name, model, tokenizer, unit, borrowed=borrowed, revision=revision)
     if borrowed:
         require_placed(checkpoint.network, device, dtype)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fstlm.errors import LimitError
 from fstlm.sources.architecture import Architecture
+from fstlm.sources.products import large_layers, short_products
 
 Logits: TypeAlias = NDArray[np.float32]
 
@@ -34,6 +35,7 @@ class Network:
         self.cache_argument = next((x for x in CACHE_NAMES if x in self.arguments), "")
         self._embeddings = next(self.base.get_input_embeddings().parameters())
         self._modules = list(model.modules())
+        self._layers = large_layers(model)
         self._weights = [weight for weight in model.parameters() if not weight.is_inference()]
         self._adapted = [module for module in self._modules if "_disable_adapters" in vars(module)]
 
@@ -86,7 +88,7 @@ class Network:
     def __call__(self, **inputs: Any) -> Any:
         """One forward pass, without the inputs that this architecture has no use for."""
         inputs["return_dict"] = True
-        with self.running():
+        with self.running(), short_products(self._layers):
             return self.model(**{k: v for k, v in inputs.items() if k in self.arguments})
 
 
