@@ -14,7 +14,7 @@ from fstlm.inference.resampling import Resampling
 from fstlm.inference.routes import Draft, Routes
 from fstlm.inference.scores import Checkpoint, Scores
 from fstlm.inference.settings import Settings
-from fstlm.inference.settling import Settlement
+from fstlm.inference.settling import GRAMMAR_MERGE_RISK, RISK, Settlement
 from fstlm.inference.splits import Splits
 from fstlm.inference.target import Event, Target
 from fstlm.inference.walk import Masses, Site, Walk, Walker
@@ -56,6 +56,7 @@ class Search:
         self._ahead = Lookahead(self._source.batch_size, self._settings.threshold)
         self._draft: Draft = {}
         self._budget = math.inf
+        self._risk = RISK if pipeline._transducer is None else GRAMMAR_MERGE_RISK
 
     def run(self) -> Generator[list[Request], None, Scores]:
         pool = self._resume.pool.copy() if self._resume.pool else self._first_pool()
@@ -207,9 +208,10 @@ class Search:
         source, draft = self._source, self._draft
         if settings.seed is not None:
             return Resampling(pool, source, settings, draft, self._lookup, floor)
-        splits = Splits.suits(source, self._walker, settings.threshold)
-        discount = Splits(pool, source, draft, self._walker).discount if splits else None
-        return Pruning(pool, source, settings, draft, self._lookup, floor, discount)
+        if not Splits.suits(source, self._walker, settings.threshold):
+            return Pruning(pool, source, settings, draft, self._lookup, floor)
+        discount = Splits(pool, source, draft, self._walker).discount
+        return Pruning(pool, source, settings, draft, self._lookup, floor, discount, self._risk)
 
     def _lookup(self, context: Context, site: Site) -> tuple[Walk, Masses]:
         walk = self._walker.shared(site)

@@ -19,6 +19,9 @@ Lookup: TypeAlias = Callable[[Context, Site], tuple[Walk, Masses]]
 # Scoring a hypothesis as another that ends in the same L tokens errs by about RISK / L of its
 # share. Dropping one that ends like no other errs no more than L = 1, since few such go on.
 RISK = 0.3
+# Through a grammar, rival texts are many and heavy, and nearly all the error comes from a few that
+# no affordable rule keeps. For GPT-2 this saves 30% of the contexts, and adds a tenth to the error.
+GRAMMAR_MERGE_RISK = 0.1
 # With few tokens there are few endings, so one that ends like no other is cheap to keep, and often
 # goes on. Without this, a model with 64 BPE pieces of DNA lost 18 nats in 100 residues.
 LARGE_VOCABULARY, MAX_CAUTION = 50_000, 30
@@ -46,6 +49,7 @@ class Settlement(ABC):
         lookup: Lookup,
         floor: float = 0.0,
         discount: Callable[[Arrival], float] | None = None,
+        merge_risk: float = RISK,
     ) -> None:
         self.kept: list[Hypothesis] = []
         self.approximate = False
@@ -55,6 +59,7 @@ class Settlement(ABC):
         self._room = pool.horizon - pool.position
         self._source, self._settings = source, settings
         self._draft, self._lookup, self._discount = draft, lookup, discount
+        self._merge_risk = merge_risk
         self._left: set[Frontier] = set()
         self._caution = min(max(LARGE_VOCABULARY / (source.vocabulary.eos + 1), 1), MAX_CAUTION)
         self._floor = pool.logprob + math.log(floor) if floor else -math.inf
@@ -89,7 +94,7 @@ class Settlement(ABC):
         share = self._stake(arrival)
         if self._is_drafted(arrival):
             share = max(share, DRAFT_SHARE)
-        return share * RISK * (1 / shared if shared else self._caution)
+        return share * (self._merge_risk / shared if shared else RISK * self._caution)
 
     def _carry_draft(self, home: Hypothesis, frontier: Frontier) -> None:
         """Once from each site, since a text that ends in silent tokens drafts a loop."""

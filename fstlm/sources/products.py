@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 _LEAST_WEIGHTS = 100_000  # a smaller layer gains less than the extra calls cost
@@ -28,10 +29,15 @@ def large_layers(model: Any) -> list[Any]:
 
 
 def arrange(model: Any) -> None:
-    """Moves the weights of a model that is ours alone to where they are read fastest.
+    """Readies a model that is ours alone. It computes the same function.
 
-    GPT-2's are stored by column, and are mapped from a file in which they start at an odd byte.
+    GPT-2's weights are stored by column, and are mapped from a file in which they start at an odd
+    byte. Its activation is written as eight operations, for which PyTorch has one.
     """
+    for module in list(model.modules()):
+        for name, child in module.named_children():
+            if type(child) is NewGELUActivation:
+                setattr(module, name, torch.nn.GELU(approximate="tanh"))
     layers = [layer for layer in large_layers(model) if _is_plain(layer.weight)]
     for layer in layers:
         if type(layer) is Conv1D:

@@ -1,0 +1,63 @@
+"""The faster products give what the model's own layers give, and leave those as they were."""
+
+import pytest
+import tiny
+import torch
+from test_architectures import assert_plain
+
+import fstlm
+from fstlm.sources import products
+
+pytestmark = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="they need MKL")
+
+
+@pytest.fixture(autouse=True)
+def every_layer_is_large(monkeypatch):
+    monkeypatch.setattr(products, "_LEAST_WEIGHTS", 1)
+    monkeypatch.setattr(products, "_BLOCK", 7)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_a_loaded_model_equals_the_saved_one(architecture, tmp_path, monkeypatch):
+    model = tiny.save(tmp_path, architecture)
+    for name, weight in model.named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.normal_(weight, std=0.3)
+    model.save_pretrained(tmp_path)
+    lm = fstlm.load(tmp_path, device="cpu")
+    assert_plain(model, lm)
+
+    def refuse(*_):
+        raise AssertionError("a layer's own product ran")
+
+    monkeypatch.setattr(torch.nn.Linear, "forward", refuse)
+    monkeypatch.setattr(products.Conv1D, "forward", refuse)
+    lm._pipeline.source._checkpoint.network(input_ids=torch.tensor([[1, 2, 3]]))
+
+
+def test_layers_are_as_they_were_after_an_error():
+    ours, theirs = torch.nn.Linear(4, 9), torch.nn.Linear(4, 9)
+    theirs.forward = own = lambda x: x
+    with pytest.raises(RuntimeError), products.short_products([ours, theirs]):
+        assert theirs.forward is own
+        ours(torch.ones(2, 5))
+    assert "forward" not in vars(ours)
+    assert theirs.forward is own
+
+
+def test_a_users_model_keeps_its_weights_and_modules():
+    model = tiny.network("gpt2")
+
+    def state():
+        weights = [(x.data_ptr(), x.stride()) for x in model.parameters()]
+        return weights, [(x, "forward" in vars(x)) for x in model.modules()]
+
+    before = state()
+    assert_plain(model, fstlm.load(model, tiny.byte_level()))
+    assert state() == before
+
+
+def test_a_compiled_model_is_left_to_its_compiler():
+    model = tiny.network("llama")
+    assert products.large_layers(model)
+    assert not products.large_layers(torch.compile(model, backend="eager"))
