@@ -77,7 +77,8 @@ class Pruning(Settlement):
 
     def _prune(self, entry: _Entry, twin: Hypothesis | None, shared: int) -> None:
         frontier = entry.arrival[3]
-        risk = self._risk(entry.arrival, shared)
+        stake = self._stake(entry.arrival)
+        risk = self._risk(entry.arrival, stake, shared)
         first = frontier not in self._frontiers
         if first and frontier not in self._strays:
             risk *= pending_gain(frontier, self._room)
@@ -90,9 +91,9 @@ class Pruning(Settlement):
             return
         self.approximate = True
         if twin is None:
-            self._stray(entry, self._stake(entry.arrival))
+            self._stray(entry, stake)
         else:
-            self.merged += self._stake(entry.arrival)
+            self.merged += stake
             self._join(entry, twin)
 
     def _stray(self, entry: _Entry, share: float) -> None:

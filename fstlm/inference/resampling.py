@@ -77,7 +77,8 @@ class Resampling(Settlement):
         for arrival in sorted(arrivals, key=lambda arrival: -arrival[0]):
             logweight, before, token, frontier = arrival
             group, shared = suffixes.closest((token, frontier), before) if before else (None, 0)
-            if group is None or self._risk(arrival, shared) >= threshold:
+            share = self._share(logweight)
+            if group is None or self._risk(arrival, share, shared) >= threshold:
                 caution = self._caution if self._settings.merge and not shared else 1.0
                 group = _Group(self._gain(frontier) * caution)
                 groups.append(group)
@@ -85,7 +86,7 @@ class Resampling(Settlement):
                     suffixes.add((token, frontier), before, group)
             else:
                 self.approximate = True
-                self.merged += self._share(logweight)
+                self.merged += share
             group.members.append(arrival)
             group.logweight = log_add(group.logweight, logweight)
             group.drafted |= self._is_drafted(arrival)

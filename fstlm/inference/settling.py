@@ -89,9 +89,8 @@ class Settlement(ABC):
     def _is_drafted(self, arrival: Arrival) -> bool:
         return arrival[1] is None or arrival[1:3] == self.drafted
 
-    def _risk(self, arrival: Arrival, shared: int) -> float:
-        """The share at stake in scoring an arrival as one that ends in the same `shared` tokens."""
-        share = self._stake(arrival)
+    def _risk(self, arrival: Arrival, share: float, shared: int) -> float:
+        """How much of its share is lost in scoring it as one that ends in `shared` like tokens."""
         if self._is_drafted(arrival):
             share = max(share, DRAFT_SHARE)
         return share * (self._merge_risk / shared if shared else RISK * self._caution)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fstlm.automata.determinize import Determinizer, Frontier, Row, may_write
+from fstlm.automata.determinize import Determinizer, Frontier, Move, Row, may_write
 from fstlm.inference.target import Event, Target
 from fstlm.sources.source import Context, Distribution
 from fstlm.sources.vocabulary import Vocabulary
@@ -159,22 +159,33 @@ class Walker:
             self._furthest = origin[0] + len(ending) - 1
             for event in self.target.match(origin[0], ending)[0]:
                 ranges[event] = [(eos, eos + 1)]
+        # Through a grammar that looks ahead, hundreds of labels make the same move.
+        written: dict[tuple[int, Move], tuple[list[Ranges], Site | None]] = {}
         stack = [(self._vocabulary.root, origin)]
         while stack:
             node, site = stack.pop()
-            edges += [(token, site) for token in range(node.low, node.split)]
+            if node.split > node.low:
+                edges += [(token, site) for token in range(node.low, node.split)]
             children = node.children
-            row = determinizer.row(site[1])
-            for label in self._labels(row, site[0], children):
+            if not children:
+                continue
+            position, row = site[0], determinizer.row(site[1])
+            for label in self._labels(row, position, children):
                 move = determinizer.step(row, label)
                 if move is None:
                     continue
+                if (found := written.get((position, move))) is None:
+                    events, successor = self._write(position, *move)
+                    groups = [ranges.setdefault(event, []) for event in events]
+                    found = written[position, move] = groups, successor
                 child = children[label]
-                events, successor = self._write(site[0], *move)
-                for event in events:
-                    ranges.setdefault(event, []).append((child.low, child.high))
-                if successor is not None:
-                    stack.append((child, successor))
+                for group in found[0]:
+                    if group and group[-1][1] == child.low:
+                        group[-1] = group[-1][0], child.high
+                    else:
+                        group.append((child.low, child.high))
+                if found[1] is not None:
+                    stack.append((child, found[1]))
         walk = Walk(origin, edges, ranges, eos)
         walk.furthest, walk.sees_end = self._furthest, self._furthest >= self.target.length
         return walk
