@@ -16,15 +16,16 @@ from transformers.pytorch_utils import Conv1D
 _LEAST_WEIGHTS = 100_000  # a smaller layer gains less than the extra calls cost
 _ALIGNMENT = 16  # bytes
 _BLOCK = 4096  # outputs at a time, so that they are turned back while still in the cache
+_COMPILED = {"forward", "_orig_mod", "_compiled_call_impl"}  # a module's attributes, if it may be
 
 
 def large_layers(model: Any) -> list[Any]:
-    """No subclass counts: a quantized layer has a product of its own."""
+    modules = list(model.modules())
     # Compiled code would be made again for every pass.
-    compiled = {"forward", "_orig_mod", "_compiled_call_impl"} & {*vars(model), *model._modules}
+    compiled = any(_COMPILED & {*vars(module), *module._modules} for module in modules)
     if compiled or not torch.backends.mkl.is_available():  # type: ignore[no-untyped-call]
         return []
-    layers: list[Any] = [x for x in model.modules() if type(x) in (torch.nn.Linear, Conv1D)]
+    layers = [module for module in modules if _is_stock(module)]
     return [layer for layer in layers if layer.weight.numel() >= _LEAST_WEIGHTS]
 
 
@@ -43,35 +44,49 @@ def arrange(model: Any) -> None:
         if type(layer) is Conv1D:
             layer.weight.data = layer.weight.data.T.contiguous().T
     for weight in model.parameters() if layers else ():  # all, so that the file is released
-        if weight.data_ptr() % _ALIGNMENT:
+        if _is_plain(weight) and weight.data_ptr() % _ALIGNMENT:
             weight.data = weight.data.clone()
 
 
 @contextmanager
 def short_products(layers: list[Any]) -> Iterator[None]:
     """The layers multiply the other way round, and are afterwards as they were."""
-    free = [layer for layer in layers if "forward" not in vars(layer)]  # offloading sets its own
+    # Offloading sets its own forward.
+    ours = [(x, partial(_forward, x)) for x in layers if "forward" not in vars(x)]
     try:
-        for layer in free:
-            vars(layer)["forward"] = partial(_forward, layer)
+        for layer, forward in ours:
+            vars(layer)["forward"] = forward
         yield
     finally:
-        for layer in free:
-            vars(layer).pop("forward", None)
+        for layer, forward in ours:
+            if vars(layer).get("forward") is forward:
+                del vars(layer)["forward"]
 
 
-def _forward(layer: Any, x: torch.Tensor) -> Any:
-    rows = x.shape[:-1].numel()
-    if rows > 1 and _is_plain(x) and _is_plain(layer.weight):
-        weight = layer.weight.T if type(layer) is Conv1D else layer.weight
-        if weight.is_contiguous() and not weight.data_ptr() % _ALIGNMENT:
-            columns, result = x.reshape(rows, -1).T, x.new_empty(rows, len(weight))
-            for low in range(0, len(weight), _BLOCK):
-                result[:, low : low + _BLOCK] = (weight[low : low + _BLOCK] @ columns).T
-            if layer.bias is not None:
-                result += layer.bias
-            return result.view(*x.shape[:-1], -1)
-    return type(layer).forward(layer, x)
+def _forward(layer: Any, *inputs: Any, **named: Any) -> Any:
+    # Asked at each call, since an adapter may change the layer's class for the length of a pass.
+    if len(inputs) == 1 and not named and _is_stock(layer) and not torch.is_autocast_enabled("cpu"):
+        (x,) = inputs
+        rows = x.shape[:-1].numel()
+        if rows > 1 and _is_plain(x) and _is_plain(layer.weight):
+            weight = layer.weight.T if type(layer) is Conv1D else layer.weight
+            if weight.is_contiguous() and not weight.data_ptr() % _ALIGNMENT:
+                return _product(x.reshape(rows, -1), weight, layer.bias).view(*x.shape[:-1], -1)
+    return type(layer).forward(layer, *inputs, **named)
+
+
+def _product(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    columns, result = x.T, x.new_empty(len(x), len(weight))
+    for low in range(0, len(weight), _BLOCK):
+        result[:, low : low + _BLOCK] = (weight[low : low + _BLOCK] @ columns).T
+    if bias is not None:
+        result += bias
+    return result
+
+
+def _is_stock(layer: Any) -> bool:
+    """A quantized layer is a subclass with a product of its own, or keeps its weights packed."""
+    return type(layer) in (torch.nn.Linear, Conv1D) and hasattr(layer, "weight")
 
 
 def _is_plain(x: torch.Tensor) -> bool:
