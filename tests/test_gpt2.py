@@ -222,3 +222,13 @@ def test_every_number_counts_when_numbers_are_masked(gpt2):
     masked = gpt2 >> rule
     step = masked.symbol_logprobs("Room # ")[-1]
     assert step == pytest.approx(masked.next_logprobs("Room #")[" "], abs=0.05)
+
+
+def test_neighbouring_tokens_with_one_output_are_different_sources(gpt2):
+    masked = gpt2 >> grammars.mask_digits()
+    table = masked.top_sources(masked.transform("7"), 10)
+    names = "0123456789"
+    masses = np.exp([gpt2.prefix_logprob(digit) for digit in names])
+    shares = table.probability / table.probability.sum()  # other scripts have digits too
+    found = dict(zip(table.source, shares, strict=True))
+    assert found == pytest.approx(dict(zip(names, masses / masses.sum(), strict=True)), abs=1e-5)

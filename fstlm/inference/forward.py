@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fstlm.automata.determinize import Frontier
 from fstlm.inference.pool import NO_TOKEN, Pool
-from fstlm.inference.walk import Ranges, Walker
+from fstlm.inference.walk import Ranges, Walker, joined
 from fstlm.sources.source import Context, Source
 from fstlm.strings import Label
 
@@ -139,7 +139,7 @@ class Forward:
         plan = _Plan(
             list({site[1]: None for _, site in walk.silent}),
             [(token, site[0] - position, site[1]) for token, site in walk.silent + walk.edges],
-            [(at - position, symbol, ranges) for (at, symbol), ranges in walk.ranges.items()],
+            [(at - position, symbol, joined(x)) for (at, symbol), x in walk.ranges.items()],
         )
         node = self._plans.setdefault(frontier, {})
         for offset in range(position, walk.furthest):

@@ -26,6 +26,17 @@ Ranges: TypeAlias = list[tuple[int, int]]
 _MANY_SITES = 100  # at one position; a step function may have no end of them
 
 
+def joined(ranges: Ranges) -> Ranges:
+    """The same tokens in fewer ranges, which are quicker to sum."""
+    found = ranges[:1]
+    for low, high in ranges[1:]:
+        if found[-1][1] == low:
+            found[-1] = found[-1][0], high
+        else:
+            found.append((low, high))
+    return found
+
+
 class Masses(NamedTuple):
     """The log probabilities of a walk's parts under one context."""
 
@@ -46,7 +57,8 @@ class Walk:
             (edge for edge in edges if edge[1][0] == position), key=lambda edge: edge[0]
         )
         self.edges = [edge for edge in edges if edge[1][0] > position]
-        self.ranges, self.events = ranges, list(ranges)
+        self.ranges = ranges  # each is one node of the trie, which names a source string
+        self.events = list(ranges)
         self.furthest = position  # the last position of the target that it depends on
         self.sees_end = False  # if so, the walk would differ for a longer target
         self.known: dict[Context, Masses] = {}
@@ -60,7 +72,7 @@ class Walk:
         rest = [(low + 1, high) for low, high in pairwise(tokens) if low + 1 < high]
         return [
             *([(token, token + 1)] for token, _ in self.silent + self.edges),
-            *self.ranges.values(),
+            *map(joined, self.ranges.values()),
             rest if self.silent else [(eos, eos + 1)],
         ]
 
@@ -180,10 +192,7 @@ class Walker:
                     found = written[position, move] = groups, successor
                 child = children[label]
                 for group in found[0]:
-                    if group and group[-1][1] == child.low:
-                        group[-1] = group[-1][0], child.high
-                    else:
-                        group.append((child.low, child.high))
+                    group.append((child.low, child.high))
                 if found[1] is not None:
                     stack.append((child, found[1]))
         walk = Walk(origin, edges, ranges, eos)
