@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=4, help="paragraphs from each file")
     arguments = parser.parse_args()
     texts = [text for path in arguments.files for text in choose(path, arguments.count)]
-    lm = fstlm.load(MODEL)
+    lm = fstlm.load(MODEL, device="cpu")
     jobs = {
         "words": lm,
         "words, fast": fstlm.LanguageModel(lm._pipeline, Settings(FAST)),

@@ -43,11 +43,14 @@ def _undo_wikitext(line: str) -> str:
 @cache
 def stock(name: str) -> Any:
     """The model as transformers loads it, for baselines: fstlm arranges its own copy's weights."""
+    import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
     config = AutoConfig.from_pretrained(name)
     kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-    return kind.from_pretrained(name, dtype="float32").eval()
+    model = kind.from_pretrained(name, dtype="float32").eval()
+    model.generate(torch.tensor([[1, 2]]), max_new_tokens=2, pad_token_id=0)  # a first call is slow
+    return model
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:

@@ -63,7 +63,6 @@ def plain_passes(lm: fstlm.LanguageModel, texts: list[str]) -> tuple[int, float]
             model(torch.tensor(padded), use_cache=False)
 
     with torch.inference_mode():
-        model(torch.tensor([windows[0]]))  # reads the weights from the disk
         return sum(map(len, windows)), timed(run)[1]
 
 
@@ -127,7 +126,7 @@ def main() -> None:
     if "stories" in parts and not arguments.tenths:
         scaling()
     if "sentences" in parts or arguments.tenths:
-        lm = fstlm.load(arguments.model)
+        lm = fstlm.load(arguments.model, device="cpu")
         lm.surprisal("Imports and first calls are not timed.")
         if arguments.tenths:
             print(json.dumps(measure(lm, stories, table, *BY_ITEM)))

@@ -57,7 +57,10 @@ def word_bits(lm: fstlm.LanguageModel, text: str) -> np.ndarray:
 
 
 def reference(lm, job: str, score, text: str, wide: float, folder: Path) -> np.ndarray:
-    """A far wider search takes most of the time, so its results are kept in a folder."""
+    """A far wider search takes most of the time, so its results are kept in a folder.
+
+    Empty that after any change to the wide search itself, or to the model.
+    """
     key = repr((lm._pipeline.source.name, job.removesuffix(", fast"), text, wide))
     path = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.npy"
     if not path.exists():
@@ -78,7 +81,7 @@ def main(scratch: Path) -> None:
     arguments = parser.parse_args()
     texts = [text for path in arguments.files for text in choose(path, arguments.count)]
 
-    lm = fstlm.load(arguments.model)
+    lm = fstlm.load(arguments.model, device="cpu")
     source, baseline = lm._pipeline.source, stock(arguments.model)
     jobs = {
         "bytes": (lm, byte_bits),

@@ -16,7 +16,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
     name = parser.parse_args().model
-    ways = stock(name), fstlm.load(name)._pipeline.source._checkpoint.network
+    ways = stock(name), fstlm.load(name, device="cpu")._pipeline.source._checkpoint.network
 
     @torch.inference_mode()
     def milliseconds(rows: int, model) -> float:

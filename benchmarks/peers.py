@@ -73,7 +73,7 @@ def main(scratch: Path) -> None:
     texts = [text for path in arguments.files for text in choose(path, 1)] or [PARAGRAPH]
     texts = [text.encode()[: arguments.bytes + 1].rsplit(b" ", 1)[0].decode() for text in texts]
 
-    lm = fstlm.load(MODEL)
+    lm = fstlm.load(MODEL, device="cpu")
     model, tokenizer = stock(MODEL), lm._pipeline.source.tokenizer.original
     units = {"byte": byte_bits, "word": word_bits}
     tools = {
