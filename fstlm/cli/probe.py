@@ -2,7 +2,6 @@
 
 import argparse
 import inspect
-import os
 import re
 import warnings
 from collections.abc import Callable
@@ -18,13 +17,13 @@ from fstlm.cli.model import (
     open_model,
     sorted_heads,
 )
+from fstlm.cli.outputs import check_output, check_plot_option
 from fstlm.corpus.cells import cell_text
 from fstlm.corpus.reading import JSON_LINES, extension, is_table, read_table
-from fstlm.corpus.tables import check_destination, check_standard_output, write_frame
+from fstlm.corpus.tables import write_frame
 from fstlm.corpus.texts import read_texts
 from fstlm.errors import Error, whole_number
 from fstlm.scoring.measures import source_record
-from fstlm.scoring.pictures import check_plot
 from fstlm.strings import INVISIBLE
 
 if TYPE_CHECKING:
@@ -159,15 +158,9 @@ def _check_options(arguments: argparse.Namespace) -> None:
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
     inputs = [*filter(None, [arguments.file, arguments.triplets]), *model_files(arguments)]
-    if arguments.output is None:
-        check_standard_output(inputs)
-    else:
-        check_destination(arguments.output, inputs)
+    check_output(arguments.output, inputs)
     if arguments.plot is not None:
-        check_plot(arguments.plot)
-        others = [*inputs, *filter(None, [arguments.output])]
-        if os.path.realpath(arguments.plot) in map(os.path.realpath, others):
-            raise Error(f"--plot {arguments.plot!r} would overwrite another file of this command's")
+        check_plot_option(arguments.plot, arguments.output, inputs)
 
 
 def _triplets(path: str, encoding: str | None) -> list[list[str]]:

@@ -4,12 +4,8 @@ import argparse
 
 from fstlm.cli.grammar import chosen_grammars
 from fstlm.cli.model import check_settings, chosen_model
-from fstlm.cli.texts import (
-    add_text_arguments,
-    check_output,
-    chosen_texts,
-    command_record,
-)
+from fstlm.cli.outputs import check_output
+from fstlm.cli.texts import add_text_arguments, chosen_texts, command_record, input_files
 from fstlm.corpus.reading import is_table
 from fstlm.corpus.tables import write_frame
 from fstlm.errors import Error
@@ -27,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     check_settings(arguments)
-    check_output(arguments)
+    check_output(arguments.output, input_files(arguments))
     if arguments.file is not None and is_table(arguments.file):
         raise Error(
             f"{arguments.file!r} is a table, and score reads a text on each line; save the texts "

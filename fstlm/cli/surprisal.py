@@ -2,19 +2,19 @@
 
 import argparse
 import json
-import os
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias, get_args
 
+from fstlm.cli.flags import flag
 from fstlm.cli.grammar import chosen_grammars
 from fstlm.cli.jobs import add_job_arguments, job_options
 from fstlm.cli.model import check_settings
+from fstlm.cli.outputs import check_output, check_plot_option
 from fstlm.cli.surprisal_task import SurprisalTask, task_arguments, weights
 from fstlm.cli.texts import (
     add_text_arguments,
-    check_output,
     chosen_texts,
     command_record,
     input_files,
@@ -28,7 +28,6 @@ from fstlm.errors import Error
 from fstlm.scoring.cutting import Passage, Rows
 from fstlm.scoring.grouping import Entry, Grouping, is_padded, require_new
 from fstlm.scoring.measures import Measures, Scored, default_rows
-from fstlm.scoring.pictures import check_plot
 from fstlm.scoring.plots import LINE_WORDS, MAX_LINES, plot_surprisal
 
 Cells: TypeAlias = Sequence[Any]
@@ -106,8 +105,9 @@ def run(arguments: argparse.Namespace) -> None:
     options = job_options(arguments)
     _check_combination(arguments)
     measures = _measures(arguments)
-    check_output(arguments)
-    _check_plot(arguments)
+    check_output(arguments.output, input_files(arguments))
+    if arguments.plot is not None:
+        check_plot_option(arguments.plot, arguments.output, input_files(arguments))
     grammars = chosen_grammars(arguments)
     if arguments.rows is None:
         rows = default_rows((f for _, f in grammars), grouped=measures.grouped)
@@ -150,8 +150,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _check_combination(arguments: argparse.Namespace) -> None:
     given = [name for name in _FOR_TABLES if getattr(arguments, name) is not None]
     if given and (arguments.text or arguments.column is None):
-        flag = "--" + given[0].replace("_", "-")
-        raise Error(f"{flag} is for a table; give its FILE, and the --column to score")
+        raise Error(f"{flag(given[0])} is for a table; give its FILE, and the --column to score")
     if arguments.column is None and arguments.file is not None and is_table(arguments.file):
         raise Error(
             f"{arguments.file!r} is a table; name the column to score, as in --column word "
@@ -171,15 +170,6 @@ def _measures(arguments: argparse.Namespace) -> Measures:
     )
     measures.check_grammar(bool(arguments.grammar))
     return measures
-
-
-def _check_plot(arguments: argparse.Namespace) -> None:
-    if arguments.plot is None:
-        return
-    check_plot(arguments.plot)
-    others = [*input_files(arguments), *filter(None, [arguments.output])]
-    if os.path.realpath(arguments.plot) in map(os.path.realpath, others):
-        raise Error(f"--plot {arguments.plot!r} would overwrite another file of this command's")
 
 
 def _texts(arguments: argparse.Namespace, measures: Measures) -> _Input:

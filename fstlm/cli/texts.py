@@ -8,7 +8,6 @@ import fstlm
 from fstlm.cli.grammar import add_grammar_option
 from fstlm.cli.model import add_model_arguments, add_table_arguments, model_files, model_record
 from fstlm.corpus.grammar_files import is_built_in, split_rule
-from fstlm.corpus.tables import check_destination, check_standard_output
 from fstlm.corpus.texts import read_texts
 
 
@@ -33,13 +32,6 @@ def chosen_texts(arguments: argparse.Namespace) -> list[str]:
 
 def input_files(arguments: argparse.Namespace) -> list[str]:
     return [*filter(None, [arguments.file]), *_grammar_files(arguments), *model_files(arguments)]
-
-
-def check_output(arguments: argparse.Namespace) -> None:
-    if arguments.output is None:
-        check_standard_output(input_files(arguments))
-    else:
-        check_destination(arguments.output, input_files(arguments))
 
 
 def command_record(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from itertools import chain, islice
 from typing import Any
 
 from fstlm.corpus.journal import Journal, Mismatch, digest, journal_path
-from fstlm.corpus.progress import progress_bar
+from fstlm.corpus.progress import job_progress
 from fstlm.corpus.tasks import Item, JobOptions, Numbered, Result, Scorer, Task, describe, score
 from fstlm.errors import Error
 
@@ -119,7 +119,7 @@ class _Job:
         @cache
         def bar() -> Callable[[int], None]:
             """It opens once a model has loaded, or loading would count towards the time left."""
-            return stack.enter_context(progress_bar(self.total, before, self.options.progress))
+            return stack.enter_context(job_progress(self.total, before, self.options.progress))
 
         def report(amount: int) -> None:
             bar()(before + amount)

@@ -10,7 +10,7 @@ _LOG_SECONDS = 30.0  # between updates, where they pile up in a file
 
 
 @contextmanager
-def progress_bar(total: int, done: int, shown: bool) -> Iterator[Callable[[int], None]]:
+def job_progress(total: int, done: int, shown: bool) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with the amount done so far. Earlier runs' work sets no pace."""
     if not shown:
         yield lambda amount: None

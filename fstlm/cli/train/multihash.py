@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from fstlm.cli.flags import flag
 from fstlm.cli.train import loop
 from fstlm.errors import Error, whole_number
 
@@ -34,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--preset", metavar="NAME", help="the paper's: 100m, 1b or 3b, then -h4b16k or -h3b10k"
     )
     for name, about in _SIZES.items():
-        new.add_argument(_flag(name), metavar="N", type=int, help=about)
+        new.add_argument(flag(name), metavar="N", type=int, help=about)
     further = parser.add_argument_group("further training")
     further.add_argument("--from", dest="base", metavar="DIR", help="start from this model")
     further.add_argument(
@@ -77,10 +78,6 @@ def run(arguments: argparse.Namespace) -> None:
     loop.run_loop(arguments, model, Corpus(texts, model.tokenizer, length, held_out), schedule)
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def _check(arguments: argparse.Namespace) -> None:
     if arguments.base is None:
         if arguments.add_tokens is not None or arguments.all_layers:
@@ -89,7 +86,7 @@ def _check(arguments: argparse.Namespace) -> None:
     for name in "preset", "vocabulary", *_SIZES:
         if getattr(arguments, name) is not None:
             way_out = "use --add-tokens" if name == "vocabulary" else "drop one"
-            raise Error(f"{_flag(name)} is for a new model, and --from gives an old one; {way_out}")
+            raise Error(f"{flag(name)} is for a new model, and --from gives an old one; {way_out}")
     if arguments.add_tokens is not None:
         whole_number("--add-tokens", arguments.add_tokens, least=1)
         if arguments.tokenizer is not None:

@@ -4,6 +4,7 @@ import argparse
 import os
 from typing import TYPE_CHECKING, Any
 
+from fstlm.cli.flags import flag
 from fstlm.cli.train import loop
 from fstlm.errors import Error, whole_number
 
@@ -97,7 +98,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _size(arguments: argparse.Namespace, name: str) -> int:
     given = getattr(arguments, name)
-    return _DEFAULTS[name] if given is None else whole_number(_flag(name), given, least=1)
+    return _DEFAULTS[name] if given is None else whole_number(flag(name), given, least=1)
 
 
 def _open(name: str) -> tuple[Any, Any]:
@@ -119,8 +120,4 @@ def _refuse_unused(arguments: argparse.Namespace) -> None:
     ):
         for name in names:
             if applies and getattr(arguments, name) is not None:
-                raise Error(f"{_flag(name)} has no use {reason}; drop it")
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+                raise Error(f"{flag(name)} has no use {reason}; drop it")
