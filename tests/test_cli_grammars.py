@@ -1,6 +1,8 @@
 """The commands that look at a grammar alone."""
 
 import shutil
+import subprocess
+import sys
 
 import pynini
 import pytest
@@ -92,3 +94,26 @@ def test_a_built_in_grammar_takes_options():
 def test_a_bad_option(name, message):
     with pytest.raises(fstlm.Error, match=message):
         open_grammar(name)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["inspect", "in.tsv"],
+        ["precover", "in.tsv", "a"],
+        ["next", "a", "--grammar", "in.tsv", "--model", "./none"],
+        ["sample", "--grammar", "in.tsv", "--model", "./none"],
+        ["protein", "in.tsv", "--model", "./none"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_no_command_appends_to_its_input(arguments, tmp_path):
+    path = tmp_path / "in.tsv"
+    path.write_text("colour\tcolor\n")
+    with path.open("ab") as file:
+        command = [sys.executable, "-m", "fstlm", *arguments]
+        done = subprocess.run(
+            command, stdout=file, stderr=subprocess.PIPE, cwd=tmp_path, timeout=120
+        )
+    assert b"redirected into an input" in done.stderr
+    assert path.read_text() == "colour\tcolor\n"

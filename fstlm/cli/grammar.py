@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from fstlm import Transducer
-from fstlm.corpus.grammar_files import NAMES, open_grammar
+from fstlm.corpus.grammar_files import NAMES, is_built_in, open_grammar, split_rule
+from fstlm.corpus.tables import check_standard_output
 from fstlm.strings import encode
 
 Grammars: TypeAlias = Sequence[tuple[str, Transducer]]
@@ -33,7 +34,12 @@ def add_grammar_option(parser: argparse.ArgumentParser) -> None:
     add_token_type(parser)
 
 
+def grammar_files(names: Sequence[str]) -> list[str]:
+    return [split_rule(name)[0] for name in names if not is_built_in(name)]
+
+
 def chosen_grammars(arguments: argparse.Namespace) -> Grammars:
+    check_standard_output(grammar_files(arguments.grammar))
     return [(name, open_grammar(name, arguments.token_type)) for name in arguments.grammar]
 
 
@@ -48,6 +54,7 @@ def add_grammar_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_grammar(arguments: argparse.Namespace) -> Transducer:
+    check_standard_output(grammar_files([arguments.grammar]))
     f = open_grammar(arguments.grammar, arguments.token_type)
     if arguments.alphabet is None:
         return f

@@ -15,8 +15,9 @@ from fstlm.cli.model import (
     model_files,
     model_record,
 )
+from fstlm.cli.outputs import check_output
 from fstlm.corpus.fasta import Record, read_fasta
-from fstlm.corpus.tables import check_destination, write_frame
+from fstlm.corpus.tables import write_frame
 from fstlm.inference.averaging import Job, Runs, run_jobs, seeded
 from fstlm.inference.surprisal import Progress
 from fstlm.inference.target import Target
@@ -88,8 +89,7 @@ def run(arguments: argparse.Namespace) -> None:
     translate = grammars.translate(
         arguments.table, frame=arguments.frame, alternative_starts=arguments.alternative_starts
     )
-    if arguments.output is not None:
-        check_destination(arguments.output, [arguments.file, *model_files(arguments)])
+    check_output(arguments.output, [arguments.file, *model_files(arguments)])
     path, records = arguments.file, read_fasta(arguments.file)
     if not arguments.amino_acids:
         _refuse_dna(records, path)

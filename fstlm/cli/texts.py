@@ -5,9 +5,8 @@ import hashlib
 from typing import Any
 
 import fstlm
-from fstlm.cli.grammar import add_grammar_option
+from fstlm.cli.grammar import add_grammar_option, grammar_files
 from fstlm.cli.model import add_model_arguments, add_table_arguments, model_files, model_record
-from fstlm.corpus.grammar_files import is_built_in, split_rule
 from fstlm.corpus.texts import read_texts
 
 
@@ -31,13 +30,17 @@ def chosen_texts(arguments: argparse.Namespace) -> list[str]:
 
 
 def input_files(arguments: argparse.Namespace) -> list[str]:
-    return [*filter(None, [arguments.file]), *_grammar_files(arguments), *model_files(arguments)]
+    return [
+        *filter(None, [arguments.file]),
+        *grammar_files(arguments.grammar),
+        *model_files(arguments),
+    ]
 
 
 def command_record(arguments: argparse.Namespace) -> dict[str, Any]:
     """What the arguments say of how a table was made. A grammar's file is known by its SHA-256."""
     digests = {}
-    for path in _grammar_files(arguments):
+    for path in grammar_files(arguments.grammar):
         with open(path, "rb") as file:
             digests[path] = hashlib.file_digest(file, "sha256").hexdigest()
     return {
@@ -46,7 +49,3 @@ def command_record(arguments: argparse.Namespace) -> dict[str, Any]:
         "grammar_files": digests,
         "token_type": arguments.token_type,
     }
-
-
-def _grammar_files(arguments: argparse.Namespace) -> list[str]:
-    return [split_rule(name)[0] for name in arguments.grammar if not is_built_in(name)]
