@@ -45,8 +45,10 @@ def test_the_manual_names_the_version_of_unicode():
 
 def test_every_table_has_a_source_and_is_package_data():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
-    patterns = project["tool"]["setuptools"]["package-data"]["fstlm.grammars"]
-    listed = {path.name for pattern in patterns for path in (ROOT / "grammars").glob(pattern)}
+    patterns = project["tool"]["setuptools"]["package-data"]["fstlm.grammars.tables"]
+    listed = {
+        path.name for pattern in patterns for path in (ROOT / "grammars/tables").glob(pattern)
+    }
     assert listed == {f"{name}.json.gz" for name in _compile.SOURCES}
 
 
