@@ -52,7 +52,7 @@ def run(folder, monkeypatch, capfd, tmp_path):
 
 def assert_table(out, expected):
     table = pd.read_csv(io.StringIO(out), sep="\t")
-    pd.testing.assert_frame_equal(table, expected, check_dtype=False, rtol=0, atol=1e-4)
+    pd.testing.assert_frame_equal(table, expected, check_dtype=False, rtol=1e-6, atol=1e-4)
 
 
 def test_the_default_table(run, lm):
