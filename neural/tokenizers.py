@@ -189,3 +189,8 @@ def listed_texts(name: str, texts: Iterable[str], *, or_empty: bool = False) -> 
     if not (or_empty or any(listed)):
         raise Error(f"{name} is empty; give some text")
     return list(filter(None, listed))
+
+
+def table_rows(tokenizer: Any) -> int:
+    """How many embeddings its ids need."""
+    return int(max(tokenizer.get_vocab().values())) + 1

@@ -105,9 +105,10 @@ def run(arguments: argparse.Namespace) -> None:
     options = job_options(arguments)
     _check_combination(arguments)
     measures = _measures(arguments)
-    check_output(arguments.output, input_files(arguments))
+    inputs = input_files(arguments)
+    check_output(arguments.output, inputs)
     if arguments.plot is not None:
-        check_plot_option(arguments.plot, arguments.output, input_files(arguments))
+        check_plot_option(arguments.plot, arguments.output, inputs)
     grammars = chosen_grammars(arguments)
     if arguments.rows is None:
         rows = default_rows((f for _, f in grammars), grouped=measures.grouped)

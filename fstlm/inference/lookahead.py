@@ -31,6 +31,12 @@ class Lookahead:
     def full(self) -> bool:
         return len(self.requests) >= self._batch_size or self._longest >= self._max_chain
 
+    def take(self) -> list[Request]:
+        """The requests, after which it starts afresh."""
+        requests, self.requests = self.requests, []
+        self._chains, self._longest = {}, 0
+        return requests
+
     def guess(self, context: Context, walk: Walk, drafted: tuple[int, ...]) -> Masses:
         """Requests a context. Meanwhile it acts like the most similar known one, or as drafted."""
         self.requests.append((context, walk))

@@ -198,11 +198,7 @@ class Search:
             if pool.logprob == -math.inf or self._ahead.full:
                 break
             settled = self._settle(pool, settings, floor)
-        requests, self._ahead = (
-            self._ahead.requests,
-            Lookahead(self._source.batch_size, self._settings.threshold),
-        )
-        return requests
+        return self._ahead.take()
 
     def _settle(self, pool: Pool, settings: Settings, floor: float = 0.0) -> Settlement:
         source, draft = self._source, self._draft

@@ -19,8 +19,8 @@ Lookup: TypeAlias = Callable[[Context, Site], tuple[Walk, Masses]]
 # Scoring a hypothesis as another that ends in the same L tokens errs by about RISK / L of its
 # share. Dropping one that ends like no other errs no more than L = 1, since few such go on.
 RISK = 0.3
-# Through a grammar, rival texts are many and heavy, and nearly all the error comes from a few that
-# no affordable rule keeps. For GPT-2 this saves 30% of the contexts, and adds a tenth to the error.
+# Through a grammar, rival texts are many and heavy. For GPT-2 through lowercase and words, merging
+# them sooner saves a quarter of the contexts, and adds a tenth to the error.
 GRAMMAR_MERGE_RISK = 0.1
 # With few tokens there are few endings, so one that ends like no other is cheap to keep, and often
 # goes on. Without this, a model with 64 BPE pieces of DNA lost 18 nats in 100 residues.

@@ -31,7 +31,7 @@ from fstlm.neural.hici.settings import (
 from fstlm.neural.hici.source import HiCISource
 from fstlm.neural.hici.summaries import Summariser
 from fstlm.neural.model import IGNORE, Batch, Folder, Group, NeuralModel
-from fstlm.neural.tokenizers import borrow_tokenizer, ends
+from fstlm.neural.tokenizers import borrow_tokenizer, ends, table_rows
 from fstlm.sources.hub import open_pretrained, quiet
 from fstlm.sources.prompt import Prompt
 from fstlm.sources.source import Source
@@ -176,10 +176,6 @@ class HiCI(NeuralModel):
     def _read_tokenizer(self, name: str = "HiCI", unit: Unit = "token") -> Tokenizer:
         with quiet():
             return Tokenizer(name, self.tokenizer, self.backbone, unit)
-
-
-def table_rows(tokenizer: Any) -> int:
-    return int(max(tokenizer.get_vocab().values())) + 1
 
 
 def _require_rows(tokenizer: Any, settings: Settings) -> None:

@@ -9,7 +9,7 @@ import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM
 
 from fstlm.errors import Error, LimitError, summary, whole_number
-from fstlm.neural.tokenizers import ends
+from fstlm.neural.tokenizers import ends, table_rows
 from fstlm.sources.architecture import require_unmasked
 from fstlm.sources.hub import quiet
 
@@ -28,7 +28,7 @@ def new_backbone(tokenizer: Any, width: int, layers: int, positions: int) -> Any
     return build_backbone(
         {
             "model_type": "llama",
-            "vocab_size": max(tokenizer.get_vocab().values()) + 1,
+            "vocab_size": table_rows(tokenizer),
             "hidden_size": width,
             "intermediate_size": 2 * width,
             "num_attention_heads": width // _HEAD_WIDTH,

@@ -61,9 +61,9 @@ def run(arguments: argparse.Namespace) -> None:
     from fstlm.neural.data import Corpus
     from fstlm.neural.hici import HiCI
     from fstlm.neural.hici.memory import require_room_to_train
-    from fstlm.neural.hici.model import base_settings, table_rows
+    from fstlm.neural.hici.model import base_settings
     from fstlm.neural.hici.settings import preset_settings
-    from fstlm.neural.tokenizers import borrow_tokenizer
+    from fstlm.neural.tokenizers import borrow_tokenizer, table_rows
     from fstlm.neural.training import seeded
     from fstlm.sources.placement import placement
 
