@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -60,7 +60,6 @@ class CombinedSource(Source):
         self._tokens = {label: token for token, label in enumerate(self._labels)}
         self._weights = np.array([[component.weight] for component in components])
         self._bookmarks: WeakKeyDictionary[Context, _Bookmark] = WeakKeyDictionary()
-        self._fingerprint = self._read_fingerprint()
         # Raw text becomes named tokens as the first model that has such tokens would have it.
         self._tokenizer = next(iter(_token_sources(pipelines)), None)
         self.dummy_prefix = bool(self._tokenizer and self._tokenizer.dummy_prefix)
@@ -85,19 +84,9 @@ class CombinedSource(Source):
         for component in self._components:
             component.pipeline.source.forget()
 
-    def distributions(self, contexts: Iterable[Context]) -> Iterator[tuple[Context, Distribution]]:
-        fingerprint = self._read_fingerprint()
-        if fingerprint != self._fingerprint:
-            self.forget()
-            self._fingerprint = fingerprint
-        return super().distributions(contexts)
-
-    def _read_fingerprint(self) -> list[object]:
-        """Changes when a network in memory is trained further."""
-        sources = [component.pipeline.source for component in self._components]
-        for source in sources:
-            source.distributions([])  # brings its own fingerprint up to date
-        return [getattr(source, "_fingerprint", None) for source in sources]
+    def fingerprint(self) -> Hashable:
+        found = tuple(component.pipeline.source.fingerprint() for component in self._components)
+        return found if any(found) else None
 
     def require_one_spelling(self) -> None:
         spelled = dict(zip(self.vocabulary.names, self.vocabulary.data, strict=True))

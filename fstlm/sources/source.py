@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -18,6 +19,7 @@ Distribution: TypeAlias = NDArray[np.floating[Any]]
 SMALLEST = 1e-300  # what is possible but rarer gets this, where it would round to zero
 CACHED_PROBABILITIES = 12_000_000  # about 240 of GPT-2's distributions
 _MAX_CACHED_CONTEXTS = 50_000
+_SUMMED_AT_ONCE = 1 << 18  # probabilities, so that they stay in the processor's cache
 
 
 class Context:
@@ -47,6 +49,30 @@ class Context:
         return length
 
 
+class Queries(NamedTuple):
+    """Sums of next-token probabilities over ranges of tokens, after any number of contexts.
+
+    Attributes:
+        contexts: Distinct. One that no range names is only evaluated and cached.
+        texts: For each context, a number for the text that it belongs to. It is only a hint for
+            batching.
+        context: For each range, in any order, an index into `contexts`.
+        low, high: The range is the tokens `low <= t < high`, and is never empty. The end of the
+            string is the token `vocabulary.eos`.
+        slot: The answer that the range adds to. All ranges of a slot have one context. Ranges of
+            different slots may nest or overlap.
+        size: The number of answers.
+    """
+
+    contexts: Sequence[Context]
+    texts: NDArray[np.int64]
+    context: NDArray[np.int64]
+    low: NDArray[np.int64]
+    high: NDArray[np.int64]
+    slot: NDArray[np.int64]
+    size: int
+
+
 class Source(ABC):
     """A language model over the tokens of a vocabulary.
 
@@ -57,6 +83,8 @@ class Source(ABC):
     approximate = False  # its own probabilities come from searches that drop hypotheses
     floored = True  # it raises probabilities to SMALLEST
     batch_size = 0  # contexts worth collecting for one call; 0 if a call has no fixed cost
+    shared_symbols = 4096  # output symbols of different texts that may be searched at once
+    spare_contexts = 0  # speculative contexts that are nearly free in a pass that runs anyway
     max_live = 100_000  # the work limit: hypotheses at one position
     dummy_prefix = False  # a space that the tokens write first is no part of the text
     eos_as_bos = False  # the model has no BOS, so its texts start after an EOS
@@ -71,6 +99,7 @@ class Source(ABC):
         self.start = Context(None, -1)
         self._contexts: WeakValueDictionary[tuple[Context, int], Context] = WeakValueDictionary()
         self._recent: OrderedDict[Context, Distribution] = OrderedDict()
+        self._cached_for: Hashable = None  # the fingerprint when the caches were filled
 
     def extend(self, context: Context, token: int) -> Context:
         """The context once `token` has followed."""
@@ -90,6 +119,7 @@ class Source(ABC):
 
     def distributions(self, contexts: Iterable[Context]) -> Iterator[tuple[Context, Distribution]]:
         """The next-token distribution of each context, in any order."""
+        self._refresh()
         missing = []
         for context in contexts:
             if context in self._recent:
@@ -103,6 +133,52 @@ class Source(ABC):
             if len(self._recent) > room:
                 self._recent.popitem(last=False)
             yield context, distribution
+
+    def log_masses(self, queries: Queries) -> NDArray[np.float64]:
+        """The natural log of each slot's probability; -inf for a slot with no range."""
+        width = self.vocabulary.eos + 1
+        index = {context: i for i, context in enumerate(queries.contexts)}
+        masses = np.zeros(queries.size)
+        found = self.distributions(queries.contexts)
+        while chunk := list(islice(found, max(_SUMMED_AT_ONCE // width, 1))):
+            starts = np.full(len(index), -1)
+            starts[[index[context] for context, _ in chunk]] = np.arange(len(chunk)) * width
+            start = starts[queries.context]
+            ranges = np.flatnonzero(start >= 0)
+            # reduceat also sums from each range's end to the next one's start, if that is later.
+            ranges = ranges[np.argsort(-(start + queries.low)[ranges], kind="stable")]
+            bounds = np.stack([queries.low[ranges], queries.high[ranges]], 1) + start[ranges, None]
+            flat = np.concatenate([*(row for _, row in chunk), np.zeros(1)])
+            np.add.at(masses, queries.slot[ranges], np.add.reduceat(flat, bounds.ravel())[::2])
+        with np.errstate(divide="ignore"):
+            return np.log(masses)
+
+    def is_cached(self, context: Context) -> bool:
+        """Whether the context's masses would need no new evaluation."""
+        return context in self._recent
+
+    def top_tokens(
+        self, context: Context, low: int, high: int, count: int
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """The likeliest tokens `low <= t < high`, best first, and their log probabilities.
+
+        There are at most `count`, and none is impossible.
+        """
+        ((_, distribution),) = self.distributions([context])
+        part = distribution[low:high]
+        least = np.partition(part, -count)[-count] if 0 < count < len(part) else 0
+        tokens = np.flatnonzero((part >= least) & (part > 0))
+        tokens = tokens[np.argsort(-part[tokens], kind="stable")[:count]]
+        return tokens + low, np.log(part[tokens], dtype=np.float64)
+
+    def fingerprint(self) -> Hashable:
+        """Changes when the probabilities do, as when the user trains a network further."""
+        return None
+
+    def _refresh(self) -> None:
+        if (fingerprint := self.fingerprint()) != self._cached_for:
+            self.forget()
+            self._cached_for = fingerprint
 
     def forget(self) -> None:
         """Empties the caches, so that a measurement starts cold."""

@@ -1,6 +1,6 @@
 """A Hugging Face language model as a source."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from copy import deepcopy
 from typing import Any
 
@@ -45,6 +45,7 @@ class TransformerSource(Source):
     """When the window is full, it restarts with BOS, the prompt and the later half of the text."""
 
     batch_size = 256
+    spare_contexts = 12
     max_live = 4096
 
     def __init__(self, checkpoint: Checkpoint, prompt: Prompt = None) -> None:
@@ -68,7 +69,6 @@ class TransformerSource(Source):
         self._tree_depth = abilities.tree_length - len(opening.ids)
         self.tree = TreeEvaluator(network, ids, opening.ids) if self._tree_depth >= 0 else None
         self.batches = BatchEvaluator(network, ids, opening, steps=abilities.steps)
-        self._fingerprint = network.fingerprint()
 
     def with_prompt(self, prompt: Prompt) -> "TransformerSource":
         return TransformerSource(self._checkpoint, prompt)
@@ -82,12 +82,8 @@ class TransformerSource(Source):
     def tokenize_rest(self, data: bytes) -> list[int]:
         return self.tokenizer.tokenize(data)
 
-    def distributions(self, contexts: Iterable[Context]) -> Iterator[tuple[Context, Distribution]]:
-        fingerprint = self._checkpoint.network.fingerprint()
-        if fingerprint != self._fingerprint:
-            self.forget()
-            self._fingerprint = fingerprint
-        return super().distributions(contexts)
+    def fingerprint(self) -> Hashable:
+        return self._checkpoint.network.fingerprint()
 
     def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]:
         contexts = list(dict.fromkeys(contexts))
