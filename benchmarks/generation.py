@@ -14,8 +14,8 @@ from common import CLOCK, MODEL, stock
 
 import fstlm
 from fstlm import grammars
-from fstlm.inference.belief import Belief, refine
-from fstlm.inference.choosing import Decoding, choose
+from fstlm.generation.belief import Belief, refine
+from fstlm.generation.choosing import Decoding, choose
 from fstlm.strings import END
 
 PREFIXES = ["The old house at the end of the", "Scientists have long", "When she opened the door,"]

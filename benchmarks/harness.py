@@ -24,7 +24,7 @@ class _AfterBos(HFLM):
 
 
 def main() -> None:
-    os.chdir(Path(__file__).parent.parent / "tests" / "harness_tasks")
+    os.chdir(Path(__file__).parent.parent / "tests" / "data" / "harness_tasks")
     manager = TaskManager(include_path=".", include_defaults=False)
     models = {
         "hf": HFLM(MODEL, device="cpu", batch_size=16),

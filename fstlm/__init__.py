@@ -1,17 +1,14 @@
 """Transduced language models: any language model, composed with a finite-state transducer."""
 
-from fstlm.answers import number_logprob
 from fstlm.automata.precover import Precover
 from fstlm.automata.transducer import Transducer
 from fstlm.combining import mixture, product
-from fstlm.distribution import NextLogprobs
 from fstlm.errors import Error, LimitError
-from fstlm.estimate import Estimate
-from fstlm.loading import from_function, from_logprobs, load
-from fstlm.model import LanguageModel, transduce
-from fstlm.ngrams import fit_ngram, from_arpa
+from fstlm.generation.state import State
+from fstlm.loading import fit_ngram, from_arpa, from_function, from_logprobs, load
+from fstlm.model import LanguageModel, number_logprob, transduce
 from fstlm.queries.entropy import Entropy
-from fstlm.state import State
+from fstlm.results import Estimate, NextLogprobs
 from fstlm.strings import EOS
 
 __version__ = "0.1.0"

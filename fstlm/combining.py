@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping, Set
 from numbers import Real
 
-from fstlm.combined import Component, MixtureSource, ProductSource
 from fstlm.errors import Error
+from fstlm.inference.ensembles import Component, MixtureSource, ProductSource
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.model import LanguageModel

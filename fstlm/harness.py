@@ -1,13 +1,9 @@
-"""A back end for lm-evaluation-harness. Importing this module registers it as `fstlm`.
+"""Importing this module registers a back end with lm-evaluation-harness, as `fstlm`.
 
 `python -m fstlm.harness` is the harness's own command line, with the back end registered.
 """
 
-import inspect
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import Any
 
 try:
     # The harness registers its own back ends only if it finds none registered.
@@ -20,125 +16,12 @@ except ModuleNotFoundError as error:
         sys.exit(_ADVICE)
     raise ModuleNotFoundError(_ADVICE, name=error.name) from None
 
-from lm_eval.api.model import LM
 from lm_eval.api.registry import register_model
-from lm_eval.models.utils import normalize_gen_kwargs
-from tqdm.auto import tqdm
 
-import fstlm
-from fstlm.corpus.grammar_files import open_grammar
-from fstlm.inference.continuations import score_continuations
-from fstlm.loading import load
-from fstlm.strings import as_bytes
+from fstlm.errors import Error
+from fstlm.integrations.lm_eval import HarnessModel
 
 __all__ = ["HarnessModel"]
-
-_BYTES_PER_TOKEN = 4  # tasks limit generation in tokens, which the output does not have
-_LOADING = list(inspect.signature(load).parameters)[1:]
-
-
-class HarnessModel(LM):  # type: ignore[misc]
-    """A model of bytes, as the harness sees one. Requests are raw text, and go through its grammar.
-
-    Args:
-        pretrained: A `LanguageModel`, or what `fstlm.load` takes.
-        grammar: A transducer, or names and files as the commands take them, joined by `+`.
-        batch_size, max_batch_size: Ignored, since the search sizes its own batches.
-        loading: The other arguments of `fstlm.load`, such as `threshold`.
-    """
-
-    def __init__(
-        self,
-        pretrained: Any = None,
-        grammar: Any = None,
-        *,
-        batch_size: object = None,
-        max_batch_size: object = None,
-        **loading: Any,
-    ) -> None:
-        super().__init__()
-        if pretrained is None:
-            raise fstlm.Error("name the model, as in pretrained=openai-community/gpt2")
-        if loading.get("device") == "cuda:0":  # the command line's default, with a GPU or without
-            del loading["device"]
-        loaded = isinstance(pretrained, fstlm.LanguageModel)
-        known = ["threshold", "max_hypotheses", "seed"] if loaded else _LOADING
-        for name in loading.keys() - known:
-            raise fstlm.Error(f"unknown argument {name!r}; use grammar, {', '.join(known)}")
-        names = grammar.split("+") if isinstance(grammar, str) else [grammar]
-        steps = [open_grammar(f) if isinstance(f, str) else f for f in names if f is not None]
-        if loaded:
-            chosen = pretrained._settings.override(*map(loading.get, known))
-            self._lm = fstlm.LanguageModel(pretrained._pipeline, chosen)
-        else:
-            self._lm = fstlm.load(pretrained, **loading)
-        for step in steps:
-            self._lm >>= step
-        if "token" in (self._lm._pipeline.source.vocabulary.unit, self._lm._pipeline.unit):
-            raise fstlm.Error("the harness needs bytes in and out; drop unit='token'")
-
-    def loglikelihood(
-        self, requests: Sequence[Any], disable_tqdm: bool = False
-    ) -> list[tuple[float, bool]]:
-        """The log probability of each continuation, and whether greedy decoding writes it."""
-        # Choices that are searched side by side evaluate their context once.
-        pairs = sorted({tuple(request.args) for request in requests})
-        raws = ((as_bytes(context), as_bytes(rest)) for context, rest in pairs)
-        scores = score_continuations(self._lm._pipeline, self._lm._settings, raws)
-        found = dict(self._record("loglikelihood", pairs, scores, disable_tqdm))
-        return [found[tuple(request.args)] for request in requests]
-
-    def loglikelihood_rolling(
-        self, requests: Sequence[Any], disable_tqdm: bool = False
-    ) -> list[float]:
-        """The log probability that the output starts with each text's."""
-        texts = [request.args[0] for request in requests]
-        table = self._lm.score(texts, end=False, progress=not disable_tqdm)
-        keys, scores = [(text,) for text in texts], table["logprob_nats"].tolist()
-        return [score for _, score in self._record("loglikelihood_rolling", keys, scores, True)]
-
-    def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
-        """The likeliest byte, again and again, up to a stop string."""
-        keys = [tuple(request.args) for request in requests]
-        texts = (self._generate(*key) for key in keys)
-        return [text for _, text in self._record("generate_until", keys, texts, disable_tqdm)]
-
-    def _record(
-        self, method: str, keys: Sequence[Any], results: Iterable[Any], quiet: bool
-    ) -> Iterator[tuple[Any, Any]]:
-        """Caches each result as it comes, so that a run that is interrupted can resume."""
-        for key, result in zip(tqdm(keys, method, disable=quiet), results, strict=True):
-            self.cache_hook.add_partial(method, key, result)
-            yield key, result
-
-    def _generate(self, context: str, options: dict[str, Any]) -> str:
-        options = normalize_gen_kwargs(options)
-        if options["do_sample"]:
-            raise fstlm.Error("this back end only decodes greedily; set do_sample=False")
-        stops = {stop for raw in options["until"] if raw for stop in self._stops(as_bytes(raw))}
-        prefix = as_bytes(self._lm.transform(context))
-        output = _greedy(self._lm, prefix, stops, _BYTES_PER_TOKEN * options["max_gen_toks"])
-        return output.decode("utf-8", "replace")
-
-    def _stops(self, raw: bytes) -> Iterator[bytes]:
-        """A stop string as typed, and as the grammar writes it, less any whitespace it adds."""
-        yield raw
-        with suppress(fstlm.Error):  # the grammar need not take what the model cannot write
-            written = as_bytes(self._lm.transform(raw))
-            written = written if raw[-1:].isspace() else written.rstrip()
-            if written:
-                yield written
-
-
-def _greedy(lm: fstlm.LanguageModel, prefix: bytes, stops: set[bytes], limit: int) -> bytes:
-    """The output up to the first stop string that it completes."""
-    output = b""
-    for piece in lm.stream(prefix, max_symbols=limit, temperature=0):
-        for byte in as_bytes(piece):
-            output += bytes([byte])
-            if ended := [len(stop) for stop in stops if output.endswith(stop)]:
-                return output[: -max(ended)]
-    return output
 
 
 def _main() -> None:
@@ -146,7 +29,7 @@ def _main() -> None:
 
     try:
         cli_evaluate()
-    except fstlm.Error as error:
+    except Error as error:
         sys.exit(f"fstlm: {error}")
 
 

@@ -7,27 +7,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fstlm import generation, questions
 from fstlm.automata.patterns import FollowedBy
 from fstlm.automata.transducer import Transducer, as_transducer
-from fstlm.distribution import NextLogprobs, profile_table
 from fstlm.errors import Error
-from fstlm.estimate import Estimate
+from fstlm.generation import generate
+from fstlm.generation.choosing import Decoding
+from fstlm.generation.state import State
 from fstlm.inference.averaging import Job, run_jobs, seeded
 from fstlm.inference.batching import run_search
-from fstlm.inference.choosing import Decoding
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.scores import Scores
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
+from fstlm.queries import methods
 from fstlm.queries.entropy import Entropy
+from fstlm.queries.numbers import number_pattern
+from fstlm.results import Estimate, NextLogprobs, profile_table
 from fstlm.scoring.cutting import Rows
 from fstlm.scoring.frames import surprisal_frame
 from fstlm.scoring.measures import Measures, Scorer, default_rows
 from fstlm.scoring.texts import Texts, score_table, surprisal_table
 from fstlm.sources.prompt import Prompt
-from fstlm.state import State
 from fstlm.strings import END, Label, Output, Text, as_string, pack, quote
 
 if TYPE_CHECKING:
@@ -129,7 +130,7 @@ class LanguageModel:
         pieces = self.stream(
             prefix, seed, max_symbols, temperature=temperature, top_k=top_k, top_p=top_p
         )
-        return generation.joined(prefix, pieces, self._pipeline.unit)
+        return generate.joined(prefix, pieces, self._pipeline.unit)
 
     def stream(
         self,
@@ -143,7 +144,7 @@ class LanguageModel:
     ) -> Iterator[Output]:
         """What `sample` adds to `prefix`, in pieces as they come, which may split a character."""
         how = Decoding(temperature, top_k, top_p)
-        return generation.stream(self._pipeline, self._settings, prefix, seed, max_symbols, how)
+        return generate.stream(self._pipeline, self._settings, prefix, seed, max_symbols, how)
 
     def beam(
         self, prefix: Text = "", *, width: int = 4, max_symbols: int = 1000
@@ -153,7 +154,7 @@ class LanguageModel:
         The likeliest is first. One that is cut off `max_symbols` after `prefix` is scored as a
         prefix, and the others as complete strings.
         """
-        return generation.beam(self._pipeline, self._settings, prefix, width, max_symbols)
+        return generate.beam(self._pipeline, self._settings, prefix, width, max_symbols)
 
     def to_transformers(self, *, symbols: Iterable[str] | None = None) -> tuple[Any, Any]:
         """A Hugging Face (model, tokenizer) whose tokens are this model's output symbols.
@@ -161,7 +162,7 @@ class LanguageModel:
         Args:
             symbols: What a step function with named output can write. Other models know theirs.
         """
-        from fstlm.adapter.model import adapt
+        from fstlm.integrations.transformers.model import adapt
 
         return adapt(self._pipeline, self._settings, symbols)
 
@@ -286,7 +287,7 @@ class LanguageModel:
         Args:
             raw: Whether `prefix` is raw text, which a word follows, and not output.
         """
-        return questions.next_words(self._pipeline, self._settings, prefix, top, raw)
+        return methods.next_words(self._pipeline, self._settings, prefix, top, raw)
 
     def word_entropy(
         self, prefix: Text = "", *, raw: bool = False, samples: int = 64, seed: int = 0
@@ -296,7 +297,7 @@ class LanguageModel:
         The end of the output is one more outcome, and further whitespace another. The likeliest
         words are summed, and the rest estimated from `samples` of them.
         """
-        return questions.word_entropy(self._pipeline, self._settings, prefix, raw, samples, seed)
+        return methods.word_entropy(self._pipeline, self._settings, prefix, raw, samples, seed)
 
     def top_sources(
         self, output: Text, top: int = 10, *, end: bool = False, tokens: bool = False
@@ -310,7 +311,7 @@ class LanguageModel:
             end: Whether `output` is complete, so that all the texts are.
             tokens: Gives tuples of the source's tokens instead.
         """
-        return questions.top_sources(self._pipeline, self._settings, output, top, end, tokens)
+        return methods.top_sources(self._pipeline, self._settings, output, top, end, tokens)
 
     def match_logprob(
         self, pattern: Any, prefix: Text = "", *, followed_by: FollowedBy = "anything"
@@ -323,7 +324,7 @@ class LanguageModel:
             followed_by: What must come after the match: "anything", a "boundary" (whitespace or
                 the end), or the "end".
         """
-        return questions.match_logprob(self._pipeline, self._settings, pattern, prefix, followed_by)
+        return methods.match_logprob(self._pipeline, self._settings, pattern, prefix, followed_by)
 
     def sample_matches(
         self,
@@ -339,7 +340,7 @@ class LanguageModel:
         They are exact for a finite-state source or with `threshold=0`. Otherwise they share the
         paths of one beam, and are right only as `max_hypotheses` grows.
         """
-        return questions.sample_matches(
+        return methods.sample_matches(
             self._pipeline, self._settings, pattern, prefix, count, followed_by, seed
         )
 
@@ -385,3 +386,14 @@ def transduce(
         )
     settings = lm._settings.override(threshold, max_hypotheses, seed)
     return LanguageModel(lm._pipeline.then(as_transducer(f)), settings)
+
+
+def number_logprob(lm: LanguageModel, prefix: Text, value: Any) -> float:
+    """The log probability that a number comes after `prefix` and any whitespace, and has a value.
+
+    Args:
+        value: A number, or a pair `(low, high)` for a range with both ends; one may be infinite.
+    """
+    if not isinstance(lm, LanguageModel) or lm._pipeline.unit != "byte":
+        raise Error(f"number_logprob takes a model of bytes first, not {lm!r:.80}")
+    return methods.logprob_of_pattern(lm._pipeline, lm._settings, number_pattern(value), prefix)

@@ -100,6 +100,19 @@ def quote(labels: Iterable[Label], unit: Unit) -> str:
         return repr(string)
 
 
+def visible(text: str) -> str:
+    """Control characters, invisible ones and undecodable bytes, as their escapes."""
+    return "".join(map(_visible, text))
+
+
+def _visible(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    if character.isprintable() or character in "\u00a0\u200c\u200d":  # these belong to words
+        return character
+    return character.encode("unicode_escape").decode()
+
+
 def readable_first(label: Label) -> tuple[int, Label]:
     """A sort key that makes counterexamples use letters and digits where they can."""
     if isinstance(label, str):

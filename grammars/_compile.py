@@ -8,7 +8,6 @@ from typing import Any
 
 from fstlm import Error, Transducer
 from fstlm.automata.openfst import require_pynini
-from fstlm.files import replace_file
 from fstlm.grammars import (
     _characters,
     _lowercase,
@@ -20,6 +19,7 @@ from fstlm.grammars import (
     _treebank,
     _words,
 )
+from fstlm.storage import replace_file
 
 SOURCES: dict[str, Callable[[], Any]] = {
     "character_kinds": _characters.kinds_source,

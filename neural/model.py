@@ -9,12 +9,11 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 import torch
 
 from fstlm.errors import Error, LimitError, summary
-from fstlm.files import as_path
-from fstlm.folders import Contents, damaged, kind_of, read_folder, write_folder
 from fstlm.neural.tokenizers import dump_tokenizer, restore_tokenizer
 from fstlm.sources.hub import quiet
 from fstlm.sources.prompt import Prompt
 from fstlm.sources.source import Source
+from fstlm.storage import Contents, as_path, damaged, kind_of, read_folder, write_folder
 from fstlm.strings import Unit
 
 IGNORE = -100  # a target that is not scored, as in torch's cross entropy

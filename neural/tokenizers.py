@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fstlm.errors import Error, summary, whole_number
-from fstlm.folders import kind_of
 from fstlm.sources.hub import open_tokenizer
+from fstlm.storage import kind_of
 
 END = "<|endoftext|>"
 _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token")

@@ -19,20 +19,20 @@ import torch
 from tqdm import tqdm
 
 from fstlm.errors import Error, LimitError, whole_number
-from fstlm.files import as_path
-from fstlm.folders import (
+from fstlm.neural.data import Data
+from fstlm.neural.model import IGNORE, Folder, NeuralModel, as_array
+from fstlm.neural.tokenizers import restore_tokenizer
+from fstlm.sources.placement import placement
+from fstlm.storage import (
     MANIFEST,
     Contents,
+    as_path,
     check_folder,
     damaged,
     kind_of,
     read_folder,
     write_folder,
 )
-from fstlm.neural.data import Data
-from fstlm.neural.model import IGNORE, Folder, NeuralModel, as_array
-from fstlm.neural.tokenizers import restore_tokenizer
-from fstlm.sources.placement import placement
 
 _REPORTS = 10
 _SAVE_SECONDS = 60.0

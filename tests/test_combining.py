@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 import pytest
-import tiny
 import torch
 
 import fstlm
 from fstlm import EOS, grammars
 from fstlm.testing import Oracle, RandomSource
+from tests import tiny
 
 SYMBOLS = [("a", "b", "ab", " "), ("a", "A", "ba", "b a", "B"), ("a", "b", " ", "aab")]
 LOWERCASE, WORDS = grammars.lowercase(), grammars.words()

@@ -1,13 +1,12 @@
 """The Python examples in the README and the manual run as written."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 import fstlm
+from tests import ROOT
 
-ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
     str(page.relative_to(ROOT))

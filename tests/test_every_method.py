@@ -5,12 +5,12 @@ import re
 from collections import defaultdict
 
 import pytest
-from test_combining import mass, mixed, multiplied, words
-from test_questions import with_dummy_prefix
 
 import fstlm
 from fstlm import EOS, grammars
 from fstlm.testing import Oracle, RandomSource
+from tests.queries.test_questions import with_dummy_prefix
+from tests.test_combining import mass, mixed, multiplied, words
 
 FIRST = RandomSource(("a", "b", " ", " a"), 1, 3)
 SECOND = RandomSource(("a", "b", " ", "b "), 2, 3)

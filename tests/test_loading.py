@@ -5,15 +5,15 @@ import math
 
 import peft
 import pytest
-import tiny
 import torch
-from test_architectures import TABLE, assert_plain
-from test_tokenizers import enumerate_texts, network, sentencepiece_bpe
 
 import fstlm
 from fstlm import grammars
 from fstlm.cli import main
 from fstlm.sources.placement import placement
+from tests import tiny
+from tests.sources.test_architectures import TABLE, assert_plain
+from tests.sources.test_tokenizers import enumerate_texts, network, sentencepiece_bpe
 
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"

@@ -3,11 +3,11 @@
 import importlib
 import inspect
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests import ROOT
+
 _, *PARTS = re.split(r"^## (\S+)$", (ROOT / "docs/reference.md").read_text("utf-8"), flags=re.M)
 SECTIONS = dict(zip(PARTS[::2], PARTS[1::2], strict=True))
 FOR_THE_LOOP = {"draw", "held_out", "loss", "rate", "scale", "to", "token_losses"}

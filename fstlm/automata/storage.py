@@ -9,7 +9,7 @@ from fstlm.automata.graph import Graph, GraphArc
 from fstlm.automata.machine import Machine
 from fstlm.automata.openfst import Table, Tables
 from fstlm.errors import Error
-from fstlm.files import as_path, replace_file
+from fstlm.storage import as_path, replace_file
 from fstlm.strings import Label, String, Unit
 
 FORMAT = "fstlm.Transducer"

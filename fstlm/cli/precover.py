@@ -10,7 +10,7 @@ from fstlm.cli.grammar import add_grammar_arguments, chosen_grammar, emit
 from fstlm.corpus.grammar_files import split_rule
 from fstlm.corpus.tables import check_destination
 from fstlm.errors import whole_number
-from fstlm.files import replace_file
+from fstlm.storage import replace_file
 from fstlm.strings import Output, Unit, quote
 
 _MAX_LISTED = 1_000_000

@@ -19,9 +19,9 @@ from fstlm.cli.outputs import check_output
 from fstlm.corpus.fasta import Record, read_fasta
 from fstlm.corpus.tables import write_frame
 from fstlm.inference.averaging import Job, Runs, run_jobs, seeded
-from fstlm.inference.surprisal import Progress
 from fstlm.inference.target import Target
 from fstlm.scoring.measures import source_record
+from fstlm.scoring.surprisal import Progress
 from fstlm.scoring.texts import REPORT, in_bits
 from fstlm.strings import as_bytes, decode
 

@@ -12,7 +12,7 @@ import fstlm
 from fstlm.cli.grammar import add_grammar_option, chosen_grammars
 from fstlm.cli.model import add_model_arguments, check_settings, chosen_model
 from fstlm.errors import whole_number
-from fstlm.inference.choosing import Decoding
+from fstlm.generation.choosing import Decoding
 from fstlm.strings import Output, encode
 
 

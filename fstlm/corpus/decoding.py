@@ -16,7 +16,7 @@ from functools import partial
 from typing import IO, cast
 
 from fstlm.errors import Error, LimitError, summary
-from fstlm.files import is_stream
+from fstlm.storage import is_stream
 
 MAX_BYTES = 4 << 30  # a human genome fits
 _BLOCK = 1 << 16

@@ -25,7 +25,7 @@ from fstlm.corpus.headers import column_index
 from fstlm.corpus.json_lines import json_columns, json_rows
 from fstlm.corpus.workbooks import choose_sheet, sheet_rows
 from fstlm.errors import Error, LimitError
-from fstlm.files import as_path
+from fstlm.storage import as_path
 
 JSON_LINES = (".jsonl", ".ndjson")
 # Tables that we cannot read are still tables: they get a message, and are not scored as prose.

@@ -20,7 +20,7 @@ from fstlm.corpus.json_lines import write_json_lines
 from fstlm.corpus.reading import FOREIGN, JSON_LINES, extension
 from fstlm.corpus.workbooks import within_limits, write_workbook
 from fstlm.errors import Error
-from fstlm.files import as_path, is_stream, remove_partials, replacing
+from fstlm.storage import as_path, is_stream, remove_partials, replacing
 
 if TYPE_CHECKING:
     import pandas as pd

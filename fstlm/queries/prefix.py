@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fstlm.automata.determinize import Frontier
 from fstlm.errors import Error, LimitError
-from fstlm.inference.ancestral import write_token
+from fstlm.generation.ancestral import write_token
 from fstlm.inference.batching import run_search
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.pool import Hypothesis

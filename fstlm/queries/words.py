@@ -7,12 +7,12 @@ from itertools import count
 
 from fstlm.automata.determinize import Frontier
 from fstlm.errors import Error, LimitError
-from fstlm.inference.alignment import align
 from fstlm.inference.batching import run_searches
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
+from fstlm.queries.alignment import align
 from fstlm.queries.prefix import MAX_TOKENS, Branch, Impossible, Prefix
 from fstlm.sources.source import Context
 from fstlm.strings import BOUNDARIES, END, WHITESPACE, Label, Text, as_bytes, quote

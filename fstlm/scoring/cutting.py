@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Literal, NamedTuple, TypeAlias
 
-from fstlm.inference.alignment import Span, Word, word_spans
 from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.regions import align_regions
-from fstlm.inference.units import align_units
+from fstlm.queries.alignment import Span, Word, word_spans
 from fstlm.scoring.joining import gaps
+from fstlm.scoring.regions import align_regions
+from fstlm.scoring.units import align_units
 from fstlm.strings import WHITESPACE, decode, encode
 
 Rows: TypeAlias = Literal["words", "units", "characters"]

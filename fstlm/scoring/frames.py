@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterator
 from numbers import Number
 from typing import TYPE_CHECKING
 
-from fstlm.display import colour_in_notebooks
 from fstlm.errors import Error
 from fstlm.scoring.grouping import Entry, Grouping, is_padded, require_new
 from fstlm.scoring.measures import Scorer
+from fstlm.scoring.notebooks import colour_in_notebooks
 from fstlm.scoring.texts import progress_bar
 from fstlm.strings import decode
 

@@ -11,11 +11,11 @@ import numpy as np
 from fstlm.automata.transducer import Transducer
 from fstlm.errors import Error, whole_number
 from fstlm.inference.averaging import Quality, Runs, seeded
-from fstlm.inference.canonical import Question, canonical_logprobs
-from fstlm.inference.surprisal import Aligned, next_byte_entropy, score_words
 from fstlm.queries.entropy import word_entropy
 from fstlm.queries.prefix import Prefix
+from fstlm.scoring.canonical import Question, canonical_logprobs
 from fstlm.scoring.cutting import CONTEXT, Cut, Passage, Rows, cut
+from fstlm.scoring.surprisal import Aligned, next_byte_entropy, score_words
 
 if TYPE_CHECKING:
     from fstlm.model import LanguageModel

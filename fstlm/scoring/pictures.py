@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from fstlm.errors import Error
-from fstlm.files import as_path, replace_file
+from fstlm.storage import as_path, replace_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

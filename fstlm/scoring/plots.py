@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, TypeAlias
 
-from fstlm.display import visible
 from fstlm.errors import Error
-from fstlm.files import as_path
 from fstlm.scoring.pictures import check_plot, picture, picture_format, warn_of_picture
+from fstlm.storage import as_path
+from fstlm.strings import visible
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

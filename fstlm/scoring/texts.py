@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 from zlib import crc32
 
-from fstlm.display import colour_in_notebooks
 from fstlm.errors import Error
 from fstlm.inference.averaging import Job, Quality, run_jobs
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
-from fstlm.inference.surprisal import Progress, warn_of_zero
 from fstlm.inference.target import Target
 from fstlm.scoring.cutting import Passage
 from fstlm.scoring.measures import Scorer, surprisal
+from fstlm.scoring.notebooks import colour_in_notebooks
+from fstlm.scoring.surprisal import Progress, warn_of_zero
 from fstlm.strings import END, as_bytes, decode, pack
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fstlm.folders import Contents, damaged, read_folder, write_folder
 from fstlm.sources.backoff import BackoffTable
 from fstlm.sources.fitting import MAX_ORDER
 from fstlm.sources.ngram import NgramSource, byte_vocabulary
+from fstlm.storage import Contents, damaged, read_folder, write_folder
 from fstlm.strings import Unit
 
 KIND = "ngram"

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fstlm.errors import Error
-from fstlm.files import as_path
 from fstlm.neural.bloom.heads import Head
 from fstlm.neural.bloom.statistics import bloom_rate
 from fstlm.scoring.pictures import check_plot, picture, warn_of_picture
+from fstlm.storage import as_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,7 +11,6 @@ from transformers import Qwen3Config, Qwen3ForCausalLM
 
 from fstlm.automata.transducer import Transducer
 from fstlm.errors import Error, whole_number
-from fstlm.folders import Contents
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.model import LanguageModel
@@ -25,6 +24,7 @@ from fstlm.neural.tokenizers import dump_tokenizer, ends, restore_tokenizer
 from fstlm.sources.prompt import Prompt
 from fstlm.sources.tokenizer import Tokenizer
 from fstlm.sources.transformer import Checkpoint, TransformerSource
+from fstlm.storage import Contents
 from fstlm.strings import Unit
 
 _SCORES = 1 << 21  # held at once when renormalising

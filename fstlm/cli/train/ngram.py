@@ -6,9 +6,9 @@ import sys
 from fstlm.corpus.fasta import is_fasta, parse_fasta, resembles_fasta
 from fstlm.corpus.texts import read_lines
 from fstlm.errors import Error
-from fstlm.folders import check_folder
 from fstlm.sources import ngram_folder
 from fstlm.sources.fitting import MAX_ORDER, fit
+from fstlm.storage import check_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

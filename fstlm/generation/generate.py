@@ -1,0 +1,52 @@
+"""Generating a model's output: what `sample`, `stream` and `beam` do."""
+
+import random
+from collections.abc import Iterator
+
+from fstlm.errors import whole_number
+from fstlm.generation import ancestral, choosing
+from fstlm.generation.beams import beam_search
+from fstlm.generation.belief import Belief
+from fstlm.generation.choosing import Decoding
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.settings import Settings
+from fstlm.strings import Output, String, Text, Unit, as_string, pack
+
+
+def stream(
+    pipeline: Pipeline,
+    settings: Settings,
+    prefix: Text,
+    seed: int | None,
+    max_symbols: int,
+    decoding: Decoding,
+) -> Iterator[Output]:
+    """Checks the arguments and reads the prefix at once; the rest is computed as it is read."""
+    generator = random.Random(None if seed is None else whole_number("seed", seed, least=0))
+    room = whole_number("max_symbols", max_symbols, least=0)
+    given: String = tuple(as_string(prefix, pipeline.unit))
+    hot = decoding.temperature > 1  # which magnifies what a search leaves out
+    belief = Belief.after(pipeline, settings, given, coarse=not hot, tails=hot)
+    if decoding.plain:
+        return _cut_off(ancestral.pieces(belief, generator), room, pipeline.unit)
+    return _cut_off(choosing.symbols(belief, decoding, generator), room, pipeline.unit)
+
+
+def joined(prefix: Text, pieces: Iterator[Output], unit: Unit) -> Output:
+    return pack([symbol for piece in (as_string(prefix, unit), *pieces) for symbol in piece], unit)
+
+
+def beam(
+    pipeline: Pipeline, settings: Settings, prefix: Text, width: int, max_symbols: int
+) -> list[tuple[Output, float]]:
+    width = whole_number("width", width, least=1)
+    room = whole_number("max_symbols", max_symbols, least=0)
+    start = Belief.after(pipeline, settings, tuple(as_string(prefix, pipeline.unit)))
+    return [(pack(output, pipeline.unit), logp) for output, logp in beam_search(start, width, room)]
+
+
+def _cut_off(pieces: Iterator[String], room: int, unit: Unit) -> Iterator[Output]:
+    while room > 0 and (piece := next(pieces, None)) is not None:
+        if piece:
+            yield pack(piece[:room], unit)
+        room -= len(piece)

@@ -1,0 +1,1 @@
+"""Models inside other libraries: transformers' `generate`, and lm-evaluation-harness."""

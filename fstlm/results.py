@@ -1,0 +1,171 @@
+"""What a model's methods return, and how it looks in a notebook."""
+
+import html
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, TypeAlias
+
+from fstlm.errors import Error, whole_number
+from fstlm.inference.averaging import Quality, Runs
+from fstlm.strings import END, EOS, EndOfString, Label, Unit, as_bytes, as_symbol, visible
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Symbol: TypeAlias = bytes | str | EndOfString
+
+_SYMBOLS = 10
+# MathJax's names for what it must leave alone, in versions 2 and 3.
+_NO_MATHS = "tex2jax_ignore mathjax_ignore"
+
+
+class Estimate:
+    """The result of `LanguageModel.estimate`.
+
+    Attributes:
+        logprob: A natural logarithm. With several seeds, that of the mean probability.
+        stderr: The standard error of `logprob` over the seeds: 0 if the sum is exact, and NaN if
+            it is not and there was one run.
+        dropped: The share of the probability that the search dropped along the output. With a
+            seed, the hypotheses that stayed make up for it.
+        merged: The share that it scored, from some point on, as a hypothesis that ends alike.
+    """
+
+    def __init__(self, runs: Runs, start: int, end: bool) -> None:
+        self._runs, self._start, self._end = runs, start, end
+        self.logprob, self.stderr, self.dropped, self.merged = runs.between(
+            start, runs.target.length, END if end else None
+        )
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={getattr(self, name):.6g}" for name in Quality._fields)
+        return f"Estimate({', '.join(fields)})"
+
+    def by_symbol(self) -> "pd.DataFrame":
+        """The same four, after a column `symbol`, for each symbol given those before it."""
+        import pandas as pd
+
+        runs, target = self._runs, self._runs.target
+        rows: list[tuple[object, ...]] = [
+            (as_symbol(target.symbols[position]), *runs.between(position, position + 1))
+            for position in range(self._start, target.length)
+        ]
+        if self._end:
+            rows.append((EOS, *runs.between(target.length, target.length, END)))
+        table = pd.DataFrame(rows, columns=["symbol", *Quality._fields], dtype=object)
+        return table.astype(dict.fromkeys(Quality._fields, float))
+
+
+def as_label(symbol: object, unit: Unit) -> Label:
+    """A user's single symbol as a label."""
+    if symbol is EOS:
+        return END
+    if unit == "token":
+        if isinstance(symbol, str):
+            return symbol
+        raise Error(f"a symbol of this model is a str or fstlm.EOS, not {symbol!r:.60}")
+    if isinstance(symbol, Integral) and 0 <= int(symbol) <= 0xFF:
+        return int(symbol)
+    if isinstance(symbol, str | bytes) and len(as_bytes(symbol)) == 1:
+        return as_bytes(symbol)[0]
+    raise Error(
+        f"a symbol of this model is one byte or fstlm.EOS, not {symbol!r:.60}; score longer "
+        "strings with prefix_logprob"
+    )
+
+
+class _NoSuchSymbol(Error, KeyError):
+    """Also a KeyError, which `in` and `get` rely on."""
+
+    __str__ = Exception.__str__
+
+
+class NextLogprobs(Mapping[Symbol, float]):
+    """Natural-log probabilities of the next symbol, keyed by single bytes (or names) and `EOS`.
+
+    Iteration gives the possible symbols, likeliest first. Looking up any other gives -inf. A byte
+    may also be given as a one-letter str or as an int.
+    """
+
+    def __init__(self, logprobs: Mapping[Label, float], unit: Unit) -> None:
+        self._logprobs = dict(sorted(logprobs.items(), key=lambda item: -item[1]))
+        self._unit = unit
+
+    def __getitem__(self, symbol: Symbol | int) -> float:
+        try:
+            return self._logprobs.get(as_label(symbol, self._unit), -math.inf)
+        except Error as error:
+            raise _NoSuchSymbol(str(error)) from None
+
+    def __contains__(self, symbol: object) -> bool:
+        try:
+            return as_label(symbol, self._unit) in self._logprobs
+        except Error:
+            return False
+
+    def __iter__(self) -> Iterator[Symbol]:
+        for label in self._logprobs:
+            yield EOS if label == END else as_symbol(label)
+
+    def __len__(self) -> int:
+        return len(self._logprobs)
+
+    def top(self, count: int = 5) -> list[tuple[Symbol, float]]:
+        """The likeliest symbols, as (symbol, log probability)."""
+        return list(self.items())[: whole_number("count", count, least=0)]
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{symbol!r}: {logp:.3f}" for symbol, logp in self.top())
+        return f"NextLogprobs({{{shown}{', ...' if len(self) > 5 else ''}}})"
+
+    def _repr_html_(self) -> str:
+        return _distribution_html(list(self.items()))
+
+
+def profile_table(positions: Sequence[Mapping[Label, float]], unit: Unit) -> "pd.DataFrame":
+    """Each position's log weights as a distribution."""
+    import numpy as np
+    import pandas as pd
+
+    labels = [*sorted({label for found in positions for label in found} - {END}), END]
+    logs = np.array([[found.get(x, -math.inf) for x in labels] for found in positions])
+    logs = logs.reshape(len(positions), len(labels))
+    columns = pd.Index([*map(as_symbol, labels[:-1]), EOS], dtype=object)
+    return pd.DataFrame(np.exp(logs - np.logaddexp.reduce(logs, 1, keepdims=True)), columns=columns)
+
+
+def _distribution_html(logprobs: Sequence[tuple[object, float]]) -> str:
+    """The likeliest symbols, which come first, and the rest in one row."""
+    rows = [(repr(symbol), logprob) for symbol, logprob in logprobs[:_SYMBOLS]]
+    if rest := [logprob for _, logprob in logprobs[_SYMBOLS:]]:
+        mass = rest[0] + math.log(math.fsum(math.exp(logprob - rest[0]) for logprob in rest))
+        rows.append((f"{len(rest):,} more", mass))
+    body = "".join(
+        f'<tr><td style="white-space:pre">{escape(name)}</td>'
+        f'<td style="{shade(math.exp(logprob))}">{math.exp(logprob):.4g}</td>'
+        f"<td>{logprob:.3f}</td></tr>"
+        for name, logprob in rows
+    )
+    head = "<tr><th>symbol</th><th>probability</th><th>log probability</th></tr>"
+    return without_maths(f"<table><thead>{head}</thead><tbody>{body}</tbody></table>")
+
+
+def escape(text: str) -> str:
+    return html.escape(visible(text))
+
+
+def without_maths(markup: str) -> str:
+    """Not every notebook heeds MathJax's classes, and entities do not stop it.
+
+    But it looks for a formula only within a run of text, so each character that could open one
+    gets an element of its own. None of them occurs in our tags or pandas'.
+    """
+    markup = re.sub(r"[$\\`]", lambda match: f"<span>{match[0]}</span>", markup)
+    return f'<div class="{_NO_MATHS}">{markup}</div>'
+
+
+def shade(share: float) -> str:
+    """Translucent, so that it suits light and dark themes."""
+    return f"background:rgba(255,110,0,{0.75 * min(max(share, 0.0), 1.0):.2f})"

@@ -1,0 +1,126 @@
+"""Probabilities on the tokenizer's own path alone, as tools that do not sum compute them."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from itertools import accumulate
+from typing import TypeAlias
+
+from fstlm.inference.loops import log_add
+from fstlm.queries.alignment import Span
+from fstlm.sources.source import Context, Source
+from fstlm.sources.vocabulary import Vocabulary
+from fstlm.strings import WHITESPACE
+
+Question: TypeAlias = tuple[Span, bool]
+"""A stretch of a raw text, and whether a boundary must follow it."""
+
+_Point: TypeAlias = tuple[int, bool]  # a prefix's length, and whether a boundary follows
+_Place: TypeAlias = tuple[int, int | None]  # after so many tokens, and perhaps a silent one more
+
+_BATCH = 256
+
+
+def canonical_logprobs(
+    source: Source, texts: Iterable[tuple[bytes, Sequence[Question]]]
+) -> Iterator[list[float]]:
+    """For each text, the log probability of each stretch given all before it.
+
+    A prefix has the probability of the text's tokens that lie within it, times that of any token
+    which starts with the rest, with or without one before it that spells nothing. Short texts
+    share the source's calls.
+    """
+    waiting: list[_Path] = []
+    asked: dict[Context, list[tuple[_Path, _Place]]] = {}
+
+    def evaluate() -> None:
+        for context, distribution in source.distributions(asked):
+            for path, place in asked[context]:
+                for key, ranges in path.asks[place].items():
+                    mass = sum(float(distribution[a:b].sum(dtype=float)) for a, b in ranges)
+                    path.logs[place, key] = math.log(mass) if mass else -math.inf
+        asked.clear()
+
+    for raw, questions in texts:
+        path = _Path(source, raw, questions)
+        context = source.start
+        for index in range(len(path.tokens) + 1):
+            context = source.extend(context, path.tokens[index - 1]) if index else context
+            asked.setdefault(context, []).append((path, (index, None)))
+            for token in path.silent:
+                if (index, token) in path.asks:
+                    asked.setdefault(source.extend(context, token), []).append(
+                        (path, (index, token))
+                    )
+            if max(len(asked), len(waiting)) >= _BATCH:
+                evaluate()
+                yield from (done.answers() for done in waiting)
+                waiting.clear()
+        waiting.append(path)
+    evaluate()
+    yield from (done.answers() for done in waiting)
+
+
+class _Path:
+    """One text's tokens, and the ranges of tokens to sum at each place, by a point or one token."""
+
+    def __init__(self, source: Source, raw: bytes, questions: Sequence[Question]) -> None:
+        vocabulary = source.vocabulary
+        self.tokens, self._questions = source.tokenize(raw), questions
+        self.silent = range(vocabulary.root.low, vocabulary.root.split)
+        spelled = vocabulary.spell(self.tokens)
+        shift = len(spelled) - len(source.text(self.tokens))  # the dummy prefix
+        ends = list(accumulate(len(vocabulary.data[token]) for token in self.tokens))
+        self.asks: dict[_Place, dict[_Point | int, list[Span]]] = {
+            (k, None): {token: [(token, token + 1)]} for k, token in enumerate(self.tokens)
+        }
+        self.asks[len(self.tokens), None] = {}
+        self.logs: dict[tuple[_Place, _Point | int], float] = {}
+        self._places: dict[_Point, list[_Place]] = {}
+        for (start, end), bounded in questions:
+            for point in ((start, False), (end, bounded)):
+                at = point[0] + shift if point[0] else 0
+                if at <= len(spelled):
+                    count = bisect_right(ends, at)
+                    edge = ends[count - 1] if count else 0
+                    # A token that spells nothing belongs to what follows.
+                    least = bisect_left(ends, edge) + 1 if edge else 0
+                    self._places[point] = [(least, None)]
+                    if (rest := spelled[edge:at]) or point[1]:
+                        self._ask(point, least, count, _starting_with(vocabulary, rest, point[1]))
+
+    def _ask(self, point: _Point, least: int, most: int, ranges: list[Span]) -> None:
+        """Silent tokens count where the text has none too, or a word would depend on the next."""
+        self._places[point] = []
+        for k in range(least, most + 1):
+            others = [token for token in self.silent if k == most or token != self.tokens[k]]
+            self.asks[k, None] |= {token: [(token, token + 1)] for token in others}
+            for place in (k, None), *((k, token) for token in others):
+                self._places[point].append(place)
+                self.asks.setdefault(place, {})[point] = ranges
+
+    def answers(self) -> list[float]:
+        steps = (self.logs[(k, None), token] for k, token in enumerate(self.tokens))
+        totals = list(accumulate(steps, initial=0.0))
+
+        def way(place: _Place, point: _Point) -> float:
+            count, token = place
+            aside = 0.0 if token is None else self.logs[(count, None), token]
+            return totals[count] + aside + self.logs.get((place, point), 0)
+
+        def logprob(point: _Point) -> float:
+            return reduce(log_add, (way(x, point) for x in self._places.get(point, ())), -math.inf)
+
+        found = [(logprob((a, False)), logprob((b, then))) for (a, b), then in self._questions]
+        return [after - before if after > -math.inf else after for before, after in found]
+
+
+def _starting_with(vocabulary: Vocabulary, data: bytes, bounded: bool) -> list[Span]:
+    node = vocabulary.root
+    for byte in data:
+        node = node.children[byte]
+    if not bounded:
+        return [(node.low, node.high)]
+    ranges = [(x.low, x.high) for byte in WHITESPACE if (x := node.children.get(byte))]
+    return ranges if data else [*ranges, (vocabulary.eos, vocabulary.eos + 1)]

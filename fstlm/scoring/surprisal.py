@@ -1,0 +1,102 @@
+"""Word surprisal: -log2 P(the word, then a boundary | all output before it)."""
+
+import math
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fstlm.inference.averaging import Job, Quality, Runs, run_jobs
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.settings import Settings
+from fstlm.inference.target import Target
+from fstlm.queries.alignment import Word
+from fstlm.strings import BOUNDARY, Label, decode
+
+_DELETED = Quality(math.nan, math.nan, math.nan, math.nan)
+
+
+class Aligned(NamedTuple):
+    label: str  # what messages call the text
+    raw: bytes
+    output: bytes
+    words: list[Word]
+    size: int  # its part of the progress
+
+
+def score_words(
+    pipeline: Pipeline,
+    runs: Sequence[Settings],
+    texts: Iterable[Aligned],
+    progress: Callable[[int], object],
+    *,
+    rivals: bool = False,
+) -> Iterator[tuple[list[Quality], Runs]]:
+    """For each text, its words' scores and its searches. `progress` is told of bytes done."""
+    waiting: deque[tuple[Aligned, Progress]] = deque()
+
+    def jobs() -> Iterator[Job]:
+        for text in texts:
+            boundaries = {word.end for word in text.words if word.bounded}
+            # The last word's boundary is asked as a question, so what follows it plays no part.
+            length = max((word.end for word in text.words if word.start < word.end), default=0)
+            counter = Progress(text.size, length, progress)
+            waiting.append((text, counter))
+            asked = {at for word in text.words for at in (word.start, word.end)}
+            target = Target(text.output[:length], boundaries, rivals=rivals, asked=asked)
+            yield Job(target, text.raw, counter.reach)
+
+    for found in run_jobs(pipeline, runs, jobs()):
+        (label, raw, _, words, _), counter = waiting.popleft()
+        counter.finish()
+        scores = [_score(word, found) for word in words]
+        lost = [word for word, s in zip(words, scores, strict=True) if s.logprob == -math.inf]
+        if lost:
+            pipeline.require_spelling(raw, label)
+            warn_of_zero(f"{label} as far as {decode(lost[0].typed)!r:.60}", found, runs)
+        yield scores, found
+
+
+def next_byte_entropy(found: Runs, position: int) -> float:
+    """In nats, from searches with rivals. Seeds' probabilities are averaged first."""
+    logs: dict[Label, float] = {}
+    for run in found._runs:
+        for label, logp in run.rivals[position].items() if position < len(run.rivals) else ():
+            logs[label] = float(np.logaddexp(logs.get(label, -math.inf), logp))
+    if not logs:
+        return math.nan
+    shares = np.array(list(logs.values()))
+    shares -= np.logaddexp.reduce(shares)
+    return max(0.0, float(-np.exp(shares) @ shares))
+
+
+def warn_of_zero(what: str, found: Runs, runs: Sequence[Settings]) -> None:
+    if found.approximate and runs[0].seed is not None:
+        message = f"no draw found a way to write {what}; use more seeds, or none"
+    else:
+        message = f"the model cannot write {what}"
+    warnings.warn(f"{message} (the surprisal from there on is inf)", RuntimeWarning, stacklevel=1)
+
+
+def _score(word: Word, runs: Runs) -> Quality:
+    if word.start == word.end:
+        return _DELETED
+    return runs.between(word.start, word.end, BOUNDARY if word.bounded else None)
+
+
+class Progress:
+    """Reports a text's `size` in parts, as a search first passes each of `length` positions."""
+
+    def __init__(self, size: int, length: int, report: Callable[[int], object]) -> None:
+        self._size, self._length, self._report, self._done = size, max(length, 1), report, 0
+
+    def reach(self, position: int) -> None:
+        done = self._size * position // self._length
+        if done > self._done:
+            self._report(done - self._done)
+            self._done = done
+
+    def finish(self) -> None:
+        self.reach(self._length)
