@@ -15,6 +15,7 @@ from fstlm import grammars
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.walk import Walk, Walker
+from fstlm.model import pipeline_of
 from fstlm.sources.network import Network
 from fstlm.sources.softmax import Softmax
 from fstlm.sources.tree import TreeEvaluator
@@ -61,7 +62,7 @@ def main() -> None:
     lm = fstlm.load(MODEL, device="cpu")
     jobs = {
         "words": lm,
-        "words, fast": fstlm.LanguageModel(lm._pipeline, Settings(FAST)),
+        "words, fast": fstlm.LanguageModel(pipeline_of(lm), Settings(FAST)),
         "lowercase, words": lm >> grammars.lowercase() >> grammars.words(),
         "treebank": lm >> grammars.treebank(),
     }
@@ -73,7 +74,7 @@ def main() -> None:
         model.surprisal("Imports and first calls are not timed.")
         clock.seconds.clear()
         for text in texts or [PARAGRAPH]:
-            lm._pipeline.source.forget()
+            pipeline_of(lm).source.forget()
             model.surprisal(text)
         total = clock.seconds.total()
         print(

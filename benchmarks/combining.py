@@ -10,6 +10,7 @@ import numpy as np
 from common import MODEL, read_paragraphs
 
 import fstlm
+from fstlm.model import pipeline_of
 
 
 def main() -> None:
@@ -20,10 +21,10 @@ def main() -> None:
     arguments = parser.parse_args()
     text = max(read_paragraphs(arguments.paragraphs), key=len).encode()[: arguments.bytes]
     models = [fstlm.load(name) for name in arguments.models]
-    trees = [lm._pipeline.source.tree for lm in models]
+    trees = [pipeline_of(lm).source.tree for lm in models]
 
     def cold(label: str, lm: fstlm.LanguageModel, baseline: float = 0.0):
-        lm._pipeline.source.forget()
+        pipeline_of(lm).source.forget()
         before = np.sum([(tree.passes, tree.rows) for tree in trees], 0)
         start = time.process_time()
         steps = lm.symbol_logprobs(text)

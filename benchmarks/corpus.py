@@ -21,6 +21,7 @@ from common import MODEL, read_stories, stock, timed
 
 import fstlm
 from fstlm.cli import main as command
+from fstlm.model import pipeline_of
 
 PARTS = ("stories", "sentences")
 BATCH_TOKENS = 1024
@@ -43,7 +44,7 @@ def short_sentences(stories: list[str], count: int) -> list[str]:
 
 def plain_passes(lm: fstlm.LanguageModel, texts: list[str]) -> tuple[int, float]:
     """The tokens run and the seconds taken, in our windows, batched by length."""
-    source = lm._pipeline.source
+    source = pipeline_of(lm).source
     model = stock(source.name)
     windows = []
     for text in texts:
@@ -68,7 +69,7 @@ def plain_passes(lm: fstlm.LanguageModel, texts: list[str]) -> tuple[int, float]
 
 def run_command(lm: fstlm.LanguageModel, table: pd.DataFrame, flags: tuple[str, ...]) -> float:
     """Seconds from the file read to the file written, with the model already loaded."""
-    lm._pipeline.source.forget()
+    pipeline_of(lm).source.forget()
     with tempfile.TemporaryDirectory() as folder, patch("fstlm.load", lambda *_, **__: lm):
         path = Path(folder, "in.tsv")
         table.to_csv(path, sep="\t", index=False)
@@ -80,7 +81,7 @@ def run_command(lm: fstlm.LanguageModel, table: pd.DataFrame, flags: tuple[str, 
 
 
 def measure(lm: fstlm.LanguageModel, texts: list[str], table: pd.DataFrame, *flags: str) -> dict:
-    tree = lm._pipeline.source.tree
+    tree = pipeline_of(lm).source.tree
     rows, passes = tree.rows, tree.passes
     seconds = run_command(lm, table, flags)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # on Linux

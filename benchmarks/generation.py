@@ -16,6 +16,7 @@ import fstlm
 from fstlm import grammars
 from fstlm.generation.belief import Belief, refine
 from fstlm.generation.choosing import Decoding, choose
+from fstlm.model import pipeline_of, settings_of
 from fstlm.strings import END
 
 PREFIXES = ["The old house at the end of the", "Scientists have long", "When she opened the door,"]
@@ -30,7 +31,7 @@ REFERENCE = 1e-4  # the threshold that the error is measured against
 
 def speed(lm, prefix, seed, size, options):
     """The ratio of times, and passes and contexts a token. Both sides read the prefix."""
-    source, baseline = lm._pipeline.source, stock(MODEL)
+    source, baseline = pipeline_of(lm).source, stock(MODEL)
     tree, ids = source.tree, source.tokenizer.ids
     source.forget()
     passes, rows, start = tree.passes, tree.rows, CLOCK()
@@ -55,7 +56,9 @@ def error(lm, prefix, seed, size, options):
     """At each symbol of a sample, the chance that a far wider search would choose another."""
     decoding, generator = Decoding(**options), random.Random(seed)
     hot = decoding.temperature > 1
-    belief = Belief.after(lm._pipeline, lm._settings, tuple(prefix), coarse=not hot, tails=hot)
+    belief = Belief.after(
+        pipeline_of(lm), settings_of(lm), tuple(prefix), coarse=not hot, tails=hot
+    )
     found = []
     while len(found) < size and (symbol := choose(belief, decoding, generator)) != END:
         probe = copy(belief)  # so that measuring evaluates nothing for the later choices
@@ -63,7 +66,7 @@ def error(lm, prefix, seed, size, options):
             refine([probe])
         found.append(probe.bounds()[0])
         belief = belief.advance(symbol)
-    wide = fstlm.LanguageModel(lm._pipeline, lm._settings.override(REFERENCE, None, None))
+    wide = fstlm.LanguageModel(pipeline_of(lm), settings_of(lm).override(REFERENCE, None, None))
     profile = wide.profile(bytes(belief.output))
     labels = [END if symbol is fstlm.EOS else symbol[0] for symbol in profile.columns]
     for weights, row in zip(found, profile.to_numpy()[len(prefix) :], strict=True):

@@ -12,7 +12,9 @@ from common import MODEL
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
+import fstlm
 from fstlm.harness import HarnessModel
+from fstlm.model import pipeline_of
 
 
 class _AfterBos(HFLM):
@@ -26,10 +28,11 @@ class _AfterBos(HFLM):
 def main() -> None:
     os.chdir(Path(__file__).parent.parent / "tests" / "data" / "harness_tasks")
     manager = TaskManager(include_path=".", include_defaults=False)
+    lm = fstlm.load(MODEL, device="cpu")
     models = {
         "hf": HFLM(MODEL, device="cpu", batch_size=16),
         "hf with BOS": _AfterBos(MODEL, device="cpu", batch_size=16),
-        "fstlm": HarnessModel(MODEL, device="cpu"),
+        "fstlm": HarnessModel(lm),
     }
 
     def run(model, task):
@@ -41,7 +44,7 @@ def main() -> None:
 
     run(models["hf"], "local_choice")  # the first run pays for imports
     for task in ("local_choice", "local_perplexity", "local_generation"):
-        models["fstlm"]._lm._pipeline.source.forget()
+        pipeline_of(lm).source.forget()
         for name, model in models.items():
             found, seconds = run(model, task)
             scores = {k: v for k, v in found["results"][task].items() if k.endswith(",none")}

@@ -15,13 +15,14 @@ import torch
 from common import timed
 
 import fstlm
+from fstlm.model import pipeline_of
 from fstlm.neural import learn_tokenizer
 from fstlm.neural.hici import HiCI
 from fstlm.neural.training import seeded
 
 with seeded(0):
     MODEL = HiCI(learn_tokenizer(["a"], 257)).eval()
-SOURCE = fstlm.load(MODEL)._pipeline.source
+SOURCE = pipeline_of(fstlm.load(MODEL)).source
 
 
 def whole(network, tokens):

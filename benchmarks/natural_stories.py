@@ -11,13 +11,14 @@ import torch
 from common import MODEL, read_stories
 
 import fstlm
+from fstlm.model import pipeline_of
 
 WORDS = 700  # later on, the two slide their windows differently
 
 
 def one_tokenization(lm: fstlm.LanguageModel, text: str) -> np.ndarray:
     """Our definition of surprisal on the tokenizer's own path alone, from one plain pass."""
-    source = lm._pipeline.source
+    source = pipeline_of(lm).source
     data, ids = source.vocabulary.data, source.tokenizer.ids
     tokens = source.tokenize(text.encode())
     with torch.inference_mode():

@@ -13,6 +13,7 @@ from common import CLOCK, MODEL, stock, timed
 
 import fstlm
 from fstlm import grammars
+from fstlm.model import pipeline_of
 
 # Model-written.
 TEXTS = [
@@ -26,7 +27,7 @@ TEXTS = [
 def step_time(lm: fstlm.LanguageModel) -> float:
     """One step of `generate`, after eight tokens."""
     times: list[float] = []
-    stock(lm._pipeline.source.name).generate(
+    stock(pipeline_of(lm).source.name).generate(
         torch.arange(8)[None],
         min_new_tokens=6,
         max_new_tokens=6,
@@ -55,7 +56,7 @@ def main() -> None:
         ask = lm.word_entropy if arguments.entropy else lm.next_words
         lm.next_words("We saw a", raw=True)  # builds the token trie and the machine's tables
         for text in arguments.texts:
-            plain._pipeline.source.forget()
+            pipeline_of(plain).source.forget()
             before = step_time(plain)
             answer, seconds = timed(partial(ask, text, raw=True))
             step = (before + step_time(plain)) / 2

@@ -18,6 +18,7 @@ from common import CLOCK, MODEL, read_paragraphs, stock, timed
 import fstlm
 from fstlm import grammars
 from fstlm.inference.settings import Settings
+from fstlm.model import pipeline_of
 
 SIZE = 1000  # bytes
 FAST = 0.01  # the threshold of the fast setting
@@ -61,11 +62,11 @@ def reference(lm, job: str, score, text: str, wide: float, folder: Path) -> np.n
 
     Empty that after any change to the wide search itself, or to the model.
     """
-    key = repr((lm._pipeline.source.name, job.removesuffix(", fast"), text, wide))
+    key = repr((pipeline_of(lm).source.name, job.removesuffix(", fast"), text, wide))
     path = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.npy"
     if not path.exists():
         folder.mkdir(exist_ok=True)
-        np.save(path, score(fstlm.LanguageModel(lm._pipeline, Settings(wide)), text))
+        np.save(path, score(fstlm.LanguageModel(pipeline_of(lm), Settings(wide)), text))
     return np.load(path)
 
 
@@ -82,11 +83,11 @@ def main(scratch: Path) -> None:
     texts = [text for path in arguments.files for text in choose(path, arguments.count)]
 
     lm = fstlm.load(arguments.model, device="cpu")
-    source, baseline = lm._pipeline.source, stock(arguments.model)
+    source, baseline = pipeline_of(lm).source, stock(arguments.model)
     jobs = {
         "bytes": (lm, byte_bits),
         "words": (lm, word_bits),
-        "words, fast": (fstlm.LanguageModel(lm._pipeline, Settings(FAST)), word_bits),
+        "words, fast": (fstlm.LanguageModel(pipeline_of(lm), Settings(FAST)), word_bits),
         "lowercase, words": (lm >> grammars.lowercase() >> grammars.words(), word_bits),
         "treebank": (lm >> grammars.treebank(), word_bits),
         "treebank, every sentence": (lm >> grammars.treebank(every_sentence=True), word_bits),

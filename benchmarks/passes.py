@@ -10,13 +10,14 @@ import torch
 from common import MODEL, stock, timed
 
 import fstlm
+from fstlm.model import pipeline_of
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
     name = parser.parse_args().model
-    ways = stock(name), fstlm.load(name, device="cpu")._pipeline.source._checkpoint.network
+    ways = stock(name), pipeline_of(fstlm.load(name, device="cpu")).source._checkpoint.network
 
     @torch.inference_mode()
     def milliseconds(rows: int, model) -> float:

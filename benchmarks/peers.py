@@ -18,11 +18,12 @@ from paragraphs import FAST, PARAGRAPH, byte_bits, choose, reference, word_bits
 
 import fstlm
 from fstlm.inference.settings import Settings
+from fstlm.model import pipeline_of
 
 
 def ours(lm: fstlm.LanguageModel, threshold: float, score, text: str) -> np.ndarray:
-    lm._pipeline.source.forget()
-    return score(fstlm.LanguageModel(lm._pipeline, Settings(threshold)), text)
+    pipeline_of(lm).source.forget()
+    return score(fstlm.LanguageModel(pipeline_of(lm), Settings(threshold)), text)
 
 
 def minicons(model, tokenizer):
@@ -74,7 +75,7 @@ def main(scratch: Path) -> None:
     texts = [text.encode()[: arguments.bytes + 1].rsplit(b" ", 1)[0].decode() for text in texts]
 
     lm = fstlm.load(MODEL, device="cpu")
-    model, tokenizer = stock(MODEL), lm._pipeline.source.tokenizer.original
+    model, tokenizer = stock(MODEL), pipeline_of(lm).source.tokenizer.original
     units = {"byte": byte_bits, "word": word_bits}
     tools = {
         (f"fstlm, {threshold:g}", unit): partial(ours, lm, threshold, score)

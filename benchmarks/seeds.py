@@ -17,18 +17,19 @@ from sources import bigram_model, dna_model
 import fstlm
 from fstlm import grammars
 from fstlm.inference.settings import Settings
+from fstlm.model import pipeline_of
 
 
 def measure(lm: fstlm.LanguageModel, target: bytes, exact: float, settings: Settings, seeds: int):
     """Cost is counted in contexts, which is what a neural source charges for."""
-    source, contexts, logprobs = lm._pipeline.source, [], []
+    source, contexts, logprobs = pipeline_of(lm).source, [], []
     evaluate = source._evaluate
     source._evaluate = lambda batch: contexts.append(len(batch)) or evaluate(batch)
     start = time.process_time()
     for seed in range(seeds):
         source.forget()
         seeded = Settings(settings.threshold, settings.max_hypotheses, seed, settings.merge)
-        logprobs.append(fstlm.LanguageModel(lm._pipeline, seeded).prefix_logprob(target))
+        logprobs.append(fstlm.LanguageModel(pipeline_of(lm), seeded).prefix_logprob(target))
     seconds = (time.process_time() - start) / seeds
     del source._evaluate
     ratios = np.exp(np.array(logprobs) - exact)

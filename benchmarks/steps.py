@@ -13,6 +13,7 @@ import torch
 from common import MODEL, stock
 
 import fstlm
+from fstlm.model import pipeline_of
 
 STEPS = 20
 
@@ -23,7 +24,7 @@ def main() -> None:
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--prompt", help="for an encoder-decoder model, its input")
     arguments = parser.parse_args()
-    source = fstlm.load(arguments.model, prompt=arguments.prompt, device="cpu")._pipeline.source
+    source = pipeline_of(fstlm.load(arguments.model, prompt=arguments.prompt, device="cpu")).source
     tokenizer = source.tokenizer
     for length in arguments.lengths:
         tokens = random.Random(0).choices(range(source.vocabulary.eos), k=length + STEPS)

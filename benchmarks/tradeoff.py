@@ -23,6 +23,7 @@ from paragraphs import choose
 import fstlm
 from fstlm import grammars
 from fstlm.inference.settings import DEFAULT_THRESHOLD, Settings
+from fstlm.model import pipeline_of
 
 THRESHOLDS = (0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 REFERENCE = 1e-5
@@ -70,8 +71,8 @@ def divergence(first: pd.DataFrame, second: pd.DataFrame) -> np.ndarray:
 
 def measure(lm: fstlm.LanguageModel, outputs: list[bytes]) -> pd.DataFrame:
     def profiles(threshold: float) -> list[pd.DataFrame]:
-        lm._pipeline.source.forget()
-        return list(map(fstlm.LanguageModel(lm._pipeline, Settings(threshold)).profile, outputs))
+        pipeline_of(lm).source.forget()
+        return list(map(fstlm.LanguageModel(pipeline_of(lm), Settings(threshold)).profile, outputs))
 
     reference, rows = profiles(REFERENCE), []
     for threshold in THRESHOLDS:

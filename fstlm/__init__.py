@@ -9,9 +9,10 @@ from fstlm.loading import fit_ngram, from_arpa, from_function, from_logprobs, lo
 from fstlm.model import LanguageModel, number_logprob, transduce
 from fstlm.queries.entropy import Entropy
 from fstlm.results import Estimate, NextLogprobs
+from fstlm.storage import RELEASE
 from fstlm.strings import EOS
 
-__version__ = "0.1.0"
+__version__ = RELEASE
 
 __all__ = [
     "EOS",

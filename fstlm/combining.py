@@ -8,7 +8,7 @@ from fstlm.errors import Error
 from fstlm.inference.ensembles import Component, MixtureSource, ProductSource
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
-from fstlm.model import LanguageModel
+from fstlm.model import LanguageModel, pipeline_of, settings_of
 
 
 def mixture(
@@ -49,7 +49,7 @@ def _components(models: object, weights: object) -> list[Component]:
         listed.append(model)
     if not listed:
         raise Error("models is empty; give at least one")
-    units = [model._pipeline.unit for model in listed]
+    units = [pipeline_of(model).unit for model in listed]
     if len(set(units)) > 1:
         raise Error(
             f"model {units.index('byte')} writes bytes, but model {units.index('token')} writes "
@@ -67,7 +67,7 @@ def _components(models: object, weights: object) -> list[Component]:
         ):
             raise Error(f"weights has {weight!r:.60}; each must be a finite number, at least 0")
         if weight:
-            components.append(Component(model._pipeline, model._settings, float(weight)))
+            components.append(Component(pipeline_of(model), settings_of(model), float(weight)))
     if not components:
         raise Error("every weight is 0; make at least one positive")
     return components

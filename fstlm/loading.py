@@ -71,7 +71,8 @@ def load(
         opener = getattr(import_module(f"fstlm.neural.{kind}"), _NEURAL[kind])
         model = deepcopy(name) if borrowed else opener.open(label)
         model.to(device, None if dtype == "auto" else dtype).eval().requires_grad_(False)
-        return LanguageModel(Pipeline(model._source(label, unit, prompt)), settings)
+        source = model._source(label, unit, prompt)  # noqa: SLF001
+        return LanguageModel(Pipeline(source), settings)
     if borrowed:
         model, name = name, _name_in_memory(name, tokenizer, revision)
     else:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fstlm.automata.core import Core
 from fstlm.automata.patterns import FollowedBy
-from fstlm.automata.transducer import Transducer, as_transducer
+from fstlm.automata.transducer import as_core
 from fstlm.errors import Error
 from fstlm.generation import generate
 from fstlm.generation.choosing import Decoding
@@ -237,7 +238,7 @@ class LanguageModel:
             progress: Whether to show a progress bar on standard error.
         """
         measures = Measures(
-            rows=rows or default_rows([self._pipeline._transducer], grouped=group_by is not None),
+            rows=rows or default_rows([self._pipeline.transducer], grouped=group_by is not None),
             grouped=group_by is not None,
             join=join,
             nats=nats,
@@ -248,7 +249,7 @@ class LanguageModel:
             seeds=seeds,
             suffix=suffix,
         )
-        scorer = Scorer(self, measures)
+        scorer = Scorer(self._pipeline, self._settings, measures)
         if column is None and group_by is None and context_column is None and join is None:
             table = surprisal_table(scorer, texts, progress)
         else:
@@ -344,7 +345,7 @@ class LanguageModel:
             self._pipeline, self._settings, pattern, prefix, count, followed_by, seed
         )
 
-    def _precover_logprob(self, f: Transducer, target: Output) -> float:
+    def _precover_logprob(self, f: Core, target: Output) -> float:
         pipeline, question = self._pipeline.covering(f, target)
         raw = target if isinstance(target, bytes) else None
         search = Search(pipeline, self._settings, Target(question), raw=raw)
@@ -356,6 +357,15 @@ class LanguageModel:
     def _score(self, output: Text, *following: Label) -> Scores:
         target = Target(as_string(output, self._pipeline.unit), following=frozenset(following))
         return run_search(self._pipeline.source, Search(self._pipeline, self._settings, target))
+
+
+def pipeline_of(lm: LanguageModel) -> Pipeline:
+    """The internal interface. It is no method, since every public name is promised to users."""
+    return lm._pipeline  # noqa: SLF001
+
+
+def settings_of(lm: LanguageModel) -> Settings:
+    return lm._settings  # noqa: SLF001
 
 
 def transduce(
@@ -384,8 +394,8 @@ def transduce(
             f"expected a model from fstlm.load or fstlm.from_function, not the {type(lm).__name__} "
             "given"
         )
-    settings = lm._settings.override(threshold, max_hypotheses, seed)
-    return LanguageModel(lm._pipeline.then(as_transducer(f)), settings)
+    settings = settings_of(lm).override(threshold, max_hypotheses, seed)
+    return LanguageModel(pipeline_of(lm).then(as_core(f)), settings)
 
 
 def number_logprob(lm: LanguageModel, prefix: Text, value: Any) -> float:
@@ -394,6 +404,8 @@ def number_logprob(lm: LanguageModel, prefix: Text, value: Any) -> float:
     Args:
         value: A number, or a pair `(low, high)` for a range with both ends; one may be infinite.
     """
-    if not isinstance(lm, LanguageModel) or lm._pipeline.unit != "byte":
+    if not isinstance(lm, LanguageModel) or pipeline_of(lm).unit != "byte":
         raise Error(f"number_logprob takes a model of bytes first, not {lm!r:.80}")
-    return methods.logprob_of_pattern(lm._pipeline, lm._settings, number_pattern(value), prefix)
+    return methods.logprob_of_pattern(
+        pipeline_of(lm), settings_of(lm), number_pattern(value), prefix
+    )

@@ -124,6 +124,11 @@ class NextLogprobs(Mapping[Symbol, float]):
         return _distribution_html(list(self.items()))
 
 
+def by_label(distribution: NextLogprobs) -> Mapping[Label, float]:
+    """The same values, under the labels that the engine uses."""
+    return distribution._logprobs  # noqa: SLF001
+
+
 def profile_table(positions: Sequence[Mapping[Label, float]], unit: Unit) -> "pd.DataFrame":
     """Each position's log weights as a distribution."""
     import numpy as np

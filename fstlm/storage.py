@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from fstlm.errors import Error, summary
 
+RELEASE = "0.1.0"  # `fstlm.__version__`, which is here because stored records name it
 MANIFEST = "fstlm.json"
 FORMAT = "fstlm.model"
 

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from fstlm import Error, Transducer
 from fstlm.automata.openfst import require_pynini
+from fstlm.automata.transducer import Transducer, core_of
+from fstlm.errors import Error
 from fstlm.grammars import (
     _characters,
     _lowercase,
@@ -40,10 +41,10 @@ def main() -> None:
     for name, source in SOURCES.items():
         f = Transducer(source())
         # Whoever loads a table skips these two searches.
-        f._require_function()
+        core_of(f).require_function()
         if not f.is_total():
             raise Error(f"{name} rejects {f.find_rejected()!r}, and must be total")
-        table = _tables.tabulate(f._whole)
+        table = _tables.tabulate(core_of(f).whole)
         with suppress(Error):
             if _tables.read(name) == table:  # another zlib might change the file for nothing
                 print(f"{name}: unchanged")

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from fstlm import Transducer
+from fstlm.automata.transducer import Transducer
 from fstlm.grammars._characters import byte_for_byte
 from fstlm.grammars._tables import load
 

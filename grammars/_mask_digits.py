@@ -3,7 +3,8 @@
 from functools import cache
 from typing import Any
 
-from fstlm import Error, Transducer
+from fstlm.automata.transducer import Transducer
+from fstlm.errors import Error
 from fstlm.grammars._characters import any_but, any_of, byte_for_byte, in_categories
 from fstlm.grammars._tables import load
 

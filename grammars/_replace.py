@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
-from fstlm import Error, Transducer
 from fstlm.automata.lazy import LazyMachine
 from fstlm.automata.machine import Arc, Machine, build
+from fstlm.automata.transducer import Transducer, core_of
+from fstlm.errors import Error
 from fstlm.grammars._characters import OTHER, WORD
 from fstlm.grammars._tables import load, proven
 from fstlm.strings import Label, String
@@ -60,7 +61,8 @@ def replace(mapping: Mapping[str, str], *, whole_words: bool = True) -> Transduc
     f = proven(
         LazyMachine(starts, successors, lambda q: kinds.is_final(q[0]) and scanner.is_final(q[1]))
     )
-    f._max_states, f._way_out = _MAX_STATES, ", by giving replace fewer entries"
+    core = core_of(f)
+    core.max_states, core.way_out = _MAX_STATES, ", by giving replace fewer entries"
     return f
 
 
@@ -79,7 +81,7 @@ def _spell(text: object, name: str) -> bytes:
 def _kinds(whole_words: bool) -> Machine:
     """Writes WORD where a word's character starts, nothing inside a character, and else a byte."""
     if whole_words:
-        return load("character_kinds")._whole
+        return core_of(load("character_kinds")).whole
     return build([((), 0)], lambda _: ((x, (OTHER,), 0) for x in range(256)), lambda _: True)
 
 

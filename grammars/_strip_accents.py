@@ -4,7 +4,7 @@ import unicodedata
 from functools import cache
 from typing import Any
 
-from fstlm import Transducer
+from fstlm.automata.transducer import Transducer
 from fstlm.grammars._characters import any_but, any_of, byte_for_byte, in_categories
 from fstlm.grammars._tables import load
 

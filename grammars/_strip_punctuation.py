@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from fstlm import Transducer
+from fstlm.automata.transducer import Transducer
 from fstlm.grammars._characters import any_but, any_of, in_categories
 from fstlm.grammars._tables import load
 

@@ -8,10 +8,11 @@ from importlib.resources import files
 from itertools import groupby
 from typing import Any
 
-from fstlm import Error, Transducer
 from fstlm.automata.bundles import Labels, Rows, bundle
-from fstlm.automata.core import spellings_of
+from fstlm.automata.core import Core, spellings_of
 from fstlm.automata.machine import Machine
+from fstlm.automata.transducer import Transducer, transducer_of
+from fstlm.errors import Error
 
 VERSION = 1
 FOLDER = files("fstlm.grammars") / "tables"
@@ -31,9 +32,7 @@ def load(name: str) -> Transducer:
 
 def proven(machine: Any) -> Transducer:
     """A machine from bytes to bytes that is known to be a total function."""
-    f = Transducer._of(machine, "byte", "byte", spellings_of(None, "byte"))
-    f._proven = True
-    return f
+    return transducer_of(Core(machine, "byte", "byte", spellings_of(None, "byte"), proven=True))
 
 
 def read(name: str) -> Any:

@@ -5,8 +5,9 @@ from functools import cache
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from fstlm import Error, Transducer
 from fstlm.automata.machine import build
+from fstlm.automata.transducer import Transducer
+from fstlm.errors import Error
 from fstlm.grammars._tables import proven
 from fstlm.strings import WHITESPACE, Label, String
 

@@ -11,7 +11,8 @@ from functools import cache, reduce
 from itertools import chain
 from typing import Any
 
-from fstlm import Error, Transducer
+from fstlm.automata.transducer import Transducer, core_of
+from fstlm.errors import Error
 from fstlm.grammars._tables import load
 
 _CLOSERS = ")]}>\"'"
@@ -46,7 +47,7 @@ def treebank(*, every_sentence: bool = False) -> Transducer:
 @cache  # apart from the check, since a cache takes 1 for True and raises on a list
 def _transducer(every_sentence: bool) -> Transducer:
     f = load("treebank_every_sentence" if every_sentence else "treebank")
-    f._splits_words = True
+    core_of(f).splits_words = True
     return f
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import torch
@@ -44,7 +44,7 @@ class NeuralModel(torch.nn.Module, ABC):
 
     _kind: ClassVar[str]
     _format: ClassVar[int]  # the version of its folders
-    _origin: str | None = None  # from `_mark_origin`
+    _origin: str | None = None  # from `mark_origin`
 
     def __init__(self, tokenizer: Any) -> None:
         super().__init__()
@@ -102,40 +102,63 @@ class NeuralModel(torch.nn.Module, ABC):
             tokenizer = restore_tokenizer(arrays["tokenizer"])
             with quiet(), torch.random.fork_rng(devices=[]):
                 model = cls._build(fields["model"], tokenizer)
-            model._restore(arrays)
+            restore_weights(model, arrays)
         except LimitError:  # too large for this machine, which is no damage
             raise
         except Exception as error:  # torch, transformers and tokenizers each have their own kinds
             raise damaged(path, f"{type(error).__name__}: {summary(error)}") from error
         return model.eval()
 
-    def _mark_origin(self) -> None:
-        """Says that the weights are a user's choice, so a run from others is not this model's."""
-        digest = hashlib.sha256()
-        for _, tensor in sorted(self._tensors().items()):
-            digest.update(as_array(tensor))
-        self._origin = digest.hexdigest()
-
-    def _tensors(self) -> dict[str, torch.Tensor]:
-        """Tied weights come once, under their first name."""
-        named = {id(x): (name, x) for name, x in reversed(self.state_dict(keep_vars=True).items())}
-        return dict(named.values())
-
     def _contents(self) -> Contents:
-        arrays = {f"weights/{name}": as_array(x) for name, x in self._tensors().items()}
+        arrays = {f"weights/{name}": as_array(x) for name, x in _tensors(self).items()}
         arrays["tokenizer"] = dump_tokenizer(self.tokenizer)
         return Contents({"model": self._settings()}, arrays)
 
-    def _restore(self, arrays: Mapping[str, Any]) -> None:
-        own = {f"weights/{name}": tensor for name, tensor in self._tensors().items()}
-        if odd := own.keys() ^ {name for name in arrays if name.startswith("weights/")}:
-            raise Error(f"its settings and its arrays disagree on {min(odd)}")
+
+class Internals(NamedTuple):
+    """What the training loop needs to know of a model. No user sees it."""
+
+    kind: str
+    version: int
+    origin: str | None
+    groups: Callable[[], list[Group]]
+    settings: Callable[[], dict[str, Any]]
+    contents: Callable[[], Contents]
+
+
+def internals_of(model: NeuralModel) -> Internals:
+    hooks = model._groups, model._settings, model._contents  # noqa: SLF001
+    return Internals(model._kind, model._format, model._origin, *hooks)  # noqa: SLF001
+
+
+def mark_origin(model: NeuralModel) -> None:
+    """Says that the weights are a user's choice, so a run from others is not this model's."""
+    digest = hashlib.sha256()
+    for _, tensor in sorted(_tensors(model).items()):
+        digest.update(as_array(tensor))
+    model._origin = digest.hexdigest()  # noqa: SLF001
+
+
+def forget_origin(model: NeuralModel) -> None:
+    model._origin = None  # noqa: SLF001
+
+
+def restore_weights(model: NeuralModel, arrays: Mapping[str, Any]) -> None:
+    own = {f"weights/{name}": tensor for name, tensor in _tensors(model).items()}
+    if odd := own.keys() ^ {name for name in arrays if name.startswith("weights/")}:
+        raise Error(f"its settings and its arrays disagree on {min(odd)}")
+    for name, tensor in own.items():
+        if tensor.shape != arrays[name].shape:
+            raise Error(f"{name} has the shape {arrays[name].shape}, not {tuple(tensor.shape)}")
+    with torch.no_grad():
         for name, tensor in own.items():
-            if tensor.shape != arrays[name].shape:
-                raise Error(f"{name} has the shape {arrays[name].shape}, not {tuple(tensor.shape)}")
-        with torch.no_grad():
-            for name, tensor in own.items():
-                tensor.copy_(torch.tensor(arrays[name]))
+            tensor.copy_(torch.tensor(arrays[name]))
+
+
+def _tensors(model: NeuralModel) -> dict[str, torch.Tensor]:
+    """Tied weights come once, under their first name."""
+    named = {id(x): (name, x) for name, x in reversed(model.state_dict(keep_vars=True).items())}
+    return dict(named.values())
 
 
 def as_array(tensor: torch.Tensor) -> Any:

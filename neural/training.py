@@ -20,7 +20,7 @@ from tqdm import tqdm
 
 from fstlm.errors import Error, LimitError, whole_number
 from fstlm.neural.data import Data
-from fstlm.neural.model import IGNORE, Folder, NeuralModel, as_array
+from fstlm.neural.model import IGNORE, Folder, NeuralModel, as_array, internals_of, restore_weights
 from fstlm.neural.tokenizers import restore_tokenizer
 from fstlm.sources.placement import placement
 from fstlm.storage import (
@@ -104,7 +104,7 @@ def train(
     if folder is None and resume:
         raise Error("resume needs the folder of the run")
     path = None if folder is None else os.path.expanduser(as_path(folder))
-    going_on = path is not None and check_output(path, model._kind, resume, overwrite)
+    going_on = path is not None and check_output(path, internals_of(model).kind, resume, overwrite)
     run = _Run(model, data, schedule, placement(device, None)[0])
     if path is not None and going_on:
         run.restore(path)
@@ -227,8 +227,8 @@ class _Run:
         self, model: NeuralModel, data: Data, schedule: Schedule, device: torch.device
     ) -> None:
         self._model, self._data, self._schedule = model.to(device), data, schedule
-        self._device = device
-        self._groups = [group for group in model._groups() if group.parameters]
+        self._device, self._internals = device, internals_of(model)
+        self._groups = [group for group in self._internals.groups() if group.parameters]
         if not self._groups:
             raise Error("every parameter of the model is frozen, so there is nothing to train")
         self._optimizer = torch.optim.AdamW(
@@ -251,8 +251,8 @@ class _Run:
             "data": data.digest,
             "trained": hashlib.sha256(" ".join(self._trained).encode()).hexdigest(),
         }
-        if model._origin is not None:
-            self._plan["origin"] = model._origin
+        if self._internals.origin is not None:
+            self._plan["origin"] = self._internals.origin
 
     def find_gradient(self) -> None:
         schedule = self._schedule
@@ -285,8 +285,7 @@ class _Run:
         return loss
 
     def save(self, folder: str) -> None:
-        model = self._model
-        fields, arrays = model._contents()
+        fields, arrays = self._internals.contents()
         moments = {
             f"optimizer/{key}/{name}": as_array(value)
             for name, weight in self._trained.items()
@@ -300,16 +299,16 @@ class _Run:
             "reports": [report._asdict() for report in self.reports],
         }
         contents = Contents({**fields, "training": training}, {**arrays, **moments})
-        write_folder(folder, model._kind, model._format, contents)
+        write_folder(folder, self._internals.kind, self._internals.version, contents)
 
     def restore(self, folder: str) -> None:
         model = self._model
-        fields, arrays = read_folder(folder, model._kind, model._format)
+        fields, arrays = read_folder(folder, self._internals.kind, self._internals.version)
         if "training" not in fields:
             raise Error(f"{folder!r} holds a model but no run to resume; choose another folder")
         try:
             training = fields["training"]
-            own = {**json.loads(json.dumps(model._settings())), **self._plan}
+            own = {**json.loads(json.dumps(self._internals.settings())), **self._plan}
             _require_same(folder, {**fields["model"], **training["plan"]}, own)
             if restore_tokenizer(arrays["tokenizer"]).get_vocab() != model.tokenizer.get_vocab():
                 raise _differs(folder, "another tokenizer")
@@ -324,7 +323,7 @@ class _Run:
                 raise ValueError("its step")
             if self.step > self._schedule.steps:
                 raise Error(f"the run in {folder!r} has already taken {self.step:,} steps")
-            model._restore(arrays)
+            restore_weights(model, arrays)
             for name, weight in self._trained.items():
                 if f"optimizer/step/{name}" in arrays:  # not if it has never had a gradient
                     self._optimizer.state[weight] = {

@@ -8,6 +8,7 @@ import torch
 
 import fstlm
 from fstlm import EOS, grammars
+from fstlm.model import pipeline_of
 from fstlm.testing import Oracle, RandomSource
 from tests import tiny
 
@@ -262,7 +263,7 @@ def test_a_known_text_takes_few_passes_and_about_a_context_a_byte(gpt2):
         "If you were to journey to the North of England, you would come to a valley that is "
         "surrounded by moors as high as mountains. It is in this valley where you would find"
     )
-    tree = gpt2._pipeline.source.tree
+    tree = pipeline_of(gpt2).source.tree
     passes, rows = tree.passes, tree.rows
     found = fstlm.mixture([gpt2]).prefix_logprob(text)
     assert tree.passes - passes < len(text) / 8

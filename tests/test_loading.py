@@ -10,6 +10,7 @@ import torch
 import fstlm
 from fstlm import grammars
 from fstlm.cli import main
+from fstlm.model import pipeline_of
 from fstlm.sources.placement import placement
 from tests import tiny
 from tests.sources.test_architectures import TABLE, assert_plain
@@ -161,7 +162,7 @@ ADAPTERS = {
 def test_adapters(adapter):
     model = peft.get_peft_model(tiny.network("llama"), ADAPTERS[adapter]).eval()
     lm = fstlm.load(model, tiny.byte_level(), threshold=0)
-    assert (lm._pipeline.source.tree is not None) == (adapter == "LoRA")
+    assert (pipeline_of(lm).source.tree is not None) == (adapter == "LoRA")
     assert_plain(model, lm)
     adapted = lm.logprob("abab")
     with model.disable_adapter():
@@ -179,10 +180,10 @@ def test_virtual_tokens_take_up_positions():
 def test_float32_is_the_default_on_a_cpu_whatever_was_saved(tmp_path):
     model = tiny.save(tmp_path, "llama").to(torch.bfloat16)
     model.save_pretrained(tmp_path)
-    assert fstlm.load(tmp_path, device="cpu")._pipeline.source.model.dtype == torch.float32
+    assert pipeline_of(fstlm.load(tmp_path, device="cpu")).source.model.dtype == torch.float32
     for dtype in ("bfloat16", "auto"):
         lm = fstlm.load(tmp_path, device="cpu", dtype=dtype)
-        assert lm._pipeline.source.model.dtype == torch.bfloat16
+        assert pipeline_of(lm).source.model.dtype == torch.bfloat16
         assert_plain(model, lm, tolerance=0.1)
 
 

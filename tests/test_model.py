@@ -13,6 +13,7 @@ from pynini.lib import byte, pynutil
 import fstlm
 from fstlm import EOS, grammars
 from fstlm.inference import batching, pruning
+from fstlm.model import pipeline_of, settings_of
 from fstlm.testing.oracle import Oracle
 from fstlm.testing.strategies import RandomSource
 
@@ -82,7 +83,7 @@ def test_an_endless_sum_raises(monkeypatch):
 
 def test_an_exponential_sum_raises(monkeypatch):
     lm = unigram({"a": 0.5, "aa": 0.25, EOS: 0.25}, memory=None, threshold=0)
-    monkeypatch.setattr(lm._pipeline.source, "max_live", 500)
+    monkeypatch.setattr(pipeline_of(lm).source, "max_live", 500)
     with pytest.raises(fstlm.LimitError, match="500 hypotheses"):
         lm.logprob("a" * 100)
 
@@ -108,7 +109,7 @@ def test_a_lower_threshold_is_closer():
 
 def test_settings_are_inherited_unless_given():
     lm = unigram({"a": 0.5, EOS: 0.5}, threshold=0.25, max_hypotheses=7)
-    settings = fstlm.transduce(lm >> BYTES, BYTES, threshold=0)._settings
+    settings = settings_of(fstlm.transduce(lm >> BYTES, BYTES, threshold=0))
     assert (settings.threshold, settings.max_hypotheses) == (0, 7)
 
 

@@ -43,19 +43,19 @@ class Graph:
 
     def close(self) -> Closed:
         """Removes the arcs that read nothing, joining their output to the arc before them."""
-        return self._close([] if self.start is None else [((), self.start)])
+        return self.close_from([] if self.start is None else [((), self.start)])
 
     def entries(self) -> tuple[Machine, dict[int, list[int]]]:
         """The input projection, and the states in it that stand for each of this graph's."""
         arcs: list[list[GraphArc]] = [[(x, (), to) for x, _, to in row] for row in self.arcs]
         tagged: list[Arc] = [((state,), state) for state in range(len(arcs))]
-        machine = Graph(None, arcs, self.finals)._close(tagged).machine
+        machine = Graph(None, arcs, self.finals).close_from(tagged).machine
         entries: dict[int, list[int]] = {}
         for (tag,), state in machine.starts:
             entries.setdefault(int(tag), []).append(state)
         return machine, entries
 
-    def _close(self, starts: list[Arc]) -> Closed:
+    def close_from(self, starts: list[Arc]) -> Closed:
         epsilons = [[(out, to) for x, out, to in row if x is None] for row in self.arcs]
         truncated = False
 

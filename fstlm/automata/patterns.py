@@ -5,10 +5,11 @@ from collections.abc import Hashable, Iterable
 from typing import Any, Literal, TypeAlias
 
 from fstlm.automata import operators
+from fstlm.automata.core import Core
 from fstlm.automata.determinize import Determinizer, Move
 from fstlm.automata.functionality import shortest_ambiguity
 from fstlm.automata.machine import Machine, Subset
-from fstlm.automata.transducer import Transducer, as_transducer
+from fstlm.automata.transducer import Transducer, as_core
 from fstlm.errors import Error
 from fstlm.strings import END, WHITESPACE, Label, String, Unit
 
@@ -18,16 +19,16 @@ Progress: TypeAlias = Hashable
 
 
 class _Acceptor:
-    def __init__(self, language: Transducer, unit: Unit) -> None:
-        if {language._input_unit, language._output_unit} != {unit} or shortest_ambiguity(
-            operators.union(language._plain, language._plain_domain)
+    def __init__(self, language: Core, unit: Unit) -> None:
+        if {language.input_unit, language.output_unit} != {unit} or shortest_ambiguity(
+            operators.union(language.plain, language.plain_domain)
         ):
             raise Error(
                 f"the pattern must be an acceptor of {unit}s; use pynini.project for a "
                 "transducer, and attach the symbol table for named symbols"
             )
         # As drawn, so that NUL and invalid bytes start no second match.
-        self._machine = language._graph.close().machine
+        self._machine = language.graph.close().machine
         self.start = self._machine.start_states()
 
     def step(self, states: Subset, label: Label) -> Subset | None:
@@ -55,7 +56,7 @@ class Pattern:
 
             self._acceptor = Regex(pattern)
         elif isinstance(pattern, Transducer) or hasattr(pattern, "arcs"):
-            self._acceptor = _Acceptor(as_transducer(pattern), unit)
+            self._acceptor = _Acceptor(as_core(pattern), unit)
         else:
             raise Error(f"expected a regular expression or a Pynini acceptor, not {pattern!r:.60}")
         self._followed_by = followed_by

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from fstlm.automata import drawing
 from fstlm.automata.acceptors import is_finite, shortest_first
+from fstlm.automata.core import Core
 from fstlm.automata.coverage import NO, YES, Coverage
 from fstlm.automata.graph import Graph, GraphArc
 from fstlm.automata.machine import Machine
@@ -17,11 +18,9 @@ from fstlm.strings import Output, String, Text, as_symbol, pack, quote
 if TYPE_CHECKING:
     import graphviz
 
-    from fstlm.automata.transducer import Transducer
-
 
 class _Summing(Protocol):
-    def _precover_logprob(self, transducer: "Transducer", target: Output) -> float: ...
+    def _precover_logprob(self, transducer: Core, target: Output) -> float: ...
 
 
 class Precover:
@@ -31,20 +30,18 @@ class Precover:
     transducer's alphabet is in it, and the *remainder*, the members with no such prefix.
     """
 
-    def __init__(
-        self, transducer: "Transducer", target: Output, shared: Coverage | None = None
-    ) -> None:
+    def __init__(self, transducer: Core, target: Output, shared: Coverage | None = None) -> None:
         self.target = target
-        self._transducer, self._unit = transducer, transducer._input_unit
+        self._transducer, self._unit = transducer, transducer.input_unit
         # A shared automaton is that of the target without its last symbol, which is then a tag.
         self._shared, self._tag = shared, target[-1] if shared else None
 
     @cached_property
     def _coverage(self) -> Coverage:
-        return self._shared or Coverage(self._transducer._universality, tuple(self.target))
+        return self._shared or Coverage(self._transducer.universality, tuple(self.target))
 
     def __repr__(self) -> str:
-        return f"<Precover of {quote(self.target, self._transducer._output_unit)}>"
+        return f"<Precover of {quote(self.target, self._transducer.output_unit)}>"
 
     @cached_property
     def _parts(self) -> tuple[Machine, Machine]:
@@ -65,18 +62,18 @@ class Precover:
         return self._export(self._parts[1])
 
     def _export(self, part: Machine) -> Any:
-        table = self._transducer._tables[0]
+        table = self._transducer.tables[0]
         return export_fst(Graph.of(minimize(part)), (table, table)).arcsort()
 
     def __contains__(self, text: Text) -> bool:
-        path = self._transducer._accepting_path(self._transducer._input(text))
+        path = self._transducer.accepting_path(self._transducer.as_input(text))
         return path is not None and tuple(path.output[: len(self.target)]) == tuple(self.target)
 
     def in_quotient(self, text: Text) -> bool:
-        return run(self._parts[0], self._transducer._input(text)) is not None
+        return run(self._parts[0], self._transducer.as_input(text)) is not None
 
     def in_remainder(self, text: Text) -> bool:
-        return run(self._parts[1], self._transducer._input(text)) is not None
+        return run(self._parts[1], self._transducer.as_input(text)) is not None
 
     def quotient_is_finite(self) -> bool:
         return is_finite(self._parts[0])
@@ -96,9 +93,9 @@ class Precover:
         """The precover of the target and one more symbol, for each that can follow, in one pass."""
         f = self._transducer
         target: String = tuple(self.target)
-        coverage = Coverage(f._universality, target, extended=True)
+        coverage = Coverage(f.universality, target, extended=True)
         return {
-            as_symbol(tag): Precover(f, pack((*target, tag), f._output_unit), coverage)
+            as_symbol(tag): Precover(f, pack((*target, tag), f.output_unit), coverage)
             for tag in sorted(tag for tag in coverage.tags if tag is not None)
         }
 
@@ -106,7 +103,8 @@ class Precover:
         """The log probability that `lm` writes a member. The transducer may be partial."""
         if not hasattr(lm, "_precover_logprob"):
             raise Error(f"expected a fstlm.LanguageModel, not the {type(lm).__name__} given")
-        return lm._precover_logprob(self._transducer, self.target)
+        # Models lie in a higher layer, so this is a protocol and no import.
+        return lm._precover_logprob(self._transducer, self.target)  # noqa: SLF001
 
     def draw(self) -> "graphviz.Digraph":
         """One automaton for both parts: the quotient ends in green, and the remainder in orange."""

@@ -147,7 +147,8 @@ class Regex:
             return self._state(*[self._sequence(items, flags, state) for items in argument[1]])
         if name == "SUBPATTERN":
             _, added, removed, items = argument
-            return self._sequence(items, _compiler._combine_flags(flags, added, removed), state)
+            inner = _compiler._combine_flags(flags, added, removed)  # noqa: SLF001
+            return self._sequence(items, inner, state)
         if name in ("MAX_REPEAT", "MIN_REPEAT"):
             least, most, items = argument
             for _ in range(least):

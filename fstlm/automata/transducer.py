@@ -4,15 +4,15 @@ import os
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from fstlm.automata import bytewise, drawing, lazy, operators, storage
+from fstlm.automata import drawing, json_format, lazy, operators
 from fstlm.automata.core import Alphabet, Core, spellings_of
 from fstlm.automata.delay import find_stall
 from fstlm.automata.functionality import shortest_ambiguity
 from fstlm.automata.lazy import compose
 from fstlm.automata.machine import Machine
-from fstlm.automata.openfst import export_fst, import_fst
+from fstlm.automata.openfst import export_fst
 from fstlm.automata.precover import Precover
 from fstlm.errors import Error, whole_number
 from fstlm.strings import (
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import networkx as nx
 
 
-class Transducer(Core):
+class Transducer:
     """A function on strings, given as a Pynini machine. It never changes.
 
     Where a method takes another machine, that may be a `Transducer` or a `pynini.Fst`. Strings
@@ -44,13 +44,13 @@ class Transducer(Core):
     """
 
     def __init__(self, fst: Any, token_type: Any = None, alphabet: Alphabet | None = None) -> None:
-        imported = import_fst(fst, token_type)
-        self._drawn, self._input_unit, self._output_unit, self._tables = imported
-        if alphabet is None and self._input_unit == "token":
-            alphabet = [name for label, name in self._tables[0] if label]
-        self._alphabet = spellings_of(alphabet, self._input_unit)
-        machine, self._truncated = self._drawn.close()
-        self._machine = self._complete(machine)
+        self._core = Core.from_fst(fst, token_type, alphabet)
+
+    @classmethod
+    def _of(cls, core: Core) -> Self:
+        self = cls.__new__(cls)
+        self._core = core
+        return self
 
     @classmethod
     def from_step(
@@ -77,32 +77,23 @@ class Transducer(Core):
         pair = unit if isinstance(unit, tuple) and len(unit) == 2 else (unit, unit)
         reads, writes = map(as_unit, pair)
         machine = lazy.from_step(step, start, finish, reads, writes)
-        self = cls._of(machine, reads, writes, spellings_of(alphabet, reads))
-        self._machine = self._within_alphabet()
-        self._max_states = whole_number("max_states", max_states, least=1)
-        self._way_out = ", or give from_step a larger max_states"
-        return self
+        core = Core(machine, reads, writes, spellings_of(alphabet, reads))
+        core.machine = core.within_alphabet()
+        core.max_states = whole_number("max_states", max_states, least=1)
+        core.way_out = ", or give from_step a larger max_states"
+        return cls._of(core)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Transducer":
         """Opens a file that `save` wrote. It needs no Pynini."""
-        machine, drawn, reads, writes, alphabet, tables = storage.load(path)
-        self = cls._of(machine, reads, writes, alphabet)
-        self._tables = tables
-        self._drawn, self._truncated = drawn, drawn is not None and drawn.close().truncated
-        return self
+        return cls._of(json_format.load(path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes versioned JSON."""
-        units = self._input_unit, self._output_unit
-        storage.save(
-            storage.Stored(self._whole, self._drawn, *units, self._symbols, self._tables), path
-        )
+        json_format.save(self._core, path)
 
     def __repr__(self) -> str:
-        whole = isinstance(self._machine, Machine)
-        size = f"{len(self._graph.arcs)} states" if whole else "states made on demand"
-        return f"<Transducer from {self._input_unit}s to {self._output_unit}s, {size}>"
+        return repr(self._core)
 
     def __call__(self, text: Text) -> Output:
         """The output. Named symbols are given as a tuple, or as a str with spaces between them.
@@ -110,54 +101,39 @@ class Transducer(Core):
         Raises:
             Error: The machine rejects the text, or is not a function.
         """
-        return pack(self._run(self._input(text)).output, self._output_unit)
+        core = self._core
+        return pack(core.run(core.as_input(text)).output, core.output_unit)
 
     # Operators
 
     def __matmul__(self, other: Any) -> "Transducer":
         """`self`, then `other`. Where bytes meet named symbols, the names are spelled in UTF-8."""
-        second = as_transducer(other)
-        self._require_complete(second)
-        left, right = self._machine, second._machine
-        if (self._output_unit, second._input_unit) == ("token", "byte"):
-            left = bytewise.spell_output(left)
-        if (self._output_unit, second._input_unit) == ("byte", "token"):
-            right = bytewise.spell_input(second._whole)
-        machine = compose(left, right)
-        result = Transducer._of(machine, self._input_unit, second._output_unit, self._alphabet)
-        result._tables = self._tables[0], second._tables[1]
-        result._proven = self._proven and second._proven
-        result._splits_words = self._splits_words or second._splits_words
-        if not isinstance(machine, Machine):
-            result._parts = (*(self._parts or [self]), *(second._parts or [second]))
-            roomier = max(self, second, key=lambda f: f._max_states)
-            result._max_states, result._way_out = roomier._max_states, roomier._way_out
-        return result
+        return Transducer._of(self._core @ as_core(other))
 
     def priority_union(self, other: Any) -> "Transducer":
         """This machine's output where it has one, and else that of `other`."""
-        second = as_transducer(other)
-        self._require_complete(second)
-        if (self._input_unit, self._output_unit) != (second._input_unit, second._output_unit):
+        core = self._core
+        second = as_core(other)
+        core.require_complete(second)
+        if (core.input_unit, core.output_unit) != (second.input_unit, second.output_unit):
             raise Error(f"{self} and {second} must read and write the same kinds of symbol")
-        alphabet = tuple(dict.fromkeys(self._symbols + second._symbols))
-        return self._derive(operators.priority_union(self._plain, second._plain), alphabet)
+        alphabet = tuple(dict.fromkeys(core.symbols + second.symbols))
+        return self._of(core.derive(operators.priority_union(core.plain, second.plain), alphabet))
 
     def restrict(self, acceptor: Any) -> "Transducer":
         """The same function, on only those inputs that `acceptor` accepts."""
-        language = as_transducer(acceptor)
-        units = {language._input_unit, language._output_unit, self._input_unit}
-        if len(units) > 1 or shortest_ambiguity(
-            operators.union(language._plain, self._plain_domain)
-        ):
+        core = self._core
+        language = as_core(acceptor)
+        units = {language.input_unit, language.output_unit, core.input_unit}
+        if len(units) > 1 or shortest_ambiguity(operators.union(language.plain, core.plain_domain)):
             raise Error(
-                f"restrict takes an acceptor of {self._input_unit}s; use pynini.project for a "
+                f"restrict takes an acceptor of {core.input_unit}s; use pynini.project for a "
                 "transducer, and attach the symbol table for named symbols"
             )
-        self._require_complete()
+        core.require_complete()
         # As drawn, so that an acceptor of valid UTF-8 does keep invalid bytes out.
-        accepted = language._graph.close().machine
-        return self._derive(compose(accepted, self._plain), self._symbols, invalid=False)
+        accepted = language.graph.close().machine
+        return self._of(core.derive(compose(accepted, core.plain), core.symbols, invalid=False))
 
     def make_total(
         self, how: Literal["copy", "skip", "mark"] = "copy", marker: Text | None = None
@@ -167,31 +143,33 @@ class Transducer(Core):
         Any other input is cut from the left into the longest pieces that are accepted. What lies
         between them is copied, skipped, or marked: each run becomes `marker`, by default "?".
         """
-        self._require_complete()
+        core = self._core
+        core.require_complete()
         if how not in ("copy", "skip", "mark"):
             raise Error(f"how={how!r:.60} must be 'copy', 'skip' or 'mark'")
-        if how == "copy" and self._input_unit != self._output_unit:
+        if how == "copy" and core.input_unit != core.output_unit:
             raise Error(f"{self} cannot copy its input to its output; use 'skip' or 'mark'")
         if marker is not None and how != "mark":
             raise Error(f"a marker has no use with how={how!r}; pass how='mark'")
-        mark: String = tuple(self._output("?" if marker is None else marker))
+        mark: String = tuple(core.as_output("?" if marker is None else marker))
         written = {"copy": None, "skip": (), "mark": mark}[how]
-        letters = sorted(self._letters - {0})
-        return self._derive(operators.complete(self._plain, letters, written), self._symbols)
+        letters = sorted(core.letters - {0})
+        return self._of(core.derive(operators.complete(core.plain, letters, written), core.symbols))
 
     # Properties
 
     def is_functional(self) -> bool:
         """Whether no input has two outputs."""
-        return self._ambiguity is None
+        return self._core.ambiguity is None
 
     def find_ambiguity(self) -> tuple[Output, Output, Output] | None:
         """A shortest input with two outputs, and those outputs; None if this is a function."""
-        if self._ambiguity is None:
+        core = self._core
+        if core.ambiguity is None:
             return None
-        read, first, second = self._ambiguity
-        writes = self._output_unit
-        return pack(read, self._input_unit), pack(first, writes), pack(second, writes)
+        read, first, second = core.ambiguity
+        writes = core.output_unit
+        return pack(read, core.input_unit), pack(first, writes), pack(second, writes)
 
     def is_total(self) -> bool:
         """Whether every string over the alphabet has an output."""
@@ -206,26 +184,28 @@ class Transducer(Core):
 
         States have their numbers in `to_pynini()`, which are those of the Fst given, if one was.
         """
+        core = self._core
         if states is None:
-            rejected = self._rejected
+            rejected = core.rejected
         else:
-            universality, entries = self._by_state
+            universality, entries = core.by_state
             numbers = list(states) if isinstance(states, Iterable) else [states]
             for state in numbers:
-                if not isinstance(state, Integral) or not 0 <= int(state) < len(self._graph.arcs):
+                if not isinstance(state, Integral) or not 0 <= int(state) < len(core.graph.arcs):
                     raise Error(f"{self} has no state {state!r:.60}")
             rejected = universality.rejected(q for n in numbers for q in entries.get(int(n), ()))
-        return None if rejected is None else pack(rejected, self._input_unit)
+        return None if rejected is None else pack(rejected, core.input_unit)
 
     def has_bounded_delay(self) -> bool:
         """Whether output ever waits on only so much more input: if so, it can be determinized."""
-        return self._drift is None
+        return self._core.drift is None
 
     def find_drift(self) -> tuple[Output, Output] | None:
         """A prefix, and a loop after it that leaves ever more output undecided; None if none is."""
-        if self._drift is None:
+        core = self._core
+        if core.drift is None:
             return None
-        return pack(self._drift.prefix, self._input_unit), pack(self._drift.loop, self._input_unit)
+        return pack(core.drift.prefix, core.input_unit), pack(core.drift.loop, core.input_unit)
 
     def has_finite_decompositions(self) -> bool:
         """Whether every target's quotient and remainder are finite."""
@@ -234,41 +214,56 @@ class Transducer(Core):
     def find_infinite_target(self) -> Output | None:
         """A target whose quotient or remainder is infinite; None if none is."""
         target = self._infinite_target
-        return None if target is None else pack(target, self._output_unit)
+        return None if target is None else pack(target, self._core.output_unit)
 
     def precover(self, target: Text) -> Precover:
         """The inputs whose output starts with `target`. The function may be partial."""
-        self._require_function()
-        output = self._output(target)
+        self._core.require_function()
+        output = self._core.as_output(target)
         if 0 in output:
             raise Error("a target cannot hold NUL, which Pynini's acceptors cannot express")
-        return Precover(self, output)
+        return Precover(self._core, output)
 
     # Views
 
     def to_pynini(self) -> Any:
         """An unweighted Fst with byte labels, or with its symbol tables attached."""
-        return export_fst(self._graph, self._tables)
+        return export_fst(self._core.graph, self._core.tables)
 
     def to_networkx(self) -> "nx.MultiDiGraph[int]":
         """Nodes have `start` and `final`. Edges have `input` (None for epsilon) and `output`."""
-        return drawing.to_networkx(self._graph, self._output_unit)
+        return drawing.to_networkx(self._core.graph, self._core.output_unit)
 
     def draw(self) -> "graphviz.Digraph":
         """A drawing, with ranges of characters on its arcs."""
-        return drawing.draw(self._graph)
+        return drawing.draw(self._core.graph)
 
     def _repr_svg_(self) -> str | None:
-        return drawing.inline(self.draw) if isinstance(self._machine, Machine) else None
+        return drawing.inline(self.draw) if isinstance(self._core.machine, Machine) else None
 
     @cached_property
     def _infinite_target(self) -> String | None:
         """A target whose quotient or remainder is infinite."""
-        domain = self.precover(pack((), self._output_unit))
+        core = self._core
+        domain = self.precover(pack((), core.output_unit))
         if not (domain.quotient_is_finite() and domain.remainder_is_finite()):
             return ()
-        return find_stall(compose(self._plain_domain, self._plain))
+        return find_stall(compose(core.plain_domain, core.plain))
 
 
 def as_transducer(machine: Any) -> Transducer:
     return machine if isinstance(machine, Transducer) else Transducer(machine)
+
+
+def core_of(f: Transducer) -> Core:
+    """The internal interface. It is no method, since every public name is promised to users."""
+    return f._core  # noqa: SLF001
+
+
+def as_core(machine: Any) -> Core:
+    """The core of a `Transducer` or of a `pynini.Fst`."""
+    return core_of(as_transducer(machine))
+
+
+def transducer_of(core: Core) -> Transducer:
+    return Transducer._of(core)  # noqa: SLF001

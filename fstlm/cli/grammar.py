@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from fstlm import Transducer
+from fstlm.automata.transducer import core_of, transducer_of
 from fstlm.corpus.grammar_files import NAMES, is_built_in, open_grammar, split_rule
 from fstlm.corpus.tables import check_standard_output
 from fstlm.strings import encode
@@ -58,7 +59,7 @@ def chosen_grammar(arguments: argparse.Namespace) -> Transducer:
     f = open_grammar(arguments.grammar, arguments.token_type)
     if arguments.alphabet is None:
         return f
-    return f._over(arguments.alphabet)
+    return transducer_of(core_of(f).over(arguments.alphabet))
 
 
 def emit(line: str) -> None:

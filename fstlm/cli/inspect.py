@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 
 from fstlm import LimitError, Transducer
+from fstlm.automata.transducer import core_of
 from fstlm.cli.grammar import add_grammar_arguments, chosen_grammar, emit
 from fstlm.strings import quote
 
@@ -14,14 +15,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     f = chosen_grammar(arguments)
-    emit(f"maps: {f._input_unit}s to {f._output_unit}s")
+    core = core_of(f)
+    emit(f"maps: {core.input_unit}s to {core.output_unit}s")
     try:
-        emit(f"size: {len(f._graph.arcs):,} states, {sum(map(len, f._graph.arcs)):,} arcs")
+        emit(f"size: {len(core.graph.arcs):,} states, {sum(map(len, core.graph.arcs)):,} arcs")
         whole = True
     except LimitError as error:
         emit(f"size: unknown ({error})")
         whole = False
-    functional = _report("functional", f._why_no_function, "yes", "no")
+    functional = _report("functional", core.why_no_function, "yes", "no")
     _report("total", lambda: _rejected(f), "yes", "no")
     if functional and whole:
         _report("delay", lambda: _drift(f), "bounded", "unbounded")
@@ -40,17 +42,19 @@ def _report(name: str, counterexample: Callable[[], str | None], good: str, bad:
 
 def _rejected(f: Transducer) -> str | None:
     rejected = f.find_rejected()
-    return None if rejected is None else f"it rejects {quote(rejected, f._input_unit)}"
+    return None if rejected is None else f"it rejects {quote(rejected, core_of(f).input_unit)}"
 
 
 def _drift(f: Transducer) -> str | None:
     drift = f.find_drift()
     if drift is None:
         return None
-    prefix, loop = (quote(string, f._input_unit) for string in drift)
+    prefix, loop = (quote(string, core_of(f).input_unit) for string in drift)
     return f"after {prefix}, each further {loop} leaves more output undecided"
 
 
 def _stall(f: Transducer) -> str | None:
     target = f.find_infinite_target()
-    return None if target is None else f"for example that of {quote(target, f._output_unit)}"
+    if target is None:
+        return None
+    return f"for example that of {quote(target, core_of(f).output_unit)}"

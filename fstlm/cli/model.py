@@ -60,7 +60,10 @@ def sorted_heads(names: Iterable[str]) -> list[str]:
 
 
 def add_model_arguments(
-    parser: argparse.ArgumentParser, default: str | None = DEFAULT_MODEL
+    parser: argparse.ArgumentParser,
+    default: str | None = DEFAULT_MODEL,
+    *,
+    seed_help: str = "make an unbiased random estimate",
 ) -> None:
     add_checkpoint_arguments(parser, default)
     group = parser.add_argument_group("the prompt and the search")
@@ -80,7 +83,7 @@ def add_model_arguments(
     group.add_argument(
         "--max-hypotheses", metavar="N", type=int, help="how many the search keeps at a time"
     )
-    group.add_argument("--seed", metavar="N", type=int, help="make an unbiased random estimate")
+    group.add_argument("--seed", metavar="N", type=int, help=seed_help)
 
 
 def add_table_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 import fstlm
+from fstlm.automata.transducer import core_of
 from fstlm.cli.grammar import add_grammar_arguments, chosen_grammar, emit
 from fstlm.corpus.grammar_files import split_rule
 from fstlm.corpus.tables import check_destination
@@ -38,8 +39,9 @@ def run(arguments: argparse.Namespace) -> None:
         check_destination(arguments.draw, [split_rule(arguments.grammar)[0]])
     f = chosen_grammar(arguments)
     cover = f.precover(arguments.target)
-    _list("quotient", cover.quotient_strings(), cover.quotient_is_finite(), count, f._input_unit)
-    _list("remainder", cover.remainder_strings(), cover.remainder_is_finite(), count, f._input_unit)
+    unit = core_of(f).input_unit
+    _list("quotient", cover.quotient_strings(), cover.quotient_is_finite(), count, unit)
+    _list("remainder", cover.remainder_strings(), cover.remainder_is_finite(), count, unit)
     if arguments.draw is not None:
         replace_file(arguments.draw, _render(cover, Path(arguments.draw).suffix.lower()))
 

@@ -23,6 +23,7 @@ from fstlm.corpus.reading import JSON_LINES, extension, is_table, read_table
 from fstlm.corpus.tables import write_frame
 from fstlm.corpus.texts import read_texts
 from fstlm.errors import Error, whole_number
+from fstlm.model import pipeline_of
 from fstlm.scoring.measures import source_record
 from fstlm.strings import INVISIBLE
 
@@ -114,7 +115,11 @@ def run(arguments: argparse.Namespace) -> None:
     )
     table = function(lm, **settings)
 
-    record = {"version": fstlm.__version__, **ablation_record(arguments), **source_record(lm)}
+    record = {
+        "version": fstlm.__version__,
+        **ablation_record(arguments),
+        **source_record(pipeline_of(lm)),
+    }
     record |= {name: getattr(arguments, name) for name in ("model", "dtype", "experiment")}
     record |= {"input": arguments.file, "triplets": arguments.triplets, "heads": heads}
     for name, parameter in inspect.signature(function).parameters.items():

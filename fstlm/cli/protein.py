@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fstlm import Error, LanguageModel, Transducer, grammars
+from fstlm.automata.transducer import core_of
 from fstlm.cli.model import (
     add_model_arguments,
     add_table_arguments,
@@ -20,6 +21,7 @@ from fstlm.corpus.fasta import Record, read_fasta
 from fstlm.corpus.tables import write_frame
 from fstlm.inference.averaging import Job, Runs, run_jobs, seeded
 from fstlm.inference.target import Target
+from fstlm.model import pipeline_of, settings_of
 from fstlm.scoring.measures import source_record
 from fstlm.scoring.surprisal import Progress
 from fstlm.scoring.texts import REPORT, in_bits
@@ -105,7 +107,7 @@ def run(arguments: argparse.Namespace) -> None:
     table = (_by_residue if arguments.per == "residue" else _by_sequence)(records, found)
     reported = arguments.quality or arguments.seeds
     options = ("table", "frame", "alternative_starts", "add_stop")
-    record = model_record(arguments) | source_record(dna) | {"input": path}
+    record = model_record(arguments) | source_record(pipeline_of(dna)) | {"input": path}
     record |= {name: getattr(arguments, name) for name in options}
     write_frame(table if reported else table.drop(columns=REPORT), arguments.output, record)
 
@@ -116,7 +118,7 @@ def _score(proteins: LanguageModel, records: Sequence[Record], seeds: int | None
     sequences = [as_bytes(record.sequence) for record in records]
     with tqdm(total=sum(map(len, sequences)), unit="residue") as bar:
         jobs = (Job(Target(y), None, Progress(len(y), len(y), bar.update).reach) for y in sequences)
-        return list(run_jobs(proteins._pipeline, seeded(proteins._settings, seeds), jobs))
+        return list(run_jobs(pipeline_of(proteins), seeded(settings_of(proteins), seeds), jobs))
 
 
 def _looks_like_dna(letters: str) -> bool:
@@ -162,7 +164,7 @@ def _scorable(records: Sequence[Record], path: str, *, skip: bool) -> list[Recor
 
 def _require_stop_codons(translate: Transducer, records: Sequence[Record], path: str) -> None:
     stopped = next((record for record in records if "*" in record.sequence), None)
-    if stopped and ord("*") not in translate._whole.output_labels():
+    if stopped and ord("*") not in core_of(translate).whole.output_labels():
         raise Error(
             f"{stopped.describe(path)} has a stop at position {stopped.sequence.index('*') + 1}, "
             "but this table's stop codons are all read as amino acids; remove the *, and do not "

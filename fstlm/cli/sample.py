@@ -13,6 +13,7 @@ from fstlm.cli.grammar import add_grammar_option, chosen_grammars
 from fstlm.cli.model import add_model_arguments, check_settings, chosen_model
 from fstlm.errors import whole_number
 from fstlm.generation.choosing import Decoding
+from fstlm.model import pipeline_of
 from fstlm.strings import Output, encode
 
 
@@ -49,9 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--beam", metavar="WIDTH", type=int, help="print the best texts of a beam search instead"
     )
-    add_model_arguments(parser)
-    seed = parser._option_string_actions["--seed"]
-    seed.help = "draws the same texts again; each text after the first takes the next seed"
+    seed_help = "draws the same texts again; each text after the first takes the next seed"
+    add_model_arguments(parser, seed_help=seed_help)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
     named = chosen_grammars(arguments)
     lm = chosen_model(arguments, named)
     prefix: Output = encode(arguments.prefix)
-    if lm._pipeline.unit == "token":
+    if pipeline_of(lm).unit == "token":
         prefix = tuple(arguments.prefix.split())
     for pieces in _texts(lm, prefix, arguments):
         text = _characters(pieces, len(prefix) + arguments.max_symbols)

@@ -9,6 +9,7 @@ from fstlm.cli.texts import add_text_arguments, chosen_texts, command_record, in
 from fstlm.corpus.reading import is_table
 from fstlm.corpus.tables import write_frame
 from fstlm.errors import Error
+from fstlm.model import pipeline_of
 from fstlm.scoring.measures import source_record
 from fstlm.scoring.texts import total
 
@@ -38,6 +39,6 @@ def run(arguments: argparse.Namespace) -> None:
         seeds=arguments.seeds,
         progress=True,
     )
-    record = command_record(arguments) | source_record(lm)
+    record = command_record(arguments) | source_record(pipeline_of(lm))
     record |= {"input": arguments.file, "prefix": arguments.prefix}
     write_frame(total(table) if arguments.total else table, arguments.output, record)

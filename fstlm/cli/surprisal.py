@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias, get_args
 
+from fstlm.automata.transducer import core_of
 from fstlm.cli.flags import flag
 from fstlm.cli.grammar import chosen_grammars
 from fstlm.cli.jobs import add_job_arguments, job_options
@@ -111,7 +112,7 @@ def run(arguments: argparse.Namespace) -> None:
         check_plot_option(arguments.plot, arguments.output, inputs)
     grammars = chosen_grammars(arguments)
     if arguments.rows is None:
-        rows = default_rows((f for _, f in grammars), grouped=measures.grouped)
+        rows = default_rows((core_of(f) for _, f in grammars), grouped=measures.grouped)
         measures = replace(measures, rows=rows)
     columns, grouping = (_texts if arguments.column is None else _table)(arguments, measures)
     columns += measures.columns()

@@ -12,6 +12,7 @@ from fstlm.cli.grammar import Grammars, chosen_grammars
 from fstlm.cli.model import add_model_arguments, chosen_model
 from fstlm.corpus.grammar_files import is_built_in
 from fstlm.corpus.tasks import Item, Result
+from fstlm.model import pipeline_of, settings_of
 from fstlm.scoring.cutting import Passage
 from fstlm.scoring.measures import Measures, Scorer, source_record
 
@@ -31,7 +32,8 @@ class SurprisalTask:
         arguments = argparse.Namespace(**json.loads(self.arguments))
         grammars = chosen_grammars(arguments) if self.opened is None else self.opened
         lm = chosen_model(arguments, grammars)
-        scorer, record = Scorer(lm, self.measures), source_record(lm)
+        scorer = Scorer(pipeline_of(lm), settings_of(lm), self.measures)
+        record = source_record(scorer.pipeline)
 
         def score(items: Iterable[Item], progress: Callable[[int], object]) -> Iterator[Result]:
             passages = (Passage(*item) for item in items)

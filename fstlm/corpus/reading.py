@@ -48,7 +48,7 @@ class Table:
     ) -> None:
         self.path = path
         self.columns = columns  # as typed, and "" over cells that lie beyond the header
-        self._rows, self._empty = rows, empty
+        self.ragged_rows, self._empty = rows, empty
 
     def index(self, name: str) -> int:
         """Ignores case and surrounding spaces, unless they tell two columns apart."""
@@ -57,7 +57,7 @@ class Table:
     def rows(self) -> Iterator[Row]:
         """Those that are not blank, each with a cell for every column."""
         width = len(self.columns)
-        for number, cells in self._rows():
+        for number, cells in self.ragged_rows():
             yield Row(number, [*cells[:width], *[self._empty] * (width - len(cells))])
 
 
@@ -134,7 +134,7 @@ def _check(table: Table, column: str, *, delimited: bool, punctuated: bool = Fal
     width, count, long_rows, first_long, converted = named, 0, 0, 0, None
     trailing, first_trailing = 0, 0  # rows that end in a delimiter
     again = 0  # the first row that repeats the header
-    for number, cells in table._rows():
+    for number, cells in table.ragged_rows():
         count += 1
         if any(isinstance(cell, str) and len(cell) > MAX_CELL for cell in cells):
             raise LimitError(

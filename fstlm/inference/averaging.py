@@ -40,7 +40,7 @@ class Runs:
     """The searches of one target."""
 
     def __init__(self, target: Target, runs: Sequence[Scores], approximate: bool = False) -> None:
-        self.target, self._runs = target, runs
+        self.target, self.scores = target, runs
         self.approximate = approximate or any(run.approximate for run in runs)
         self.why_zero = runs[0].why_zero
         # How many of the target's symbols have some probability.
@@ -48,7 +48,7 @@ class Runs:
 
     def between(self, start: int, end: int, then: Label | None = None) -> Quality:
         """The target up to `end`, and `then` a symbol, given the target up to `start`."""
-        runs = self._runs
+        runs = self.scores
         before = [float(run.prefixes[start]) for run in runs]
         after = [
             float(run.prefixes[end]) if then is None else run.logprob((end, then), self.target)

@@ -104,7 +104,7 @@ class CombinedSource(Source):
     def complete(self, data: bytes) -> bytes:
         """Only if every model would write the text alike, as models of words do."""
         pipelines = [component.pipeline for component in self._components]
-        texts = {p.source.complete(data) if p._transducer is None else data for p in pipelines}
+        texts = {p.source.complete(data) if p.transducer is None else data for p in pipelines}
         return texts.pop() if len(texts) == 1 else data
 
     def tokenize(self, data: bytes) -> list[int]:
@@ -224,7 +224,7 @@ def _output_alphabet(pipeline: Pipeline) -> set[Label]:
 
 def _token_sources(pipelines: Iterable[Pipeline]) -> list[Source]:
     """The sources whose own tokens are the output."""
-    return [p.source for p in pipelines if p.unit == "token" and p._transducer is None]
+    return [p.source for p in pipelines if p.unit == "token" and p.transducer is None]
 
 
 def _vocabulary(alphabet: set[Label], pipelines: Sequence[Pipeline]) -> Vocabulary:

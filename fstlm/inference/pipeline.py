@@ -6,14 +6,13 @@ from functools import cached_property, reduce
 from typing import Any
 
 from fstlm.automata.bytewise import spell_output
-from fstlm.automata.core import spellings_of
+from fstlm.automata.core import Core, spellings_of
 from fstlm.automata.coverage import YES, Coverage
 from fstlm.automata.determinize import Determinizer
 from fstlm.automata.functionality import not_a_function, shortest_ambiguity
 from fstlm.automata.lazy import AnyMachine
 from fstlm.automata.machine import MAX_STATES, Machine, build, identity, restrict
 from fstlm.automata.paths import Path, run
-from fstlm.automata.transducer import Transducer
 from fstlm.automata.universality import Universality, shortest_rejected
 from fstlm.errors import Error
 from fstlm.sources.source import Source
@@ -42,26 +41,26 @@ class Pipeline:
     """
 
     def __init__(
-        self, source: Source, transducer: Transducer | None = None, *, verbatim: bool = False
+        self, source: Source, transducer: Core | None = None, *, verbatim: bool = False
     ) -> None:
-        self.source, self._transducer = source, transducer
-        self._steps: tuple[Transducer, ...] = ()  # what `transducer` was composed from
+        self.source, self.transducer = source, transducer
+        self.steps: tuple[Core, ...] = ()  # what `transducer` was composed from
         unit = source.vocabulary.unit
         letters = tuple((label,) for label in source.vocabulary.alphabet)
         self._letters = identity(letters)
-        self._on_source = self._unchanged = Transducer._of(self._letters, unit, unit, letters)
-        self._strips = source.dummy_prefix and unit == "byte" and not verbatim
-        if self._strips:
-            self._on_source = _without_dummy_prefix(source.vocabulary.alphabet)
+        self.on_source = self._unchanged = Core(self._letters, unit, unit, letters)
+        self.strips_dummy_prefix = source.dummy_prefix and unit == "byte" and not verbatim
+        if self.strips_dummy_prefix:
+            self.on_source = _without_dummy_prefix(source.vocabulary.alphabet)
         if transducer is not None:
-            whole = isinstance(transducer._machine, Machine) and transducer._input_unit == unit
-            self._on_source = (
+            whole = isinstance(transducer.machine, Machine) and transducer.input_unit == unit
+            self.on_source = (
                 _within(transducer, letters)
-                if whole and not self._strips
-                else self._on_source @ transducer
+                if whole and not self.strips_dummy_prefix
+                else self.on_source @ transducer
             )
-        self.machine: AnyMachine = self._on_source._machine
-        self.unit: Unit = self._on_source._output_unit
+        self.machine: AnyMachine = self.on_source.machine
+        self.unit: Unit = self.on_source.output_unit
 
     @cached_property
     def determinizer(self) -> Determinizer:
@@ -71,54 +70,54 @@ class Pipeline:
         """The same transducers after the same weights, given another prompt."""
         source = self.source.with_prompt(prompt)
         if source.dummy_prefix != self.source.dummy_prefix:
-            return reduce(Pipeline.then, self._steps, Pipeline(source))
+            return reduce(Pipeline.then, self.steps, Pipeline(source))
         pipeline = copy(self)
         pipeline.source, pipeline.determinizer = source, self.determinizer
         return pipeline
 
-    def then(self, last: Transducer) -> "Pipeline":
+    def then(self, last: Core) -> "Pipeline":
         """Appends a transducer, which must be a total function on this pipeline's output."""
-        if last._parts:
-            return reduce(Pipeline.then, last._parts, self)
-        if not isinstance(self.machine, Machine) and isinstance(last._machine, Machine):
+        if last.parts:
+            return reduce(Pipeline.then, last.parts, self)
+        if not isinstance(self.machine, Machine) and isinstance(last.machine, Machine):
             return self._after_step_function(last)
         longer = self._with_function(last)
-        if isinstance(longer.machine, Machine) and not last._proven:
+        if isinstance(longer.machine, Machine) and not last.proven:
             rejected = self._rejected(longer.machine)
             if rejected is not None:
                 raise self._not_total(last, quote(self._output(rejected), self.unit))
         return longer
 
-    def _after_step_function(self, last: Transducer) -> "Pipeline":
+    def _after_step_function(self, last: Core) -> "Pipeline":
         """What comes out is not known: `last` must take all its letters, and raises on others."""
-        if last._proven:
+        if last.proven:
             return self._with_function(last)
         given = last
-        if (self.unit, last._input_unit) == ("byte", "token"):
+        if (self.unit, last.input_unit) == ("byte", "token"):
             every = spellings_of(None, "byte")
-            last = Transducer._of(identity(every or ()), "byte", "byte", every) @ last
-        last._require_function()
-        rejected = shortest_rejected(last._whole, identity((x,) for x in last._letters))
+            last = Core(identity(every or ()), "byte", "byte", every) @ last
+        last.require_function()
+        rejected = shortest_rejected(last.whole, identity((x,) for x in last.letters))
         if rejected is not None:
-            raise self._not_total(given, quote(rejected, last._input_unit))
-        units = last._input_unit, last._output_unit
-        return self._with_function(Transducer._of(last._within_alphabet(), *units, None))
+            raise self._not_total(given, quote(rejected, last.input_unit))
+        units = last.input_unit, last.output_unit
+        return self._with_function(Core(last.within_alphabet(), *units, None))
 
-    def _not_total(self, last: Transducer, example: str) -> Error:
+    def _not_total(self, last: Core, example: str) -> Error:
         return Error(
             f"the transducer is not total: it rejects {example}, which the model may write; make "
             "it accept every input, with a wider alphabet, with Transducer.make_total, or with "
             f"pynini.lib.byte.BYTE.star as the last argument of cdrewrite{self._hint(last)}"
         )
 
-    def covering(self, f: Transducer, target: Output) -> tuple["Pipeline", Sequence[Label]]:
+    def covering(self, f: Core, target: Output) -> tuple["Pipeline", Sequence[Label]]:
         """A total pipeline, and a prefix that it writes just when `f` would write `target`."""
         longer = self._with_function(f)
         if not isinstance(longer.machine, Machine):
-            anything = f._input_unit == self.unit and f._alphabet == spellings_of(None, self.unit)
-            if (anything or not isinstance(f._machine, Machine)) and f.is_total():
+            anything = f.input_unit == self.unit and f.alphabet == spellings_of(None, self.unit)
+            if (anything or not isinstance(f.machine, Machine)) and f.rejected is None:
                 return self.then(f), target
-        machine = longer._on_source._whole
+        machine = longer.on_source.whole
         if self._rejected(machine) is None:
             return longer, target
         vocabulary = self.source.vocabulary
@@ -129,7 +128,7 @@ class Pipeline:
             strings = restrict(strings, vocabulary.alphabet - {0})
         coverage = Coverage(Universality(machine, strings), tuple(target))
         reporter = coverage.reporter(vocabulary.alphabet)
-        reporting = Transducer._of(reporter, vocabulary.unit, f._output_unit, None)
+        reporting = Core(reporter, vocabulary.unit, f.output_unit, None)
         return Pipeline(self.source, reporting, verbatim=True), (*target, YES)
 
     def _rejected(self, machine: Machine) -> String | None:
@@ -144,42 +143,42 @@ class Pipeline:
         spellings = self.source.vocabulary.spellings
         return identity(spellings, MAX_STATES + sum(map(len, spellings)))
 
-    def _with_function(self, last: Transducer) -> "Pipeline":
+    def _with_function(self, last: Core) -> "Pipeline":
         vocabulary = self.source.vocabulary
-        before = self._transducer
-        if (self.unit, last._input_unit, last._alphabet) == ("byte", "token", None):
+        before = self.transducer
+        if (self.unit, last.input_unit, last.alphabet) == ("byte", "token", None):
             raise Error(
                 "the transducer reads tokens, and the model writes bytes; load the model with "
                 "unit='token', or give Transducer.from_step an alphabet"
             )
-        if before is None and vocabulary.unit != last._input_unit:
+        if before is None and vocabulary.unit != last.input_unit:
             before = self._speller() if vocabulary.unit == "token" else self._unchanged
         longer = Pipeline(self.source, last if before is None else before @ last)
-        longer._steps = (*self._steps, last)
-        if last._proven:
+        longer.steps = (*self.steps, last)
+        if last.proven:
             return longer
         if not isinstance(longer.machine, Machine):
-            last._require_function()
+            last.require_function()
         elif (ambiguity := shortest_ambiguity(longer.machine)) is not None:
             shown = ambiguity._replace(input=self._output(ambiguity.input))
             error = not_a_function(shown.describe(self.unit, longer.unit))
             raise Error(f"{error}{self._hint(last)}")
         return longer
 
-    def _hint(self, last: Transducer) -> str:
-        if (self.unit, last._input_unit) != ("byte", "token"):
+    def _hint(self, last: Core) -> str:
+        if (self.unit, last.input_unit) != ("byte", "token"):
             return ""
         return (
             ". Its labels were read by their symbol table; if they are bytes, set token_type='byte'"
         )
 
-    def _speller(self) -> Transducer:
+    def _speller(self) -> Core:
         """From tokens to their bytes, which a byte-level tokenizer's names only stand for."""
         self.source.require_one_spelling()
         vocabulary = self.source.vocabulary
         data: dict[Label, bytes] = dict(zip(vocabulary.names, vocabulary.data, strict=True))
         machine = spell_output(self.machine, data.__getitem__)
-        speller = Transducer._of(machine, "token", "byte", self._on_source._alphabet)
+        speller = Core(machine, "token", "byte", self.on_source.alphabet)
         return speller @ _without_dummy_prefix(range(256)) if self.source.dummy_prefix else speller
 
     def _output(self, labels: String) -> String:
@@ -221,17 +220,17 @@ class Pipeline:
 
     def apply(self, string: Output, marks: Container[int] = ()) -> Path:
         """The output for a string, which the source need not be able to write."""
-        if self._transducer is None:
+        if self.transducer is None:
             return Path(list(string), [i for i in range(1, len(string) + 1) if i in marks])
-        if self._strips:
+        if self.strips_dummy_prefix:
             shifted = {i + 1 for i in range(1, len(string) + 1) if i in marks}
             path = run(self.machine, (_SPACE, *string), shifted)
         else:
             path = run(self.machine, string, marks)
-        return path or self._transducer._run(string, marks)
+        return path or self.transducer.run(string, marks)
 
 
-def _without_dummy_prefix(alphabet: Iterable[Label]) -> Transducer:
+def _without_dummy_prefix(alphabet: Iterable[Label]) -> Core:
     """Deletes one space at the very start, if there is one. Being total, it loses no mass."""
     letters = tuple((label,) for label in alphabet)
 
@@ -239,11 +238,11 @@ def _without_dummy_prefix(alphabet: Iterable[Label]) -> Transducer:
         for (label,) in letters:
             yield label, (label,) if begun or label != _SPACE else (), True
 
-    return Transducer._of(build([((), False)], leaving, lambda _: True), "byte", "byte", letters)
+    return Core(build([((), False)], leaving, lambda _: True), "byte", "byte", letters)
 
 
-def _within(f: Transducer, letters: tuple[String, ...]) -> Transducer:
+def _within(f: Core, letters: tuple[String, ...]) -> Core:
     """`f` on these letters only. Unlike composing, it costs nothing if `f` reads no others."""
-    f._require_complete()
-    machine = restrict(f._whole, {letter for (letter,) in letters})
-    return Transducer._of(machine, f._input_unit, f._output_unit, letters)
+    f.require_complete()
+    machine = restrict(f.whole, {letter for (letter,) in letters})
+    return Core(machine, f.input_unit, f.output_unit, letters)

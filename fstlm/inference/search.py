@@ -56,7 +56,7 @@ class Search:
         self._ahead = Lookahead(self._source.batch_size, self._settings.threshold)
         self._draft: Draft = {}
         self._budget = math.inf
-        self._risk = RISK if pipeline._transducer is None else GRAMMAR_MERGE_RISK
+        self._risk = RISK if pipeline.transducer is None else GRAMMAR_MERGE_RISK
 
     def run(self) -> Generator[list[Request], None, Scores]:
         pool = self._resume.pool.copy() if self._resume.pool else self._first_pool()

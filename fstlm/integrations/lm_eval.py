@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from fstlm.corpus.grammar_files import open_grammar
 from fstlm.errors import Error
 from fstlm.loading import load
-from fstlm.model import LanguageModel
+from fstlm.model import LanguageModel, pipeline_of, settings_of
 from fstlm.scoring.continuations import score_continuations
 from fstlm.strings import as_bytes
 
@@ -51,13 +51,13 @@ class HarnessModel(LM):  # type: ignore[misc]
         names = grammar.split("+") if isinstance(grammar, str) else [grammar]
         steps = [open_grammar(f) if isinstance(f, str) else f for f in names if f is not None]
         if loaded:
-            chosen = pretrained._settings.override(*map(loading.get, known))
-            self._lm = LanguageModel(pretrained._pipeline, chosen)
+            chosen = settings_of(pretrained).override(*map(loading.get, known))
+            self._lm = LanguageModel(pipeline_of(pretrained), chosen)
         else:
             self._lm = load(pretrained, **loading)
         for step in steps:
             self._lm >>= step
-        if "token" in (self._lm._pipeline.source.vocabulary.unit, self._lm._pipeline.unit):
+        if "token" in (pipeline_of(self._lm).source.vocabulary.unit, pipeline_of(self._lm).unit):
             raise Error("the harness needs bytes in and out; drop unit='token'")
 
     def loglikelihood(
@@ -67,7 +67,7 @@ class HarnessModel(LM):  # type: ignore[misc]
         # Choices that are searched side by side evaluate their context once.
         pairs = sorted({tuple(request.args) for request in requests})
         raws = ((as_bytes(context), as_bytes(rest)) for context, rest in pairs)
-        scores = score_continuations(self._lm._pipeline, self._lm._settings, raws)
+        scores = score_continuations(pipeline_of(self._lm), settings_of(self._lm), raws)
         found = dict(self._record("loglikelihood", pairs, scores, disable_tqdm))
         return [found[tuple(request.args)] for request in requests]
 

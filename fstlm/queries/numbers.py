@@ -9,6 +9,7 @@ from numbers import Rational, Real
 from typing import Any, TypeAlias
 
 from fstlm.automata.patterns import Pattern, Rewritten
+from fstlm.automata.transducer import core_of
 from fstlm.errors import Error
 
 Bound: TypeAlias = Fraction | float  # a float only if infinite
@@ -33,7 +34,7 @@ def number_pattern(value: Any) -> Pattern:
         raise Error(f"value={value!r:.60} holds no number; give a finite one, or (low, high)")
     plus, minus = _unsigned(low, high), _unsigned(-high, -low)
     regex = rf"\s*(?:\+?{plus}|(?:-|\xe2\x88\x92){minus}){_END}"
-    return Rewritten(regex.encode(), normalize_numbers()._whole, _ALIKE)
+    return Rewritten(regex.encode(), core_of(normalize_numbers()).whole, _ALIKE)
 
 
 def _bound(value: object) -> Bound:

@@ -57,7 +57,7 @@ def score_continuations(
             shown = quote(target.symbols[: found.reach + 1][-40:], "byte")
             raise Error(f"a context has probability zero, from the end of {shown} on")
         logprob = found.between(given, target.length).logprob
-        rivals = found._runs[0].rivals
+        rivals = found.scores[0].rivals
         greedy = logprob > -math.inf and all(
             max(rivals[i], key=rivals[i].__getitem__) == target.symbols[i]
             for i in range(decoded, target.length)
@@ -67,13 +67,13 @@ def score_continuations(
 
 def _certain(pipeline: Pipeline, raw: bytes) -> String:
     """The output that has been written once `raw` is read, whatever comes next."""
-    if pipeline._transducer is None:
+    if pipeline.transducer is None:
         return tuple(raw)
     determinizer = pipeline.determinizer
     assert determinizer.start is not None
     written, frontier = determinizer.start
     output = list(written)
-    for label in b" " + raw if pipeline._strips else raw:
+    for label in b" " + raw if pipeline.strips_dummy_prefix else raw:
         move = determinizer.step(determinizer.row(frontier), label)
         if move is None:  # the source cannot write this, though it may write the same output
             return tuple(pipeline.apply(raw).output)

@@ -4,21 +4,21 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, get_args
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
-from fstlm.automata.transducer import Transducer
+from fstlm.automata.core import Core
 from fstlm.errors import Error, whole_number
 from fstlm.inference.averaging import Quality, Runs, seeded
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.settings import Settings
 from fstlm.queries.entropy import word_entropy
 from fstlm.queries.prefix import Prefix
 from fstlm.scoring.canonical import Question, canonical_logprobs
 from fstlm.scoring.cutting import CONTEXT, Cut, Passage, Rows, cut
 from fstlm.scoring.surprisal import Aligned, next_byte_entropy, score_words
-
-if TYPE_CHECKING:
-    from fstlm.model import LanguageModel
+from fstlm.storage import RELEASE
 
 Scored: TypeAlias = list[list[list[Any]]]
 """For each cell of a passage, its rows; for each of those, the values of `Measures.columns`."""
@@ -64,9 +64,9 @@ class Measures:
         return f"surprisal_{self.unit}{self.suffix}"
 
     def columns(self) -> dict[str, type]:
-        return {name.format(self.unit) + self.suffix: kind for name, kind in self._fields().items()}
+        return {name.format(self.unit) + self.suffix: kind for name, kind in self.fields().items()}
 
-    def _fields(self) -> dict[str, type]:
+    def fields(self) -> dict[str, type]:
         """The columns, with {} for the unit."""
         fields: dict[str, type] = {} if self.grouped else {"word_id": int, "word": object}
         if self.rows == "characters":
@@ -93,34 +93,32 @@ class Measures:
             )
 
 
-def default_rows(grammars: Iterable[Transducer | None], *, grouped: bool) -> Rows:
-    return "units" if not grouped and any(f and f._splits_words for f in grammars) else "words"
+def default_rows(grammars: Iterable[Core | None], *, grouped: bool) -> Rows:
+    return "units" if not grouped and any(f and f.splits_words for f in grammars) else "words"
 
 
 class Scorer:
-    def __init__(self, lm: "LanguageModel", measures: Measures) -> None:
-        self._lm, self.pipeline, self.measures = lm, lm._pipeline, measures
+    def __init__(self, pipeline: Pipeline, settings: Settings, measures: Measures) -> None:
+        self.pipeline, self._settings, self.measures = pipeline, settings, measures
         if "token" in (self.pipeline.source.vocabulary.unit, self.pipeline.unit):
             raise Error(
                 "surprisal needs bytes in and out, to find words; drop unit='token', set "
                 "token_type='byte' for a byte grammar with symbol tables, or use symbol_logprobs"
             )
-        measures.check_grammar(self.pipeline._transducer is not None)
-        self._runs = seeded(lm._settings, measures.seeds)
-        self._fields = list(measures._fields())
+        measures.check_grammar(self.pipeline.transducer is not None)
+        self._runs = seeded(settings, measures.seeds)
+        self._fields = list(measures.fields())
         self._unit = 1.0 if measures.nats else math.log(2)
 
     def record(self) -> dict[str, Any]:
         """What made the values, as far as the model knows."""
-        from fstlm import __version__
-
-        source, settings = self.pipeline.source, self._lm._settings
+        source, settings = self.pipeline.source, self._settings
         return {
-            "version": __version__,
+            "version": RELEASE,
             "model": source.name,
-            **source_record(self._lm),
+            **source_record(self.pipeline),
             "prompt": source.prompt,
-            "grammars": [repr(step) for step in self.pipeline._steps],
+            "grammars": [repr(step) for step in self.pipeline.steps],
             "threshold": settings.threshold,
             "max_hypotheses": settings.max_hypotheses,
             "seed": settings.seed,
@@ -138,7 +136,7 @@ class Scorer:
         def aligned() -> Iterator[Aligned]:
             for passage in passages:
                 text = cut(pipeline, passage, measures.rows, measures.grouped, measures.join)
-                if pipeline._transducer is None:  # otherwise another text may give this output
+                if pipeline.transducer is None:  # otherwise another text may give this output
                     pipeline.require_spelling(text.raw, passage.label)
                 cuts.append((passage, text))
                 words = [piece.word for piece in text.pieces]
@@ -199,7 +197,7 @@ class Scorer:
                 yield {"byte_entropy_{}": next_byte_entropy(found, start) / self._unit}
             else:
                 before = text.output[:start]
-                prefix = Prefix(self.pipeline, self._lm._settings, before, resume=checkpoint)
+                prefix = Prefix(self.pipeline, self._settings, before, resume=checkpoint)
                 checkpoint = prefix.checkpoint
                 # Each word has the same draws, as it would from `LanguageModel.word_entropy`.
                 bits, stderr = word_entropy(prefix, _ENTROPY_SAMPLES, np.random.default_rng(0))
@@ -211,7 +209,7 @@ def surprisal(logprob: float, unit: float = math.log(2)) -> float:
     return 0.0 if logprob >= 0 else -logprob / unit
 
 
-def source_record(lm: "LanguageModel") -> dict[str, Any]:
+def source_record(pipeline: Pipeline) -> dict[str, Any]:
     """What is known of a model only once it is loaded."""
-    source = lm._pipeline.source
+    source = pipeline.source
     return {"revision": source.revision, "eos_as_bos": source.eos_as_bos}

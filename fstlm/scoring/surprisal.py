@@ -62,7 +62,7 @@ def score_words(
 def next_byte_entropy(found: Runs, position: int) -> float:
     """In nats, from searches with rivals. Seeds' probabilities are averaged first."""
     logs: dict[Label, float] = {}
-    for run in found._runs:
+    for run in found.scores:
         for label, logp in run.rivals[position].items() if position < len(run.rivals) else ():
             logs[label] = float(np.logaddexp(logs.get(label, -math.inf), logp))
     if not logs:

@@ -127,7 +127,7 @@ def _raw_texts(texts: object) -> list[bytes]:
 
 def _require_spelling(pipeline: Pipeline, raws: list[bytes]) -> None:
     """Before any work. Through a grammar, another text may give the same output."""
-    if pipeline._transducer is None:
+    if pipeline.transducer is None:
         for text_id, raw in enumerate(raws):
             pipeline.require_spelling(raw, f"text {text_id}")
 

@@ -8,7 +8,7 @@ from hypothesis.strategies import SearchStrategy
 
 from fstlm import EOS, Error, LanguageModel, Transducer
 from fstlm.automata.functionality import not_a_function
-from fstlm.automata.transducer import as_transducer
+from fstlm.automata.transducer import as_transducer, core_of
 from fstlm.errors import whole_number
 from fstlm.strings import Text, quote
 from fstlm.testing.equality import Comparison
@@ -122,7 +122,7 @@ def _fail(fault: str | None) -> None:
 
 
 def _two_outputs(f: Transducer) -> str | None:
-    reason = f._why_no_function()
+    reason = core_of(f).why_no_function()
     return None if reason is None else str(not_a_function(reason))
 
 
@@ -130,9 +130,10 @@ def _no_output(f: Transducer) -> str | None:
     rejected = f.find_rejected()
     if rejected is None:
         return None
+    shown = quote(rejected, core_of(f).input_unit)
     return (
-        f"the transducer is not total: it rejects {quote(rejected, f._input_unit)}; make it accept "
-        "that, or give fstlm.Transducer the alphabet that inputs are made of"
+        f"the transducer is not total: it rejects {shown}; make it accept that, or give "
+        "fstlm.Transducer the alphabet that inputs are made of"
     )
 
 

@@ -9,6 +9,7 @@ from hypothesis.errors import NoSuchExample, Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 
 from fstlm import Error, LimitError, Transducer
+from fstlm.automata.transducer import core_of
 from fstlm.strings import Output, as_string, decode, quote
 from fstlm.testing.inputs import Inputs
 from fstlm.testing.shrinking import Case, smallest_fault
@@ -19,7 +20,7 @@ class Comparison:
 
     def __init__(self, f: Transducer, function: Callable[[Any], Any]) -> None:
         self._f, self._function = f, function
-        self._reads, self._writes = f._input_unit, f._output_unit
+        self._reads, self._writes = core_of(f).input_unit, core_of(f).output_unit
 
     def on_default(self, examples: object, trials: int, seed: int) -> str | None:
         inputs = Inputs(self._f)

@@ -16,6 +16,7 @@ from types import CodeType
 from fstlm import Transducer
 from fstlm.automata.machine import Machine, identity
 from fstlm.automata.paths import run
+from fstlm.automata.transducer import core_of
 from fstlm.strings import String, readable_first
 from fstlm.testing.shrinking import Case
 
@@ -29,8 +30,8 @@ class Inputs:
     """Strings over a transducer's alphabet, as tuples of characters or of named symbols."""
 
     def __init__(self, f: Transducer) -> None:
-        self._machine, self._domain = f._machine, identity(f._symbols)
-        self.named = f._input_unit == "token"
+        self._machine, self._domain = core_of(f).machine, identity(core_of(f).symbols)
+        self.named = core_of(f).input_unit == "token"
         # The domain's own arcs give the symbols of an alphabet that the machine forgot.
         symbols = self._valid(self._paths(self._domain, every_label=True))
         extra = [] if self.named else self._valid((x,) for x in _COMMON + _UNICODE)

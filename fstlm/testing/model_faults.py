@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from fstlm import EOS, Error, LanguageModel, LimitError
+from fstlm.model import pipeline_of
 from fstlm.strings import Output, quote
 from fstlm.testing.histories import Plan, histories
 from fstlm.testing.shrinking import Case, Fault, smallest_fault
@@ -15,7 +16,7 @@ class ModelFaults:
     """Each public method describes a fault, or returns None."""
 
     def __init__(self, lm: LanguageModel, plan: Plan) -> None:
-        self._lm, self._plan, self._unit = lm, plan, lm._pipeline.unit
+        self._lm, self._plan, self._unit = lm, plan, pipeline_of(lm).unit
 
     def bad_sum(self) -> str | None:
         return self._smallest(self._bad_sum)
@@ -56,7 +57,7 @@ class ModelFaults:
 
     def _cold_logprobs(self, case: Case) -> list[float]:
         # From the source's cache, two searches would get the same numbers however those arose.
-        self._lm._pipeline.source.forget()
+        pipeline_of(self._lm).source.forget()
         return list(self._lm.symbol_logprobs(self._output(case)))
 
     def _smallest(self, fault: Fault) -> str | None:

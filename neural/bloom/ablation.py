@@ -13,7 +13,7 @@ import torch
 
 from fstlm.errors import Error, whole_number
 from fstlm.inference.pipeline import Pipeline
-from fstlm.model import LanguageModel
+from fstlm.model import LanguageModel, pipeline_of, settings_of
 from fstlm.neural.bloom.anatomy import twin
 from fstlm.neural.bloom.heads import Head, Heads, as_heads, names
 from fstlm.neural.bloom.signature import OWN_TRIPLETS
@@ -55,7 +55,9 @@ def ablate(
         )
         means = _means(subject, texts, chosen)
     source = TransformerSource(_without(subject, chosen, means), source_of(lm).prompt)
-    return LanguageModel(reduce(Pipeline.then, lm._pipeline._steps, Pipeline(source)), lm._settings)
+    return LanguageModel(
+        reduce(Pipeline.then, pipeline_of(lm).steps, Pipeline(source)), settings_of(lm)
+    )
 
 
 def ablation_effects(

@@ -44,7 +44,7 @@ def eager_twin(network: Network) -> Network:
     model = twin(network)
     for module in model.modules():
         if isinstance(config := vars(module).get("config"), PretrainedConfig):
-            config._attn_implementation = "eager"
+            config._attn_implementation = "eager"  # noqa: SLF001
     return Network(model, borrowed=True)
 
 

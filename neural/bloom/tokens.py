@@ -6,7 +6,7 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from fstlm.errors import Error
-from fstlm.model import LanguageModel
+from fstlm.model import LanguageModel, pipeline_of
 from fstlm.sources.source import Context, Distribution, Source
 from fstlm.strings import common_prefix, decode, encode
 
@@ -23,7 +23,7 @@ def source_of(lm: LanguageModel) -> Source:
             f"expected a model from fstlm.load, not the {type(lm).__name__} given; open one in "
             "memory with fstlm.load(model, tokenizer)"
         )
-    return lm._pipeline.source
+    return pipeline_of(lm).source
 
 
 def tokenize(source: Source, text: str, way_out: str = "remove that") -> list[int]:

@@ -30,7 +30,7 @@ from fstlm.neural.hici.settings import (
 )
 from fstlm.neural.hici.source import HiCISource
 from fstlm.neural.hici.summaries import Summariser
-from fstlm.neural.model import IGNORE, Batch, Folder, Group, NeuralModel
+from fstlm.neural.model import IGNORE, Batch, Folder, Group, NeuralModel, mark_origin
 from fstlm.neural.tokenizers import borrow_tokenizer, ends, table_rows
 from fstlm.sources.hub import open_pretrained, quiet
 from fstlm.sources.prompt import Prompt
@@ -88,8 +88,8 @@ class HiCI(NeuralModel):
         NeuralModel.__init__(model, tokenizer)
         chosen = replace(chosen, tied=tied, **habits_of(name, backbone))
         model.backbone = rebuilt(backbone, chosen, tokenizer)
-        model._mark_origin()  # before the random weights, which differ from call to call
-        model._assemble(model.backbone, chosen, pretrained=True)
+        mark_origin(model)  # before the random weights, which differ from call to call
+        model._assemble(model.backbone, chosen, pretrained=True)  # noqa: SLF001
         return model
 
     def _assemble(self, backbone: Any, settings: Settings, *, pretrained: bool) -> None:
@@ -176,6 +176,10 @@ class HiCI(NeuralModel):
     def _read_tokenizer(self, name: str = "HiCI", unit: Unit = "token") -> Tokenizer:
         with quiet():
             return Tokenizer(name, self.tokenizer, self.backbone, unit)
+
+
+def require_readable_tokenizer(model: HiCI) -> None:
+    model._read_tokenizer()  # noqa: SLF001
 
 
 def _require_rows(tokenizer: Any, settings: Settings) -> None:

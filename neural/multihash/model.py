@@ -197,3 +197,7 @@ def backbone(shape: Shape, tokens: int) -> Any:
     }
     build: Any = Qwen3ForCausalLM
     return build(Qwen3Config(**options))
+
+
+def require_readable_tokenizer(model: MultiHashFormer) -> None:
+    model._read_tokenizer()  # noqa: SLF001

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Final, NamedTuple
 
+from fstlm.automata.core import Core
 from fstlm.automata.lazy import LazyMachine
 from fstlm.automata.machine import MAX_STATES
-from fstlm.automata.transducer import Transducer
+from fstlm.automata.transducer import Transducer, transducer_of
 from fstlm.errors import Error
 from fstlm.neural.multihash.signatures import Signature
 from fstlm.strings import Label, String
@@ -64,9 +65,9 @@ def to_tokens(table: Mapping[str, Signature], end: Signature, buckets: int) -> T
         return [*guesses.get(label, ()), *(((UNASSIGNED,), x) for x in unassigned((label,)))]
 
     machine = LazyMachine((((), _BETWEEN),), successors, lambda state: not state.promised)
-    f = Transducer._of(machine, "token", "token", tuple((str(b),) for b in range(buckets)))
-    f._machine, f._max_states = f._within_alphabet(), MAX_STATES
-    return f
+    core = Core(machine, "token", "token", tuple((str(b),) for b in range(buckets)))
+    core.machine, core.max_states = core.within_alphabet(), MAX_STATES
+    return transducer_of(core)
 
 
 def _expecting(ids: String) -> _State:

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.functional import cosine_similarity, cross_entropy
 
 from fstlm.errors import Error, whole_number
-from fstlm.neural.model import IGNORE, Batch, NeuralModel
+from fstlm.neural.model import IGNORE, Batch, NeuralModel, forget_origin, mark_origin
 from fstlm.neural.numvalue.backbone import (
     add_row,
     build_backbone,
@@ -90,7 +90,7 @@ class NumValue(NeuralModel):
                 "number its tokens from 0"
             )
         self.backbone = backbone.float()
-        self._mark_origin()  # before there are any random weights
+        mark_origin(self)  # before there are any random weights
         declare_ends(backbone, bos)
         if not known or self._marker >= embeddings.num_embeddings:
             add_row(backbone, self._marker)
@@ -201,7 +201,7 @@ class NumValue(NeuralModel):
     def _build(cls, settings: Mapping[str, Any], tokenizer: Any) -> Self:
         options = dict(settings)
         model = cls(build_backbone(options.pop("backbone")), tokenizer, **options)
-        model._origin = None  # those weights were nobody's choice
+        forget_origin(model)  # those weights were nobody's choice
         return model
 
     def _source(self, name: str, unit: Unit, prompt: Prompt) -> NumValueSource:
@@ -209,3 +209,8 @@ class NumValue(NeuralModel):
         positions = min(self._positions, self._window or self._positions)
         checkpoint = MarkedCheckpoint(plain, self._marker, positions, self._encode, self._project)
         return NumValueSource(checkpoint, prompt)
+
+
+def positions_of(model: NumValue) -> int:
+    """The most tokens in a row, markers included."""
+    return model._positions  # noqa: SLF001

@@ -10,6 +10,7 @@ from pynini.lib import byte
 
 import fstlm
 from fstlm import EOS, Transducer, grammars
+from fstlm.model import pipeline_of
 from fstlm.testing import check_equals
 from fstlm.testing.oracle import Oracle
 from fstlm.testing.strategies import sources, strings, transducers
@@ -64,7 +65,7 @@ def test_endless_states_are_pruned_or_stop_at_a_limit(monkeypatch):
     hidden = fstlm.from_function(lambda _: {"a": 0.5, "b": 0.25, EOS: 0.25}, "ab") >> run_lengths()
     assert hidden.logprob("a3") == pytest.approx(math.log(0.5**3 * 0.25), abs=1e-3)
     assert hidden.next_logprobs("a")["1"] == pytest.approx(math.log(0.5), abs=0.01)
-    monkeypatch.setattr(COIN._pipeline.source, "max_live", 300)
+    monkeypatch.setattr(pipeline_of(COIN).source, "max_live", 300)
     with pytest.raises(fstlm.LimitError, match="300 hypotheses"):
         (COIN >> run_lengths()).logprob("a3")
 

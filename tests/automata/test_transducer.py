@@ -9,6 +9,7 @@ from pynini.lib import byte, pynutil, utf8
 import fstlm
 from fstlm import Transducer, grammars
 from fstlm.automata import determinize
+from fstlm.model import pipeline_of
 from fstlm.testing.strategies import strings, transducers
 from tests.zoo import texts
 
@@ -182,7 +183,7 @@ def test_the_cache_stays_within_its_bound(monkeypatch):
     letter = pynini.union("a", "b")
     lm = uniform(["a", "b"]) >> (letter**40).star + letter ** (0, 39)
     assert lm.prefix_logprob("ab" * 30) == pytest.approx(60 * uniform("ab").prefix_logprob("a"))
-    assert len(lm._pipeline.determinizer._rows) <= 11
+    assert len(pipeline_of(lm).determinizer._rows) <= 11
 
 
 @pytest.mark.parametrize(

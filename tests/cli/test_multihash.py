@@ -10,6 +10,7 @@ from transformers import PreTrainedTokenizerFast
 import fstlm
 from fstlm import grammars
 from fstlm.cli import main
+from fstlm.model import pipeline_of
 from fstlm.neural import memory
 from fstlm.neural.multihash import MultiHashFormer
 
@@ -54,7 +55,7 @@ def test_surprisal_through_treebank_runs_in_trees(capsys):
     lm = fstlm.load("base") >> grammars.treebank()
     expected = lm.surprisal([text, "The cat sat."])["surprisal_bits"][:6]
     assert [float(row["surprisal_bits"]) for row in found] == pytest.approx(expected, abs=1e-3)
-    source = lm._pipeline.source
+    source = pipeline_of(lm).source
     assert source.batches.passes == 0
     assert source.tree.rows > 4 * source.tree.passes
 

@@ -11,6 +11,7 @@ import fstlm
 from fstlm import EOS, grammars
 from fstlm.generation import ancestral, branches, stages
 from fstlm.generation.belief import Belief
+from fstlm.model import pipeline_of
 from fstlm.sources.function import FunctionSource
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
@@ -304,7 +305,7 @@ def test_bad_arguments_raise_at_once(call, message):
 
 
 def test_gpt2_takes_about_one_pass_a_token(gpt2):
-    source = gpt2._pipeline.source
+    source = pipeline_of(gpt2).source
     for shape in ({}, {"temperature": 0}):
         source.forget()
         before = source.tree.passes
@@ -319,8 +320,8 @@ def test_gpt2_continues_from_inside_a_token(gpt2):
 
 
 def test_branching_from_a_state_copies_no_cache(gpt2):
-    tree = gpt2._pipeline.source.tree
-    gpt2._pipeline.source.forget()
+    tree = pipeline_of(gpt2).source.tree
+    pipeline_of(gpt2).source.forget()
     state = gpt2.start().advance("It was late, and the owls that lived in the barn began to hunt")
     before = dict(state.next_logprobs())
     stores = {name: store.data_ptr() for name, store in tree._cache.stores.items()}

@@ -12,6 +12,7 @@ import pytest
 import fstlm
 from fstlm import Transducer, grammars
 from fstlm.automata import core
+from fstlm.automata.transducer import core_of
 from fstlm.corpus.grammar_files import NAMES, open_grammar
 from fstlm.grammars import _compile, _tables
 from tests import ROOT
@@ -22,7 +23,7 @@ each_table = pytest.mark.parametrize("name", _compile.SOURCES)
 @each_table
 def test_fresh(name):
     shipped = _tables.read(name)
-    fresh = _tables.tabulate(Transducer(_compile.SOURCES[name]())._whole)
+    fresh = _tables.tabulate(core_of(Transducer(_compile.SOURCES[name]())).whole)
     theirs, ours = shipped.pop("unicode"), fresh.pop("unicode")
     same = shipped == fresh
     if not same and theirs != ours:
@@ -33,7 +34,7 @@ def test_fresh(name):
 @each_table
 def test_a_search_confirms_a_total_function(name):
     f = _tables.load(name)
-    f._proven = False
+    core_of(f).proven = False
     assert f.find_ambiguity() is None
     assert f.find_rejected() is None
 

@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fstlm
-from fstlm import Transducer, grammars
+from fstlm import grammars
+from fstlm.automata.core import Core
+from fstlm.automata.transducer import core_of, transducer_of
 from fstlm.cli import main
 from fstlm.corpus.grammar_files import open_grammar
 from fstlm.grammars import _replace
@@ -44,8 +46,8 @@ def test_equals_a_regular_expression(mapping, whole_words, data):
 def test_a_search_confirms_that_it_is_a_total_function(mapping, whole_words):
     f = grammars.replace(mapping, whole_words=whole_words)
     labels = sorted({0, 0xFF, *"ab é[—×\u0301".encode()})
-    whole = f._machine.expand(labels, 10_000)
-    unproven = Transducer._of(whole, "byte", "byte", tuple((x,) for x in labels))
+    whole = core_of(f).machine.expand(labels, 10_000)
+    unproven = transducer_of(Core(whole, "byte", "byte", tuple((x,) for x in labels)))
     assert unproven.find_ambiguity() is None
     assert unproven.find_rejected() is None
 

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import fstlm
 from fstlm import grammars
+from fstlm.automata.transducer import core_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::Bio.BiopythonWarning")
 
@@ -68,7 +69,7 @@ def test_every_other_byte_is_skipped_or_spoils_one_codon():
 def test_it_is_a_total_function_without_being_told_so(options, tmp_path):
     grammars.translate(**options).save(tmp_path / "f.json")
     f = fstlm.Transducer.load(tmp_path / "f.json")
-    assert not f._proven
+    assert not core_of(f).proven
     assert f.is_functional()
     assert f.is_total()
     assert f(b"GG\0ATGGCC\0") == grammars.translate(**options)(b"GG\0ATGGCC\0")
@@ -76,7 +77,7 @@ def test_it_is_a_total_function_without_being_told_so(options, tmp_path):
 
 @pytest.mark.parametrize("table", unambiguous_dna_by_id)
 def test_every_state_is_final_and_has_one_arc_for_each_byte(table):
-    machine = grammars.translate(table)._machine
+    machine = core_of(grammars.translate(table)).machine
     assert len(machine.starts) == 1
     assert len(machine.finals) == len(machine.arcs) < 60
     assert all(len(row[byte]) == 1 for row in machine.arcs for byte in range(256))

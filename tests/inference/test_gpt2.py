@@ -13,6 +13,7 @@ from transformers import AutoTokenizer
 import fstlm
 from fstlm import grammars
 from fstlm.inference import splits
+from fstlm.model import pipeline_of
 
 PARAGRAPH = (
     "The lighthouse keeper climbed the stairs every evening at dusk. From the top, Mrs. Halloran "
@@ -33,7 +34,7 @@ def folded(gpt2):
 def plain(lm, ids):
     """Log probabilities after BOS and each of `ids`."""
     with torch.inference_mode():
-        logits = lm._pipeline.source.model(torch.tensor([[50256, *ids]])).logits[0]
+        logits = pipeline_of(lm).source.model(torch.tensor([[50256, *ids]])).logits[0]
     return logits.double().log_softmax(-1).numpy()
 
 
@@ -42,7 +43,7 @@ def with_threshold(lm, threshold):
 
 
 def test_tree_batches_equal_plain_passes(gpt2):
-    source = gpt2._pipeline.source
+    source = pipeline_of(gpt2).source
     generator = random.Random(0)
     contexts = [source.start]
     for _ in range(3):
@@ -101,7 +102,7 @@ def test_defaults_are_close_to_a_wider_search(gpt2, folded):
 
 
 def test_discounting_splits_saves_contexts_and_changes_little(gpt2, monkeypatch):
-    source = gpt2._pipeline.source
+    source = pipeline_of(gpt2).source
 
     def cold(rows):
         source.forget()
@@ -127,7 +128,7 @@ def test_a_wide_search_discounts_no_split(gpt2, monkeypatch):
 
 
 def test_contexts_share_passes(gpt2, tokenizer):
-    source = gpt2._pipeline.source
+    source = pipeline_of(gpt2).source
     source.forget()
     passes, rows = source.tree.passes, source.tree.rows
     gpt2.surprisal(PARAGRAPH.split(", ") * 2 + [PARAGRAPH])
@@ -136,9 +137,9 @@ def test_contexts_share_passes(gpt2, tokenizer):
 
 
 def test_a_text_scores_the_same_alone_and_in_a_batch(folded):
-    folded._pipeline.source.forget()
+    pipeline_of(folded).source.forget()
     alone = folded.surprisal("Go.").surprisal_bits[0]
-    folded._pipeline.source.forget()
+    pipeline_of(folded).source.forget()
     assert folded.surprisal([PARAGRAPH, "Go."]).surprisal_bits.iloc[-1] == pytest.approx(
         alone, abs=1e-3
     )

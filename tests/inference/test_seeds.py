@@ -15,6 +15,7 @@ from sources import bigram_model, dna_model
 import fstlm
 from fstlm import EOS, grammars
 from fstlm.inference import resampling
+from fstlm.model import pipeline_of, settings_of
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
 
@@ -32,7 +33,7 @@ def assert_unbiased(logprobs, exact, within=0.05):
 
 def reseeded(lm, count):
     for seed in range(count):
-        yield fstlm.LanguageModel(lm._pipeline, lm._settings.override(None, None, seed))
+        yield fstlm.LanguageModel(pipeline_of(lm), settings_of(lm).override(None, None, seed))
 
 
 @pytest.mark.parametrize(
@@ -166,7 +167,7 @@ def test_batching_changes_nothing_and_hundreds_of_hypotheses_share_each_call(mon
     lm = dna_model(DNA, 5, hidden=True, threshold=0, max_hypotheses=300, seed=1)
     lm >>= grammars.translate()
     expected = lm.prefix_logprob(protein)
-    source, batches = lm._pipeline.source, []
+    source, batches = pipeline_of(lm).source, []
     source.forget()
     evaluate = source._evaluate
     monkeypatch.setattr(source, "batch_size", 256)
@@ -178,9 +179,9 @@ def test_batching_changes_nothing_and_hundreds_of_hypotheses_share_each_call(mon
 
 def test_max_hypotheses_bounds_each_step(monkeypatch):
     lm = dna_model(DNA, 5, hidden=True, threshold=0, max_hypotheses=10, seed=0)
-    depths, function = [], lm._pipeline.source._function
+    depths, function = [], pipeline_of(lm).source._function
     monkeypatch.setattr(
-        lm._pipeline.source, "_function", lambda h: depths.append(len(h)) or function(h)
+        pipeline_of(lm).source, "_function", lambda h: depths.append(len(h)) or function(h)
     )
     (lm >> grammars.translate()).prefix_logprob("LRSLRSLRS")
     assert 10 <= np.bincount(depths).max() <= 12  # and the draft's

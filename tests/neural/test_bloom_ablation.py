@@ -9,6 +9,7 @@ import torch
 
 import fstlm
 from fstlm import grammars
+from fstlm.model import pipeline_of
 from fstlm.neural import bloom
 from fstlm.neural.multihash import MultiHashFormer
 from tests import DATA, tiny
@@ -70,7 +71,7 @@ def test_ablation_is_an_edit_of_the_weights(architecture):
         assert logprob == pytest.approx(exact(expected).logprob("ab ab a"), abs=1e-4)
         assert all(abs(logprob - other) > 1e-3 for other in seen)
         seen.append(logprob)
-        tree = found._pipeline.source.tree
+        tree = pipeline_of(found).source.tree
         assert bool(tree and tree.rows > 5) == (architecture not in ("bloom", "roberta"))
 
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import fstlm
+from fstlm.model import pipeline_of
 from fstlm.neural import bloom
 from fstlm.neural.bloom import natural, random_tokens, statistics, subject, tokens
 from tests import tiny
@@ -54,7 +55,7 @@ def test_the_triplets_are_what_they_claim(gpt2):
         assert repeat[at] == repeat[1] and repeat.count(repeat[1]) == 2
         assert near_miss[at] not in repeat
         assert len(set(no_repeat)) == len(no_repeat)
-        pieces = gpt2._pipeline.source.tokenizer.original.encode(triplet.no_repeat)
+        pieces = pipeline_of(gpt2).source.tokenizer.original.encode(triplet.no_repeat)
         assert len(set(pieces)) == len(pieces)
         distances.append(at)
     assert max(map(distances.count, distances)) < 50  # or a fixed offset would find most

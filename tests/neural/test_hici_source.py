@@ -12,6 +12,7 @@ import torch
 
 import fstlm
 from fstlm import grammars, testing
+from fstlm.model import pipeline_of
 from fstlm.neural import Corpus
 from fstlm.neural.hici import HiCI, plan, tree
 from tests import DATA, tiny
@@ -31,7 +32,7 @@ def caches(request, monkeypatch):
 
 
 def source_of(model, **options):
-    return fstlm.load(model, **options)._pipeline.source
+    return pipeline_of(fstlm.load(model, **options)).source
 
 
 def chain(source, tokens, node=None):

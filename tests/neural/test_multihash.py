@@ -15,6 +15,7 @@ from transformers import PreTrainedTokenizerFast
 
 import fstlm
 from fstlm import testing
+from fstlm.model import pipeline_of
 from fstlm.neural import Corpus, Schedule, learn_tokenizer, memory, train
 from fstlm.neural.data import pad
 from fstlm.neural.multihash import (
@@ -216,7 +217,7 @@ def test_a_source_renormalises_and_runs_in_trees():
             oracle_next(model, history)[1], abs=1e-4
         )
     text = fstlm.load(model, threshold=0)
-    source = text._pipeline.source
+    source = pipeline_of(text).source
     paths = [(*x, *y) for x in (["ab"], ["a", "b"]) for y in (["Ġa"], ["Ġ", "a"])]
     steps = [
         [oracle_next(model, x[:i])[1][y] for i, y in enumerate([*x, fstlm.EOS])] for x in paths
@@ -316,7 +317,7 @@ def test_both_models_move_their_windows_alike(length):
 def test_a_sum_over_too_many_signatures_stops():
     model = random_model(buckets=12)
     through = model.hash_ids() >> model.to_tokens()
-    through._pipeline.source.max_live = 8
+    pipeline_of(through).source.max_live = 8
     assert through.prefix_logprob(("a", "b")) > -math.inf  # it follows only those tokens
     with pytest.raises(fstlm.LimitError):
         through.prefix_logprob((UNASSIGNED,))

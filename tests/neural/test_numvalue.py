@@ -13,6 +13,7 @@ from transformers import PreTrainedTokenizerFast
 
 import fstlm
 from fstlm import grammars, testing
+from fstlm.model import pipeline_of
 from fstlm.neural import Corpus, Schedule, learn_tokenizer, train
 from fstlm.neural.data import pad
 from fstlm.neural.model import IGNORE
@@ -130,7 +131,7 @@ def test_a_model_that_loves_markers_neither_hangs_nor_loses_mass():
     ways = [lm.prefix_logprob("a" + symbol) for symbol in "12 a."] + [lm.logprob("a")]
     assert np.exp(ways).sum() == pytest.approx(math.exp(lm.prefix_logprob("a")), rel=1e-5)
     assert math.exp(lm.logprob("a1")) == pytest.approx(enumerated(model)("a1", True), rel=1e-4)
-    assert lm._pipeline.source.tree.rows < 100
+    assert pipeline_of(lm).source.tree.rows < 100
     assert b"<" not in lm.sample(seed=0, max_symbols=30)
 
 
@@ -205,7 +206,7 @@ def assert_contexts(model, source, opening=(0,), given=None):
 def test_architecture(row, tmp_path):
     model = make(row)
     model.save(tmp_path)
-    source = fstlm.load(tmp_path)._pipeline.source
+    source = pipeline_of(fstlm.load(tmp_path)).source
     assert (source.tree is None) == (row in ("bloom", "mamba"))
     assert_contexts(model, source)
     model.loss(pad([[0, A, SPACE_ONE, TWO, 1], [0, ONE, 1]])).backward()
@@ -217,7 +218,7 @@ def test_a_prompt_with_the_caches_starved(monkeypatch):
     monkeypatch.setattr(tree, "MAX_ROWS", 2)
     monkeypatch.setattr(sources, "CACHED_PROBABILITIES", 0)
     model = make()
-    source = fstlm.load(model, prompt="21a")._pipeline.source
+    source = pipeline_of(fstlm.load(model, prompt="21a")).source
     assert_contexts(model, source, (0, NUM, TWO, ONE, A), {1: "21"})
     source.forget()
     assert_contexts(model, source, (0, NUM, TWO, ONE, A), {1: "21"})
@@ -232,7 +233,7 @@ def test_a_text_longer_than_the_window():
 
 def test_each_token_is_run_once():
     lm = fstlm.load(make(), unit="token")
-    evaluator = lm._pipeline.source.tree
+    evaluator = pipeline_of(lm).source.tree
     rows, passes = evaluator.rows, evaluator.passes
     lm.prefix_logprob(("a", "a", "<num>", "1", "2") * 6)
     assert (evaluator.rows - rows, evaluator.passes - passes) == (30, 7)
@@ -351,7 +352,7 @@ def test_half_precision_leaves_the_rotary_frequencies(dtype, tmp_path):
     model = make("llama")
     model.save(tmp_path)
     for given in model, tmp_path:
-        backbone = fstlm.load(given, dtype=dtype)._pipeline.source._checkpoint.network.model
+        backbone = pipeline_of(fstlm.load(given, dtype=dtype)).source._checkpoint.network.model
         assert backbone.dtype == getattr(torch, dtype)
         found = backbone.model.rotary_emb.inv_freq
         assert found.tolist() == model.backbone.model.rotary_emb.inv_freq.tolist()

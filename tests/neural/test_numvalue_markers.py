@@ -9,6 +9,7 @@ import pytest
 
 import fstlm
 from fstlm import testing
+from fstlm.model import pipeline_of
 from fstlm.neural import learn_tokenizer
 from fstlm.neural.numvalue import NumValue, insert_markers, remove_markers
 from tests import tiny
@@ -54,7 +55,7 @@ def test_against_regular_expressions():
 def test_a_model_marks_bytes_as_the_transducer_does():
     tokenizer = learn_tokenizer([], 257)
     model = NumValue(tiny.network(vocab_size=257, eos_token_id=0), tokenizer)
-    source = fstlm.load(model)._pipeline.source
+    source = pipeline_of(fstlm.load(model)).source
     for text in texts():
         tokens = source.tokenize(text.encode())
         assert b"".join(source.vocabulary.data[t] or b"<num>" for t in tokens).decode() == marked(

@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, models, processors
 from transformers import PreTrainedTokenizerFast
 
 import fstlm
+from fstlm.model import pipeline_of
 from fstlm.neural import memory, training
 from fstlm.neural.data import Corpus, split_texts
 from fstlm.neural.model import IGNORE, NeuralModel
@@ -293,7 +294,7 @@ def unigram(template=None):
 def test_training_starts_a_text_as_the_source_does(template, bos):
     model = MultiHashFormer(unigram(template), Shape(width=8, buckets=8))
     batch = Corpus(["a", "a"], model.tokenizer, 2).draw(np.random.default_rng(0), 1)
-    read = fstlm.load(model)._pipeline.source.tokenizer
+    read = pipeline_of(fstlm.load(model)).source.tokenizer
     assert batch.ids[0, :1].tolist() == read.opening == [bos]
     assert batch.targets[0, 1:].tolist() == read.eos == [1]
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import fstlm
 from fstlm import EOS, grammars
 from fstlm.cli import main
+from fstlm.model import pipeline_of
 from fstlm.queries import matches, posterior, words
 from fstlm.testing import Oracle, RandomSource, sources, transducers
 from tests.zoo import ZOO, texts
@@ -364,7 +365,7 @@ def test_work_limits(monkeypatch):
 
 def test_a_work_limit_names_the_delay_that_caused_it(monkeypatch):
     fair = fstlm.from_function(lambda _: {"a": 0.4, "b": 0.4, EOS: 0.2}, "ab", 0)
-    monkeypatch.setattr(fair._pipeline.source, "max_live", 200)
+    monkeypatch.setattr(pipeline_of(fair).source, "max_live", 200)
     lm = fair >> ZOO["first output decided by the last input"].transducer
     assert math.exp(lm.next_logprobs("ab")["a"]) == pytest.approx(0.4)
     with pytest.raises(fstlm.LimitError, match="bound its delay"):

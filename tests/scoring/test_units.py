@@ -10,6 +10,7 @@ from nltk.tokenize import TreebankWordTokenizer
 
 import fstlm
 from fstlm import grammars
+from fstlm.model import pipeline_of
 from fstlm.scoring.units import align_units
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
@@ -48,7 +49,7 @@ def test_a_typed_word_is_the_sum_of_its_units():
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_spans_spell_the_units(text):
-    output, found = align_units(TREEBANK._pipeline, text.encode())
+    output, found = align_units(pipeline_of(TREEBANK), text.encode())
     assert [output[row.start : row.end] for row in found if row.bounded] == output.split()
     for row in found:
         typed, unit = text[slice(*row.characters)], output[row.start : row.end].decode()

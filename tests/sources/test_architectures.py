@@ -8,6 +8,7 @@ import torch
 from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM
 
 import fstlm
+from fstlm.model import pipeline_of
 from fstlm.sources import batches, tree
 from tests import tiny
 
@@ -62,7 +63,7 @@ def plain(model, source, context, opening=(0,)):
 
 def assert_plain(model, lm, *, tolerance=2e-4, opening=(0,)):
     """Grows a text of 20 tokens one at a time, and then asks for branches off it all at once."""
-    source = lm._pipeline.source
+    source = pipeline_of(lm).source
     generator = random.Random(0)
     trunk = [source.start]
     found = {}
@@ -92,7 +93,7 @@ def test_architecture(row):
     architecture, config, tree_length = TABLE[row]
     model = tiny.network(architecture, **config)
     lm = load(model)
-    assert lm._pipeline.source._checkpoint.abilities.tree_length == tree_length
+    assert pipeline_of(lm).source._checkpoint.abilities.tree_length == tree_length
     assert_plain(model, lm)
 
 
@@ -101,7 +102,7 @@ def test_bfloat16(row):
     architecture, config, tree_length = TABLE[row]
     model = tiny.network(architecture, **config).to(torch.bfloat16)
     lm = load(model)
-    assert lm._pipeline.source._checkpoint.abilities.tree_length == tree_length
+    assert pipeline_of(lm).source._checkpoint.abilities.tree_length == tree_length
     assert_plain(model, lm, tolerance=0.1)
 
 
@@ -128,7 +129,7 @@ def test_a_model_that_fails_the_trial_falls_back(dtype):
         lambda _, args, kwargs: (args, kwargs | {"position_ids": None}), with_kwargs=True
     )
     lm = load(model)
-    assert lm._pipeline.source.tree is None
+    assert pipeline_of(lm).source.tree is None
     assert_plain(model, lm, tolerance=2e-4 if dtype == torch.float32 else 0.1)
 
 
@@ -142,13 +143,13 @@ def test_layers_that_overwrite_each_others_keys_fall_back():
 
     attention.forward = twice
     lm = load(model)
-    assert lm._pipeline.source.tree is None
+    assert pipeline_of(lm).source.tree is None
     assert_plain(model, lm)
 
 
 @pytest.mark.parametrize("row", ["gpt2", "sliding", "bloom", "mamba", "t5"])
 def test_one_more_token_runs_one_token(row):
-    source = load(tiny.network(TABLE[row][0], **TABLE[row][1]))._pipeline.source
+    source = pipeline_of(load(tiny.network(TABLE[row][0], **TABLE[row][1]))).source
     context, counts = source.start, []
     for _ in range(20):
         context = source.extend(context, 1)
@@ -158,7 +159,7 @@ def test_one_more_token_runs_one_token(row):
 
 
 def test_a_prefix_shares_the_row_of_a_longer_context():
-    source = load(tiny.network("bloom"))._pipeline.source
+    source = pipeline_of(load(tiny.network("bloom"))).source
     contexts = [source.start]
     for _ in range(30):
         contexts.append(source.extend(contexts[-1], 2))

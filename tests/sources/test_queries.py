@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fstlm
+from fstlm.model import pipeline_of
 from fstlm.sources import source as sources
 from fstlm.sources.source import Queries
 
@@ -24,7 +25,7 @@ def function_source():
     def fn(history):
         return dict(zip([*SYMBOLS, fstlm.EOS], probabilities(history), strict=True))
 
-    return fstlm.from_function(fn, SYMBOLS)._pipeline.source
+    return pipeline_of(fstlm.from_function(fn, SYMBOLS)).source
 
 
 def random_queries(contexts, width, generator, slots=40):

@@ -13,6 +13,7 @@ from transformers import AutoTokenizer, ByT5Tokenizer, PreTrainedTokenizer, PreT
 
 import fstlm
 from fstlm import EOS, grammars
+from fstlm.model import pipeline_of
 from tests import tiny
 
 MARKERS = ["<s>", "</s>", "<unk>"]
@@ -166,7 +167,7 @@ def test_texts_have_the_probability_of_all_that_decodes_to_them(family):
     model = network(tokenizer)
     expected = enumerate_texts(model, tokenizer, 4, lambda x: (repair or str)(tokenizer.decode(x)))
     lm = load(model, tokenizer)
-    source = lm._pipeline.source
+    source = pipeline_of(lm).source
     for text in texts:
         assert lm.logprob(text) == pytest.approx(math.log(expected[text]), abs=1e-4)
         assert sum(map(math.exp, lm.next_logprobs(text).values())) == pytest.approx(1, abs=1e-5)
@@ -180,7 +181,7 @@ def test_eos_stands_in_for_a_missing_bos_and_the_source_says_so():
     lm = load(model, tokenizer)
     expected = enumerate_texts(model, tokenizer, 2, tokenizer.decode, opening=[1])
     assert lm.logprob(" a") == pytest.approx(math.log(expected[" a"]), abs=1e-4)
-    assert lm._pipeline.source.eos_as_bos
+    assert pipeline_of(lm).source.eos_as_bos
 
 
 def test_a_model_with_no_eos_never_ends():
@@ -218,7 +219,7 @@ def test_a_precover_is_of_the_text_without_its_dummy_prefix():
 def test_words_line_up_after_a_dummy_prefix():
     tokenizer = sentencepiece_bpe()
     lm = load(network(tokenizer), tokenizer) >> grammars.lowercase()
-    assert lm._pipeline.apply(b"A  bA", {1, 3, 5}) == (list(b"a  ba"), [1, 3, 5])
+    assert pipeline_of(lm).apply(b"A  bA", {1, 3, 5}) == (list(b"a  ba"), [1, 3, 5])
     for text in ("A bA", " A bA"):
         ends = lm.next_logprobs(text.lower())
         expected = lm.prefix_logprob(text.lower()) - lm.prefix_logprob(text.lower()[:-2])
@@ -233,7 +234,7 @@ def test_drafts_are_the_tokenizers_own_tokens():
     lm = load(network(tokenizer), tokenizer, "token")
     for text in ("A", " A", "bA Ab é"):
         assert list(lm.transform(text)) == tokenizer.tokenize(text)
-    source = lm._pipeline.source
+    source = pipeline_of(lm).source
     assert [source.vocabulary.names[t] for t in source.tokenize_rest(b"A A")] == ["A", "▁A"]
 
 
@@ -252,9 +253,9 @@ def test_a_prefix_may_end_inside_a_token_of_six_bases():
     assert lm.prefix_logprob("ATGGCCA") == pytest.approx(math.log(expected), abs=1e-4)
     assert lm.logprob("ATGGCCA") == lm.prefix_logprob("ATGN") == -math.inf
     with pytest.raises(fstlm.Error, match="'N', at byte 9"):
-        lm._pipeline.require_spelling(b"ATGGCCATGNCC")
+        pipeline_of(lm).require_spelling(b"ATGGCCATGNCC")
     with pytest.raises(fstlm.Error, match=r"'A', the end of the text, which stops inside a token"):
-        lm._pipeline.require_spelling(b"ATGGCCA")
+        pipeline_of(lm).require_spelling(b"ATGGCCA")
 
 
 def test_a_long_sequence_is_spelled_across_the_cuts_made_for_the_tokenizer():
@@ -274,7 +275,7 @@ def test_byt5_tokens_are_bytes():
     lm = load(model, tokenizer)
     assert lm.logprob("é a") == pytest.approx(float(expected), abs=1e-4)
     assert len(lm.next_logprobs("</s>")) == 257
-    assert len(lm._pipeline.source.tokenize(b"</s>\xff")) == 5
+    assert len(pipeline_of(lm).source.tokenize(b"</s>\xff")) == 5
 
 
 @pytest.mark.parametrize(
@@ -295,7 +296,7 @@ def test_a_character_with_no_spelling_is_named(make, text, message):
     lm = load(network(tokenizer), tokenizer, threshold=1e-3)
     assert lm.logprob(text) == -math.inf
     with pytest.raises(fstlm.Error, match=f"cannot spell {message}"):
-        lm._pipeline.require_spelling(text.encode())
+        pipeline_of(lm).require_spelling(text.encode())
 
 
 def test_marks_for_the_ends_of_words_are_refused():
@@ -309,7 +310,7 @@ def test_marks_for_the_ends_of_words_are_refused():
 def test_real_tokenizers(name):
     tokenizer = AutoTokenizer.from_pretrained(name)
     model = network(tokenizer, hidden_size=2, bos_token_id=None, eos_token_id=None)
-    source = load(model, tokenizer)._pipeline.source
+    source = pipeline_of(load(model, tokenizer)).source
     text = "Owls hunt in Zürich, unflappably."
     read = source.tokenizer
     assert read.opening + [

@@ -10,6 +10,7 @@ from tokenizers import decoders
 
 import fstlm
 from fstlm import EOS, grammars
+from fstlm.model import pipeline_of
 from fstlm.sources import source, tree
 from tests import tiny
 
@@ -68,7 +69,7 @@ def test_an_interrupted_pass_leaves_the_cache_sound(tmp_path):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    hook = lm._pipeline.source.model.transformer.h[0].register_forward_hook(interrupt)
+    hook = pipeline_of(lm).source.model.transformer.h[0].register_forward_hook(interrupt)
     with pytest.raises(KeyboardInterrupt):
         lm.logprob("ab ab")
     hook.remove()
@@ -82,7 +83,7 @@ def test_contexts_are_released_as_a_long_text_goes_on(tmp_path, monkeypatch):
     tiny.save(tmp_path)
     lm = fstlm.load(tmp_path, threshold=0.1)
     alive = []
-    own = lm._pipeline.source
+    own = pipeline_of(lm).source
     own.model.register_forward_hook(lambda *_: alive.append(len(own._contexts)))
     generator = random.Random(0)
     assert math.isfinite(lm.logprob("".join(generator.choices("b ", k=4000))))
@@ -93,7 +94,7 @@ def test_token_level(tmp_path):
     model = tiny.save(tmp_path)
     lm = fstlm.load(tmp_path, unit="token")
     assert lm.transform("ab a") == ("ab", "Ġa")
-    expected = by_plain_passes(model)._pipeline.source._function
+    expected = pipeline_of(by_plain_passes(model)).source._function
     assert lm.prefix_logprob(("ab", "Ġa")) == pytest.approx(
         math.log(expected(())["ab"] * expected(("ab",))[" a"]), abs=1e-4
     )

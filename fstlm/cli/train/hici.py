@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
     from fstlm.neural.data import Corpus
     from fstlm.neural.hici import HiCI
     from fstlm.neural.hici.memory import require_room_to_train
-    from fstlm.neural.hici.model import base_settings
+    from fstlm.neural.hici.model import base_settings, require_readable_tokenizer
     from fstlm.neural.hici.settings import preset_settings
     from fstlm.neural.tokenizers import borrow_tokenizer, table_rows
     from fstlm.neural.training import seeded
@@ -94,5 +94,5 @@ def run(arguments: argparse.Namespace) -> None:
             model = HiCI(tokenizer, preset, **changes)
         else:
             model = HiCI.from_base(base, length=length, **changes)
-    model._read_tokenizer()  # one that no source can read is refused now, not after the training
+    require_readable_tokenizer(model)  # now, and not after the training
     loop.run_loop(arguments, model, Corpus(texts, tokenizer, length, held_out), schedule)

@@ -51,8 +51,10 @@ def run(arguments: argparse.Namespace) -> None:
     schedule = loop.chosen_schedule(arguments)
 
     from fstlm.neural.data import Corpus
+    from fstlm.neural.model import mark_origin
     from fstlm.neural.multihash import MultiHashFormer
     from fstlm.neural.multihash.memory import require_room_to_train
+    from fstlm.neural.multihash.model import require_readable_tokenizer
     from fstlm.neural.training import seeded
     from fstlm.sources.placement import placement
 
@@ -70,11 +72,11 @@ def run(arguments: argparse.Namespace) -> None:
         with seeded(schedule.seed):
             model = MultiHashFormer(loop.chosen_tokenizer(arguments, texts, size), shape)
     else:
-        model._mark_origin()
+        mark_origin(model)
         _expand(model, arguments, texts)
         if not arguments.all_layers:
             model.freeze_middle()
-    model._read_tokenizer()  # one that no source can read is refused now, not after the training
+    require_readable_tokenizer(model)  # now, and not after the training
     loop.run_loop(arguments, model, Corpus(texts, model.tokenizer, length, held_out), schedule)
 
 

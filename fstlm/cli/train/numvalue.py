@@ -50,8 +50,10 @@ def run(arguments: argparse.Namespace) -> None:
     )
 
     from fstlm.neural.data import Corpus
+    from fstlm.neural.model import forget_origin
     from fstlm.neural.numvalue import NumValue, Tasks
     from fstlm.neural.numvalue.backbone import new_backbone
+    from fstlm.neural.numvalue.model import positions_of
     from fstlm.neural.numvalue.problems import longest_line, longest_part
     from fstlm.neural.training import seeded
 
@@ -82,11 +84,11 @@ def run(arguments: argparse.Namespace) -> None:
             window=None if pretrained else window,
         )
     if not pretrained:
-        model._origin = None  # random weights, which another version of torch may draw otherwise
-    if not generated and longest > model._positions:
+        forget_origin(model)  # random weights, which another version of torch may draw otherwise
+    if not generated and longest > (positions := positions_of(model)):
         raise Error(
             f"with their markers, rows of {sizes['length']:,} tokens may not fit the model's "
-            f"{model._positions:,} positions; give --length {model._positions // 2} or less"
+            f"{positions:,} positions; give --length {positions // 2} or less"
         )
     try:
         model.encoder.check("\n".join(texts + held_out))  # now, and not after hours of training

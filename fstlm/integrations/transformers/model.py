@@ -13,6 +13,7 @@ from fstlm.generation.state import State, prepare_next
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.integrations.transformers.tokenizer import SymbolTokenizer
+from fstlm.results import by_label
 from fstlm.strings import END, Label, String, pack, quote
 
 
@@ -94,7 +95,7 @@ class FstlmForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[no-unt
             states = self._reach(outputs, states)
             for index, output in enumerate(outputs):
                 state = states[output]
-                logprobs = state.next_logprobs()._logprobs if state else {END: 0.0}
+                logprobs = by_label(state.next_logprobs()) if state else {END: 0.0}
                 ids = list(map(self._id, logprobs))
                 logits[index, column, ids] = torch.tensor(list(logprobs.values()))
         if logits_to_keep == 1 and self._states:

@@ -22,7 +22,7 @@ class SymbolTokenizer(PreTrainedTokenizer):
 
     def __init__(self, pipeline: Pipeline, symbols: Iterable[str] | None) -> None:
         self._pipeline = pipeline
-        self._spelled = pipeline.unit == "token" and pipeline._transducer is None
+        self._spelled = pipeline.unit == "token" and pipeline.transducer is None
         self.labels = _labels(pipeline, symbols)
         self._names = [_name(label) for label in self.labels]
         self._data = dict(zip(self._names, map(self._spell(), self.labels), strict=True))

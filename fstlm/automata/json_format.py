@@ -3,11 +3,11 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from fstlm.automata.core import Core
 from fstlm.automata.graph import Graph, GraphArc
-from fstlm.automata.machine import Machine
-from fstlm.automata.openfst import Table, Tables
+from fstlm.automata.openfst import Table
 from fstlm.errors import Error
 from fstlm.storage import as_path, replace_file
 from fstlm.strings import Label, String, Unit
@@ -16,33 +16,25 @@ FORMAT = "fstlm.Transducer"
 VERSION = 1
 
 
-class Stored(NamedTuple):
-    machine: Machine
-    drawn: Graph | None  # the Fst that it was made from, if any, for its state numbers
-    reads: Unit
-    writes: Unit
-    alphabet: tuple[String, ...]
-    tables: Tables
-
-
-def save(stored: Stored, path: str | os.PathLike[str]) -> None:
+def save(core: Core, path: str | os.PathLike[str]) -> None:
     def fields(graph: Graph) -> dict[str, Any]:
         return {"start": graph.start, "finals": sorted(graph.finals), "arcs": graph.arcs}
 
+    whole = core.whole
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "input": stored.reads,
-        "output": stored.writes,
-        "alphabet": stored.alphabet,
-        "tables": stored.tables,
-        "machine": fields(Graph.of(stored.machine)),
-        "drawn": stored.drawn and fields(stored.drawn),
+        "input": core.input_unit,
+        "output": core.output_unit,
+        "alphabet": core.symbols,
+        "tables": core.tables,
+        "machine": fields(Graph.of(whole)),
+        "drawn": core.drawn and fields(core.drawn),
     }
     replace_file(path, json.dumps(document, separators=(",", ":")).encode() + b"\n")
 
 
-def load(path: str | os.PathLike[str]) -> Stored:
+def load(path: str | os.PathLike[str]) -> Core:
     name = as_path(path)
     try:
         document = json.loads(Path(path).read_bytes())
@@ -63,13 +55,16 @@ def load(path: str | os.PathLike[str]) -> Stored:
         reads, writes = document["input"], document["output"]
         if not {reads, writes} <= {"byte", "token"}:
             raise ValueError(f"unknown units {reads!r:.20} and {writes!r:.20}")
-        return Stored(
-            _graph(document["machine"], reads, writes).close().machine,
-            None if document["drawn"] is None else _graph(document["drawn"], reads, writes),
+        machine = _graph(document["machine"], reads, writes).close().machine
+        drawn = None if document["drawn"] is None else _graph(document["drawn"], reads, writes)
+        return Core(
+            machine,
             reads,
             writes,
             tuple(_string(symbol, reads) for symbol in document["alphabet"]),
-            (_table(document["tables"][0]), _table(document["tables"][1])),
+            drawn=drawn,
+            tables=(_table(document["tables"][0]), _table(document["tables"][1])),
+            truncated=drawn is not None and drawn.close().truncated,
         )
     except KeyError as error:
         raise Error(f"{name!r} is damaged: it has no field {error}") from None
