@@ -25,7 +25,7 @@ from fstlm.queries import methods
 from fstlm.queries.entropy import Entropy
 from fstlm.queries.numbers import number_pattern
 from fstlm.results import Estimate, NextLogprobs, profile_table
-from fstlm.scoring.cutting import Rows
+from fstlm.scoring.cutting import RowKind
 from fstlm.scoring.frames import surprisal_frame
 from fstlm.scoring.measures import Measures, Scorer, default_rows
 from fstlm.scoring.texts import Texts, score_table, surprisal_table
@@ -197,7 +197,7 @@ class LanguageModel:
         group_by: Hashable | list[Hashable] | None = None,
         context_column: Hashable | None = None,
         join: str | None = None,
-        rows: Rows | None = None,
+        rows: RowKind | None = None,
         nats: bool = False,
         entropy: bool = False,
         spillover: int = 0,

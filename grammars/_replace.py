@@ -49,18 +49,21 @@ def replace(mapping: Mapping[str, str], *, whole_words: bool = True) -> Transduc
     kinds = _kinds(whole_words)
 
     def successors(state: tuple[int, _Scan], byte: Label) -> list[Arc]:
-        if scanner.is_stuck(state[1], byte):  # as most are, so ask before anything else
+        in_kinds, before = state
+        if scanner.is_stuck(before, byte):  # as most are, so ask before anything else
             return []
         return [
             (output, (to, scan))
-            for kind, to in kinds.successors(state[0], byte)
-            for output, scan in scanner.leaving(state[1], byte, kind)
+            for kind, to in kinds.successors(in_kinds, byte)
+            for output, scan in scanner.leaving(before, byte, kind)
         ]
 
+    def is_final(state: tuple[int, _Scan]) -> bool:
+        in_kinds, scan = state
+        return kinds.is_final(in_kinds) and scanner.is_final(scan)
+
     starts = tuple(((), (state, _Scan())) for _, state in kinds.starts)
-    f = proven(
-        LazyMachine(starts, successors, lambda q: kinds.is_final(q[0]) and scanner.is_final(q[1]))
-    )
+    f = proven(LazyMachine(starts, successors, is_final))
     core = core_of(f)
     core.max_states, core.way_out = _MAX_STATES, ", by giving replace fewer entries"
     return f

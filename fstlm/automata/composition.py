@@ -49,13 +49,18 @@ def compose_whole(first: Machine, second: Machine) -> Machine:
         return paths
 
     def leaving(pair: _Pair) -> Iterator[tuple[Labels, String, _Pair]]:
-        for labels, middle, left in lefts[pair[0]]:
+        in_first, in_second = pair
+        for labels, middle, left in lefts[in_first]:
             if len(middle) == 1 and middle[0] != COPY:  # the usual case, at half the cost
-                for output, right in on_label(pair[1], middle[0]):
+                for output, right in on_label(in_second, middle[0]):
                     yield labels, output, (left, right)
                 continue
-            for some, output, right in read(labels, middle, pair[1]):
+            for some, output, right in read(labels, middle, in_second):
                 yield some, output, (left, right)
+
+    def is_final(pair: _Pair) -> bool:
+        left, right = pair
+        return left in first.finals and right in second.finals
 
     starts: Iterable[tuple[String, _Pair]] = (
         (written + output, (left, right))
@@ -63,4 +68,4 @@ def compose_whole(first: Machine, second: Machine) -> Machine:
         for written, state in second.starts
         for _, output, right in read(frozenset(), middle, state)
     )
-    return build_bundled(starts, leaving, lambda p: p[0] in first.finals and p[1] in second.finals)
+    return build_bundled(starts, leaving, is_final)

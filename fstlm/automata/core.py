@@ -11,7 +11,7 @@ from fstlm.automata.functionality import Ambiguity, not_a_function, shortest_amb
 from fstlm.automata.graph import Graph
 from fstlm.automata.lazy import AnyMachine, compose
 from fstlm.automata.machine import Machine, TooManyStates, identity, restrict
-from fstlm.automata.openfst import Tables, import_fst
+from fstlm.automata.openfst import NO_TABLES, Tables, import_fst
 from fstlm.automata.paths import Path, readable_length, run
 from fstlm.automata.universality import Universality, shortest_rejected
 from fstlm.errors import Error, LimitError
@@ -41,7 +41,7 @@ class Core:
     alphabet: tuple[String, ...] | None  # None for a step function that takes any named symbol
     _: KW_ONLY
     drawn: Graph | None = None  # the Fst that it was made from
-    tables: Tables = ((), ())
+    tables: Tables = NO_TABLES
     truncated: bool = False  # some input has more outputs than `machine` keeps
     parts: tuple["Core", ...] = ()  # what a lazy composition is made of
     max_states: int = 0  # for a lazy machine
@@ -53,7 +53,7 @@ class Core:
     def from_fst(cls, fst: Any, token_type: Any, alphabet: Alphabet | None) -> "Core":
         drawn, reads, writes, tables = import_fst(fst, token_type)
         if alphabet is None and reads == "token":
-            alphabet = [name for label, name in tables[0] if label]
+            alphabet = [name for label, name in tables.input if label]
         spellings = spellings_of(alphabet, reads)
         machine, truncated = drawn.close()
         core = cls(
@@ -79,7 +79,7 @@ class Core:
             self.input_unit,
             second.output_unit,
             self.alphabet,
-            tables=(self.tables[0], second.tables[1]),
+            tables=Tables(self.tables.input, second.tables.output),
             proven=self.proven and second.proven,
             splits_words=self.splits_words or second.splits_words,
         )
@@ -203,11 +203,11 @@ class Core:
         if self.ambiguity is None:
             return None
         witness = self.ambiguity.describe(self.input_unit, self.output_unit)
-        loop = self.writing_loop
-        if loop is None:
+        if self.writing_loop is None:
             return witness
-        written = quote(loop[1], self.output_unit)
-        return f"a loop at state {loop[0]} writes {written} without reading, so {witness}"
+        state, output = self.writing_loop
+        written = quote(output, self.output_unit)
+        return f"a loop at state {state} writes {written} without reading, so {witness}"
 
     def require_function(self) -> None:
         if (reason := self.why_no_function()) is not None:

@@ -30,7 +30,7 @@ def find_drift(machine: Machine) -> Drift | None:
         if step.pair in groups:
             loop = _changing_loop(square, step, groups[step.pair])
             if loop is not None:
-                return Drift(step.trace()[0], loop)
+                return Drift(step.trace().input, loop)
     return None
 
 
@@ -38,19 +38,21 @@ def _changing_loop(square: Square, origin: Step, group: set[Pair]) -> String | N
     """If any loop changes the delay, this search comes back with a second one."""
     for step in square.search(lambda pair, _, kept: pair in group and len(kept) < 2, origin):
         if step.pair == origin.pair and step.delay != origin.delay:
-            return step.trace()[0]
+            return step.trace().input
     return None
 
 
 def _widens(kept: list[Delay], delay: Delay) -> bool:
     if len(kept) != 2:
         return len(kept) < 2
-    along, across = (_reduce(_word(kept[0][::-1]) + _word(other)) for other in (kept[1], delay))
+    first, second = kept
+    along, across = (_reduce(_word(first[::-1]) + _word(other)) for other in (second, delay))
     return _reduce(along + across) != _reduce(across + along)
 
 
 def _word(delay: Delay) -> _Word:
-    return [(label, -1) for label in reversed(delay[0])] + [(label, 1) for label in delay[1]]
+    left, right = delay
+    return [(label, -1) for label in reversed(left)] + [(label, 1) for label in right]
 
 
 def _reduce(word: _Word) -> _Word:
@@ -75,12 +77,15 @@ def find_stall(machine: Machine) -> String | None:
     resting = set().union(*square.loops(lambda first, _: not first))  # where the left can stop
     steps = [s for s in square.search(lambda _, __, kept: len(kept) < 2) if s.pair in resting]
     for step in steps:
-        if step.pair[0] in next_output:
-            return step.trace()[1] + next_output[step.pair[0]]
+        state, _ = step.pair
+        if state in next_output:
+            return step.trace().left + next_output[state]
     for step in steps:  # the left has written all that it will, so the right must not outdo it
+        _, ahead = step.delay
         for later in square.search(lambda pair, _, __: pair in resting, step):
-            if len(later.delay[1]) > len(later.delay[0]) or all(later.delay):
-                return step.trace()[2] + later.trace()[2][len(step.delay[1]) :]
+            left, right = later.delay
+            if len(right) > len(left) or (left and right):
+                return step.trace().right + later.trace().right[len(ahead) :]
 
     groups = square.loops(lambda _, __: True)
     arcs = ((pair, to) for pair in square.pairs for *_, to in square.leaving(pair))
@@ -94,7 +99,7 @@ def find_stall(machine: Machine) -> String | None:
         lambda pair, delay, _: pair in endless and max(map(len, delay)) <= bound
     ):
         if all(step.delay):
-            return step.trace()[1]
+            return step.trace().left
     return None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from fstlm.automata.core import Core
 from fstlm.automata.graph import Graph, GraphArc
-from fstlm.automata.openfst import Table
+from fstlm.automata.openfst import Symbols, Tables
 from fstlm.errors import Error
 from fstlm.storage import as_path, replace_file
 from fstlm.strings import Label, String, Unit
@@ -63,7 +63,7 @@ def load(path: str | os.PathLike[str]) -> Core:
             writes,
             tuple(_string(symbol, reads) for symbol in document["alphabet"]),
             drawn=drawn,
-            tables=(_table(document["tables"][0]), _table(document["tables"][1])),
+            tables=Tables(_table(document["tables"][0]), _table(document["tables"][1])),
             truncated=drawn is not None and drawn.close().truncated,
         )
     except KeyError as error:
@@ -89,7 +89,7 @@ def _graph(fields: Any, reads: Unit, writes: Unit) -> Graph:
     return Graph(start, arcs, frozenset(map(state, fields["finals"])))
 
 
-def _table(entries: Any) -> Table:
+def _table(entries: Any) -> Symbols:
     table = tuple((label, name) for label, name in entries)
     if not all(
         type(label) is int and label >= 0 and isinstance(name, str) for label, name in table

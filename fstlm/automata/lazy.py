@@ -63,14 +63,15 @@ def compose(first: AnyMachine, second: AnyMachine) -> AnyMachine:
         ]
 
     def successors(pair: tuple[Any, Any], label: Label) -> Collection[Arc]:
-        arcs = first.successors(pair[0], label)
-        return through(arcs, [((), pair[1])]) if arcs else ()
+        left, right = pair
+        arcs = first.successors(left, label)
+        return through(arcs, [((), right)]) if arcs else ()
 
-    return LazyMachine(
-        tuple(through(first.starts, second.starts)),
-        successors,
-        lambda pair: first.is_final(pair[0]) and second.is_final(pair[1]),
-    )
+    def is_final(pair: tuple[Any, Any]) -> bool:
+        left, right = pair
+        return first.is_final(left) and second.is_final(right)
+
+    return LazyMachine(tuple(through(first.starts, second.starts)), successors, is_final)
 
 
 def guard(machine: AnyMachine, letters: Container[Label], unit: Unit) -> LazyMachine:

@@ -10,10 +10,18 @@ from fstlm.automata.machine import Machine, build
 from fstlm.errors import Error, summary
 from fstlm.strings import Label, String, Unit, readable_first
 
-Table: TypeAlias = tuple[tuple[int, str], ...]
+Symbols: TypeAlias = tuple[tuple[int, str], ...]
 """A symbol table's labels and names, kept so that an export composes with the user's machines."""
 
-Tables: TypeAlias = tuple[Table, Table]  # for input and output; empty for bytes
+
+class Tables(NamedTuple):
+    """A side that is bytes has an empty table."""
+
+    input: Symbols = ()
+    output: Symbols = ()
+
+
+NO_TABLES = Tables()
 
 
 class Imported(NamedTuple):
@@ -69,7 +77,7 @@ def import_fst(fst: Any, token_type: Any) -> Imported:
     if _is(reads, "utf8"):
         graph = graph.spell_input(_character)
     first, second = (() if isinstance(side, str) else tuple(side) for side in (reads, writes))
-    return Imported(graph, _unit(reads), _unit(writes), (first, second))
+    return Imported(graph, _unit(reads), _unit(writes), Tables(first, second))
 
 
 def _is_fst(value: object) -> bool:
@@ -84,13 +92,15 @@ def _unit(token_type: Any) -> Unit:
     return "byte" if isinstance(token_type, str) else "token"
 
 
-def export_fst(graph: Graph, tables: Tables = ((), ())) -> Any:
+def export_fst(graph: Graph, tables: Tables = NO_TABLES) -> Any:
     """An Fst with the graph's state numbers. A side with named symbols gets their table."""
     pynini = require_pynini("exporting an Fst")
     fst = pynini.Fst()
     one = pynini.Weight.one(fst.weight_type())
-    input_table = _table(tables[0], {x for row in graph.arcs for x, _, _ in row})
-    output_table = _table(tables[1], {y for row in graph.arcs for _, out, _ in row for y in out})
+    input_table = _table(tables.input, {x for row in graph.arcs for x, _, _ in row})
+    output_table = _table(
+        tables.output, {y for row in graph.arcs for _, out, _ in row for y in out}
+    )
 
     def number(label: Label | None, table: Any) -> int:
         return 0 if label is None else int(table.find(label) if table else label)
@@ -133,7 +143,7 @@ def minimize(acceptor: Machine) -> Machine:
     )
 
 
-def _table(known: Table, used: set[Label | None] | set[Label]) -> Any:
+def _table(known: Symbols, used: set[Label | None] | set[Label]) -> Any:
     import pynini
 
     names = sorted(label for label in used if isinstance(label, str))

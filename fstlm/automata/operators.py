@@ -6,17 +6,23 @@ from typing import Literal, NamedTuple, TypeAlias
 from fstlm.automata.machine import Arc, Machine, Subset, build
 from fstlm.strings import Label, String
 
+_Sided: TypeAlias = tuple[Machine, int]
 _Guarded: TypeAlias = tuple[int, Subset | None]
 
 
 def union(first: Machine, second: Machine) -> Machine:
     """Every output of either."""
-    sides = first, second
-    return build(
-        ((output, (side, state)) for side in sides for output, state in side.starts),
-        lambda pair: ((x, output, (pair[0], to)) for x, output, to in pair[0].leaving(pair[1])),
-        lambda pair: pair[0].is_final(pair[1]),
-    )
+
+    def leaving(pair: _Sided) -> Iterator[tuple[Label, String, _Sided]]:
+        side, state = pair
+        return ((label, output, (side, to)) for label, output, to in side.leaving(state))
+
+    def is_final(pair: _Sided) -> bool:
+        side, state = pair
+        return side.is_final(state)
+
+    starts = ((output, (side, state)) for side in (first, second) for output, state in side.starts)
+    return build(starts, leaving, is_final)
 
 
 def priority_union(first: Machine, second: Machine) -> Machine:
@@ -30,17 +36,15 @@ def priority_union(first: Machine, second: Machine) -> Machine:
         for label, output, successor in (first if rivals is None else second).leaving(state):
             yield label, output, (successor, None if rivals is None else first.step(rivals, label))
 
+    def is_final(pair: _Guarded) -> bool:
+        state, rivals = pair
+        if rivals is None:
+            return first.is_final(state)
+        return second.is_final(state) and rivals.isdisjoint(first.finals)
+
     starts: list[Arc] = [(output, (state, None)) for output, state in first.starts]
     starts += [(output, (state, first.start_states())) for output, state in second.starts]
-    return build(
-        starts,
-        leaving,
-        lambda pair: (
-            first.is_final(pair[0])
-            if pair[1] is None
-            else second.is_final(pair[0]) and pair[1].isdisjoint(first.finals)
-        ),
-    )
+    return build(starts, leaving, is_final)
 
 
 class _Scan(NamedTuple):

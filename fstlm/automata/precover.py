@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from fstlm.automata import drawing
 from fstlm.automata.acceptors import is_finite, shortest_first
@@ -10,13 +10,18 @@ from fstlm.automata.core import Core
 from fstlm.automata.coverage import NO, YES, Coverage
 from fstlm.automata.graph import Graph, GraphArc
 from fstlm.automata.machine import Machine
-from fstlm.automata.openfst import export_fst, minimize
+from fstlm.automata.openfst import Tables, export_fst, minimize
 from fstlm.automata.paths import run
 from fstlm.errors import Error
 from fstlm.strings import Output, String, Text, as_symbol, pack, quote
 
 if TYPE_CHECKING:
     import graphviz
+
+
+class _Parts(NamedTuple):
+    quotient: Machine
+    remainder: Machine
 
 
 class _Summing(Protocol):
@@ -44,9 +49,9 @@ class Precover:
         return f"<Precover of {quote(self.target, self._transducer.output_unit)}>"
 
     @cached_property
-    def _parts(self) -> tuple[Machine, Machine]:
+    def _parts(self) -> _Parts:
         quotient, remainder = self._coverage.split(self._tag)
-        return (
+        return _Parts(
             self._coverage.acceptor(self._tag, quotient, quotient),
             self._coverage.acceptor(self._tag, remainder, quotient),
         )
@@ -54,40 +59,40 @@ class Precover:
     @property
     def quotient(self) -> Any:
         """A minimal deterministic Pynini acceptor."""
-        return self._export(self._parts[0])
+        return self._export(self._parts.quotient)
 
     @property
     def remainder(self) -> Any:
         """A minimal deterministic Pynini acceptor."""
-        return self._export(self._parts[1])
+        return self._export(self._parts.remainder)
 
     def _export(self, part: Machine) -> Any:
-        table = self._transducer.tables[0]
-        return export_fst(Graph.of(minimize(part)), (table, table)).arcsort()
+        table = self._transducer.tables.input
+        return export_fst(Graph.of(minimize(part)), Tables(table, table)).arcsort()
 
     def __contains__(self, text: Text) -> bool:
         path = self._transducer.accepting_path(self._transducer.as_input(text))
         return path is not None and tuple(path.output[: len(self.target)]) == tuple(self.target)
 
     def in_quotient(self, text: Text) -> bool:
-        return run(self._parts[0], self._transducer.as_input(text)) is not None
+        return run(self._parts.quotient, self._transducer.as_input(text)) is not None
 
     def in_remainder(self, text: Text) -> bool:
-        return run(self._parts[1], self._transducer.as_input(text)) is not None
+        return run(self._parts.remainder, self._transducer.as_input(text)) is not None
 
     def quotient_is_finite(self) -> bool:
-        return is_finite(self._parts[0])
+        return is_finite(self._parts.quotient)
 
     def remainder_is_finite(self) -> bool:
-        return is_finite(self._parts[1])
+        return is_finite(self._parts.remainder)
 
     def quotient_strings(self) -> Iterator[Output]:
         """Shortest first, and then in order; without end if the quotient is infinite."""
-        return (pack(string, self._unit) for string in shortest_first(self._parts[0]))
+        return (pack(string, self._unit) for string in shortest_first(self._parts.quotient))
 
     def remainder_strings(self) -> Iterator[Output]:
         """Shortest first, and then in order; without end if the remainder is infinite."""
-        return (pack(string, self._unit) for string in shortest_first(self._parts[1]))
+        return (pack(string, self._unit) for string in shortest_first(self._parts.remainder))
 
     def extensions(self) -> "dict[bytes | str, Precover]":
         """The precover of the target and one more symbol, for each that can follow, in one pass."""

@@ -6,13 +6,10 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from re import _compiler, _parser  # type: ignore[attr-defined]
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from fstlm.errors import Error, LimitError
 from fstlm.strings import Label
-
-_Class: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
-"""The first and the last code points of some ranges, in order."""
 
 MAX_STATES = 20_000
 _SURROGATES = range(0xD800, 0xE000)
@@ -40,6 +37,18 @@ _REFUSED = {
 }
 
 
+class _Class(NamedTuple):
+    """The first and the last code points of some ranges, in order."""
+
+    firsts: tuple[int, ...]
+    lasts: tuple[int, ...]
+
+
+class _Arc(NamedTuple):
+    members: _Class
+    successor: int
+
+
 class Position(NamedTuple):
     """Where an acceptor is: its states, and the character that it is in the middle of, if any."""
 
@@ -59,7 +68,7 @@ class Regex:
         self._pattern: str | bytes = pattern.pattern if isinstance(pattern, re.Pattern) else pattern
         flags = pattern.flags if isinstance(pattern, re.Pattern) else 0
         self._text = isinstance(self._pattern, str)
-        self._arcs: dict[int, tuple[_Class, int]] = {}
+        self._arcs: dict[int, _Arc] = {}
         self._empty: list[list[int]] = []
         self._at_end: dict[int, int] = {}  # arcs that only the end of the output can take
         try:
@@ -92,12 +101,12 @@ class Regex:
         else:
             return None
         low, high = max(bits << 6 * missing, least), (bits + 1 << 6 * missing) - 1
-        live = [q for q in states if q in self._arcs and _meets(self._arcs[q][0], low, high)]
+        live = [q for q in states if q in self._arcs and _meets(self._arcs[q].members, low, high)]
         if not live:
             return None
         if missing:
             return Position(frozenset(live), bits, missing, least)
-        return Position(self._closure(self._arcs[q][1] for q in live))
+        return Position(self._closure(self._arcs[q].successor for q in live))
 
     def accepts(self, position: Position, *, at_end: bool) -> bool:
         if position.missing:
@@ -141,8 +150,8 @@ class Regex:
         name = str(argument if operator is _parser.AT else operator)
         if name in ("LITERAL", "NOT_LITERAL", "ANY", "IN"):
             key = tuple(argument) if name == "IN" else argument
-            self._arcs[state] = _members(operator, key, flags, self._text), self._state()
-            return self._arcs[state][1]
+            self._arcs[state] = _Arc(_members(operator, key, flags, self._text), self._state())
+            return self._arcs[state].successor
         if name == "BRANCH":
             return self._state(*[self._sequence(items, flags, state) for items in argument[1]])
         if name == "SUBPATTERN":
@@ -168,15 +177,16 @@ class Regex:
 
 
 def _meets(members: _Class, low: int, high: int) -> bool:
-    index = bisect_left(members[1], low)
-    return low <= high and index < len(members[0]) and members[0][index] <= high
+    index = bisect_left(members.lasts, low)
+    return low <= high and index < len(members.firsts) and members.firsts[index] <= high
 
 
 @lru_cache(maxsize=1024)
 def _members(operator: Any, argument: Any, flags: int, text: bool) -> _Class:
     """What one class matches, found by running it over every character."""
     if operator is _parser.LITERAL and not flags & re.IGNORECASE:
-        return ((), ()) if argument in _SURROGATES else ((argument,), (argument,))
+        points = () if argument in _SURROGATES else (argument,)
+        return _Class(points, points)
     state = _parser.State()
     state.flags = flags
     one = _parser.SubPattern(state, [(operator, argument)])
@@ -187,7 +197,7 @@ def _members(operator: Any, argument: Any, flags: int, text: bool) -> _Class:
     if text:
         matches += runs.finditer(_characters(), 0, _SURROGATES.start)
         matches += runs.finditer(_characters(), _SURROGATES.stop)
-    return tuple(m.start() for m in matches), tuple(m.end() - 1 for m in matches)
+    return _Class(tuple(m.start() for m in matches), tuple(m.end() - 1 for m in matches))
 
 
 @cache

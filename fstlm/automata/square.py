@@ -19,6 +19,14 @@ MAX_STEPS = 300_000
 MAX_ARC_PAIRS = 3_000_000
 
 
+class Trace(NamedTuple):
+    """The whole input of a pair of paths, and each one's output."""
+
+    input: String
+    left: String
+    right: String
+
+
 class Step(NamedTuple):
     """The end of a pair of paths."""
 
@@ -27,20 +35,19 @@ class Step(NamedTuple):
     previous: "Step | None"
     last: tuple[String, String, String]  # what the last arcs read, and what each wrote
 
-    def trace(self) -> tuple[String, String, String]:
-        """The whole input, and each path's output."""
+    def trace(self) -> Trace:
         pieces = []
         step: Step | None = self
         while step is not None:
             pieces.append(step.last)
             step = step.previous
-        read, first, second = (sum(part, ()) for part in zip(*reversed(pieces), strict=True))
-        return read, first, second
+        return Trace(*(sum(part, ()) for part in zip(*reversed(pieces), strict=True)))
 
 
 def advance(delay: Delay, first: String, second: String) -> Delay:
     """The delay once the two paths have written `first` and `second`."""
-    first, second = delay[0] + first, delay[1] + second
+    left, right = delay
+    first, second = left + first, right + second
     if first == second:
         return EVEN
     shared = len(common_prefix(first, second))
@@ -99,7 +106,8 @@ class Square:
         queue: deque[Step] = deque()
 
         def visit(pair: Pair, previous: Step | None, last: tuple[String, String, String]) -> None:
-            delay = advance(previous.delay if previous else EVEN, last[1], last[2])
+            _, first, second = last
+            delay = advance(previous.delay if previous else EVEN, first, second)
             delays = kept.setdefault(pair, {})
             if delay not in delays and is_new(pair, delay, delays):
                 delays[delay] = None

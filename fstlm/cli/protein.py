@@ -23,7 +23,7 @@ from fstlm.inference.averaging import Job, Runs, run_jobs, seeded
 from fstlm.inference.target import Target
 from fstlm.model import pipeline_of, settings_of
 from fstlm.scoring.measures import source_record
-from fstlm.scoring.surprisal import Progress
+from fstlm.scoring.surprisal import OnProgress
 from fstlm.scoring.texts import REPORT, in_bits
 from fstlm.strings import as_bytes, decode
 
@@ -117,7 +117,9 @@ def _score(proteins: LanguageModel, records: Sequence[Record], seeds: int | None
 
     sequences = [as_bytes(record.sequence) for record in records]
     with tqdm(total=sum(map(len, sequences)), unit="residue") as bar:
-        jobs = (Job(Target(y), None, Progress(len(y), len(y), bar.update).reach) for y in sequences)
+        jobs = (
+            Job(Target(y), None, OnProgress(len(y), len(y), bar.update).reach) for y in sequences
+        )
         return list(run_jobs(pipeline_of(proteins), seeded(settings_of(proteins), seeds), jobs))
 
 

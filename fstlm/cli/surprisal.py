@@ -26,7 +26,7 @@ from fstlm.corpus.reading import is_table, read_table
 from fstlm.corpus.tables import check_fits, rounded, write_table
 from fstlm.corpus.tasks import Result
 from fstlm.errors import Error
-from fstlm.scoring.cutting import Passage, Rows
+from fstlm.scoring.cutting import Passage, RowKind
 from fstlm.scoring.grouping import Entry, Grouping, is_padded, require_new
 from fstlm.scoring.measures import Measures, Scored, default_rows
 from fstlm.scoring.plots import LINE_WORDS, MAX_LINES, plot_surprisal
@@ -71,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     values = parser.add_argument_group("the values")
     values.add_argument(
         "--rows",
-        choices=get_args(Rows),
+        choices=get_args(RowKind),
         help="the words as typed, or the output's units or characters (default: words, but units "
         "after treebank where rows are not grouped)",
     )

@@ -10,7 +10,7 @@ MAX_CELL = 1_000_000  # characters: a long novel
 MAX_COLUMNS = 16_384  # as in Excel
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     number: int  # as the user's editor shows it: the line on which it starts, or the sheet's row
     cells: Sequence[Any]
 
@@ -76,7 +76,7 @@ def as_text(cell: object) -> str:
     return str(cell)
 
 
-def is_blank(row: Row) -> bool:
+def is_blank(row: TableRow) -> bool:
     return not any(map(cell_text, row.cells))
 
 

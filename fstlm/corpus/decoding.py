@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 from fstlm.errors import Error, LimitError, summary
 from fstlm.storage import is_stream
@@ -51,6 +51,11 @@ _NOT_WESTERN = re.compile(
 )
 
 
+class _Stamp(NamedTuple):
+    size: int
+    modified_ns: int
+
+
 class TextFile:
     """A plain or gzipped file, which can be read many times. "-" is standard input."""
 
@@ -61,7 +66,7 @@ class TextFile:
             if path == "-" or is_stream(path):
                 self._copy()
             self._stamp = self._current_stamp()
-        self._check_size(self._stamp[0])
+        self._check_size(self._stamp.size)
 
     def start(self) -> bytes:
         with self._open() as file:
@@ -179,9 +184,9 @@ class TextFile:
                 copy.write(block)
                 self._check_size(copy.tell())
 
-    def _current_stamp(self) -> tuple[int, int]:
+    def _current_stamp(self) -> _Stamp:
         status = os.stat(self.location)
-        return status.st_size, status.st_mtime_ns
+        return _Stamp(status.st_size, status.st_mtime_ns)
 
     def _check_size(self, size: int) -> None:
         if size > MAX_BYTES:

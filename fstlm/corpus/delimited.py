@@ -11,7 +11,7 @@ from itertools import chain, islice
 from types import SimpleNamespace
 from typing import IO
 
-from fstlm.corpus.cells import MAX_CELL, Row, as_text, extent, is_blank
+from fstlm.corpus.cells import MAX_CELL, TableRow, as_text, extent, is_blank
 from fstlm.corpus.decoding import TextFile
 from fstlm.corpus.headers import find_header, head, no_header, usual_width
 from fstlm.errors import Error
@@ -43,10 +43,10 @@ class Dialect:
     quoting: _Quoting = _Quoting.DOUBLED
     skip: int = 0  # lines
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[TableRow]:
         return (row for row, _ in self.records())
 
-    def records(self, *, strict: bool = True) -> Iterator[tuple[Row, list[str]]]:
+    def records(self, *, strict: bool = True) -> Iterator[tuple[TableRow, list[str]]]:
         """Each row that is not blank, with the lines that it came from."""
         taken: list[str] = []
 
@@ -65,7 +65,7 @@ class Dialect:
                 skipinitialspace=self.quoting is _Quoting.SPACED,
                 strict=strict,
             ):
-                if not is_blank(row := Row(number, cells)):
+                if not is_blank(row := TableRow(number, cells)):
                     yield row, taken
                 number += len(taken)
                 taken = []
@@ -75,8 +75,8 @@ class Dialect:
                 'does not close it; write "Go as """Go", or save the table as .xlsx'
             ) from None
 
-    def head(self) -> list[Row]:
-        rows: list[Row] = []
+    def head(self) -> list[TableRow]:
+        rows: list[TableRow] = []
         with suppress(_Misquoted):
             rows = head(row for row, _ in self.records(strict=False))
         return rows
@@ -99,7 +99,7 @@ class _Survey:
     quoted: int = 0
 
 
-def read_delimited(file: TextFile, column: str, usual: str) -> tuple[Row, int, Dialect]:
+def read_delimited(file: TextFile, column: str, usual: str) -> tuple[TableRow, int, Dialect]:
     """The header, how many rows of title are above it, and what gives the rows from it on."""
     declared = _DECLARED.fullmatch(next(file.lines(MAX_LINE), ""))
     delimiters = [declared[1]] if declared else list(dict.fromkeys(usual + ",\t;|"))
@@ -127,7 +127,7 @@ def read_delimited(file: TextFile, column: str, usual: str) -> tuple[Row, int, D
     return next(dialect.rows()), title, dialect
 
 
-def has_row_names(header: Row, rows: Iterable[Row]) -> bool:
+def has_row_names(header: TableRow, rows: Iterable[TableRow]) -> bool:
     """Whether every row starts with a number that has no column, as R's write.table leaves it."""
     last, filled = None, False
     for row in rows:
@@ -139,7 +139,7 @@ def has_row_names(header: Row, rows: Iterable[Row]) -> bool:
     return filled
 
 
-def _quoting(dialect: Dialect, header: Row) -> _Quoting:
+def _quoting(dialect: Dialect, header: TableRow) -> _Quoting:
     standard = _survey(dialect)
     if standard.spaced and dialect.delimiter != "\t":
         spaced = _survey(replace(dialect, quoting=_Quoting.SPACED))

@@ -38,6 +38,11 @@ class _Batch:
     progress: int = 0
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
 
+    @property
+    def first_index(self) -> int:
+        index, _ = self.items[0]
+        return index
+
 
 class Dispatcher:
     """`report` is told the size done so far, of `total`, once a worker has loaded the model."""
@@ -152,8 +157,8 @@ class Dispatcher:
             self._waiting.append(_Batch(batch))
 
     def _has_room(self) -> bool:
-        first = self._waiting[0].items[0][0]
-        oldest = min((b.items[0][0] for b in self._running.values() if b.items), default=first)
+        first = self._waiting[0].first_index
+        oldest = min((b.first_index for b in self._running.values() if b.items), default=first)
         return bool(first - oldest < _AHEAD * len(self._workers))
 
     def _wait(self) -> None:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse, islice
 
-from fstlm.corpus.cells import Row, cell_text, extent, is_blank
+from fstlm.corpus.cells import TableRow, cell_text, extent, is_blank
 from fstlm.errors import Error
 
 _HEAD = 50  # rows in which the header is looked for
@@ -17,11 +17,11 @@ def fold(name: object) -> str:
     return " ".join(unicodedata.normalize("NFC", cell_text(name)).casefold().split())
 
 
-def head(rows: Iterable[Row]) -> list[Row]:
+def head(rows: Iterable[TableRow]) -> list[TableRow]:
     return list(islice(filterfalse(is_blank, rows), _HEAD))
 
 
-def find_header(rows: Sequence[Row], column: str) -> Row | None:
+def find_header(rows: Sequence[TableRow], column: str) -> TableRow | None:
     """The row that names the column, unless that is a word of the data that happens to match."""
     best = None
     for i, row in enumerate(rows):
@@ -32,11 +32,11 @@ def find_header(rows: Sequence[Row], column: str) -> Row | None:
     return best
 
 
-def usual_width(rows: Sequence[Row]) -> int:
+def usual_width(rows: Sequence[TableRow]) -> int:
     return max(statistics.multimode(extent(row.cells) for row in rows), default=0)
 
 
-def no_header(rows: Sequence[Row], column: str, where: str) -> Error:
+def no_header(rows: Sequence[TableRow], column: str, where: str) -> Error:
     """The error for a table in which `find_header` found none."""
     if not rows:
         return Error(f"{where} has no rows")
@@ -67,7 +67,7 @@ def column_index(columns: Sequence[str], name: str, where: str) -> int:
     return found[0]
 
 
-def _is_title(above: Sequence[Row], header: Row) -> bool:
+def _is_title(above: Sequence[TableRow], header: TableRow) -> bool:
     if _has_number(header) and any(extent(row.cells) >= extent(header.cells) for row in above):
         return False
     set_apart = header.number > above[-1].number + 1 and len(above) <= 3
@@ -76,13 +76,13 @@ def _is_title(above: Sequence[Row], header: Row) -> bool:
     )
 
 
-def _has_number(row: Row) -> bool:
+def _has_number(row: TableRow) -> bool:
     return any(_NUMBER.fullmatch(cell_text(cell)) for cell in row.cells)
 
 
-def _names(row: Row, column: str) -> bool:
+def _names(row: TableRow, column: str) -> bool:
     return fold(column) in map(fold, row.cells)
 
 
-def _filled(row: Row) -> int:
+def _filled(row: TableRow) -> int:
     return sum(bool(cell_text(cell)) for cell in row.cells)

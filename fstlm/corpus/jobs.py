@@ -13,7 +13,7 @@ from typing import Any
 
 from fstlm.corpus.journal import Journal, Mismatch, digest, journal_path
 from fstlm.corpus.progress import job_progress
-from fstlm.corpus.tasks import Item, JobOptions, Numbered, Result, Scorer, Task, describe, score
+from fstlm.corpus.tasks import Handler, Item, JobOptions, Numbered, Result, Task, describe, handle
 from fstlm.errors import Error
 
 
@@ -153,7 +153,7 @@ class _Job:
 
 
 def _in_process(
-    scorer: Scorer, items: Iterator[Numbered], report: Callable[[int], None]
+    handler: Handler, items: Iterator[Numbered], report: Callable[[int], None]
 ) -> Generator[list[tuple[int, Result]], None, None]:
     indices: deque[int] = deque()
     reported = 0
@@ -168,7 +168,7 @@ def _in_process(
         reported += amount
         report(reported)
 
-    for result in score(scorer, taken(), progress):
+    for result in handle(handler, taken(), progress):
         yield [(indices.popleft(), json.loads(json.dumps(result)))]  # as the journal would give it
 
 

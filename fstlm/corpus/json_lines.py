@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
-from fstlm.corpus.cells import MAX_COLUMNS, Absent, Row, Spelled, as_text, spelled
+from fstlm.corpus.cells import MAX_COLUMNS, Absent, Spelled, TableRow, as_text, spelled
 from fstlm.corpus.decoding import TextFile
 from fstlm.corpus.delimited import MAX_LINE
 from fstlm.errors import Error, LimitError
@@ -27,10 +27,10 @@ def json_columns(file: TextFile) -> list[str]:
     return list(columns)
 
 
-def json_rows(file: TextFile, columns: Sequence[str]) -> Iterator[Row]:
+def json_rows(file: TextFile, columns: Sequence[str]) -> Iterator[TableRow]:
     absent = Absent()
     for number, entries in _objects(file):
-        yield Row(number, [entries.get(column, absent) for column in columns])
+        yield TableRow(number, [entries.get(column, absent) for column in columns])
 
 
 def write_json_lines(

@@ -14,7 +14,7 @@ from fstlm.corpus.cells import (
     MAX_CELL,
     MAX_COLUMNS,
     Failure,
-    Row,
+    TableRow,
     as_text,
     cell_text,
     extent,
@@ -43,7 +43,7 @@ class Table:
         self,
         path: str,
         columns: list[str],
-        rows: Callable[[], Iterator[Row]],
+        rows: Callable[[], Iterator[TableRow]],
         empty: str | None = "",
     ) -> None:
         self.path = path
@@ -54,11 +54,11 @@ class Table:
         """Ignores case and surrounding spaces, unless they tell two columns apart."""
         return column_index(self.columns, name, repr(self.path))
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[TableRow]:
         """Those that are not blank, each with a cell for every column."""
         width = len(self.columns)
         for number, cells in self.ragged_rows():
-            yield Row(number, [*cells[:width], *[self._empty] * (width - len(cells))])
+            yield TableRow(number, [*cells[:width], *[self._empty] * (width - len(cells))])
 
 
 def extension(path: str) -> str:

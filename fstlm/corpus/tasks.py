@@ -12,13 +12,13 @@ Result: TypeAlias = Any
 """A JSON value, NaN and inf included. It comes back as JSON gives it: a tuple as a list."""
 
 Numbered: TypeAlias = tuple[int, Item]
-Scorer: TypeAlias = Callable[..., Iterator[Result]]
+Handler: TypeAlias = Callable[..., Iterator[Result]]
 
 
 class Task(Protocol):
     """Small and picklable, since it travels to the workers."""
 
-    def start(self) -> Scorer:
+    def start(self) -> Handler:
         """Loads the model, once a process, and returns what turns items into results, in order.
 
         That callable gets an iterable of items, and may be called again with more. If it has a
@@ -36,12 +36,12 @@ class JobOptions:
     progress: bool = True
 
 
-def score(
-    scorer: Scorer, items: Iterable[Item], progress: Callable[[int], object]
+def handle(
+    handler: Handler, items: Iterable[Item], progress: Callable[[int], object]
 ) -> Iterator[Result]:
-    if "progress" in inspect.signature(scorer).parameters:
-        return scorer(items, progress=progress)
-    return scorer(items)
+    if "progress" in inspect.signature(handler).parameters:
+        return handler(items, progress=progress)
+    return handler(items)
 
 
 def describe(index: int, item: Item) -> str:

@@ -15,8 +15,8 @@ from typing import IO, Any
 from fstlm.corpus.cells import (
     MAX_COLUMNS,
     Failure,
-    Row,
     Spelled,
+    TableRow,
     as_text,
     is_blank,
     spelled,
@@ -49,7 +49,7 @@ class _Archive(zipfile.ZipFile):
         super().write(filename, *arguments, **keywords)
 
 
-def choose_sheet(file: TextFile, column: str, sheet: str | None) -> tuple[str, Row, int]:
+def choose_sheet(file: TextFile, column: str, sheet: str | None) -> tuple[str, TableRow, int]:
     """The sheet that is named or has the column, its header, and how many rows are above that."""
     _check_archive(file)
     with _workbook(file) as book:
@@ -62,7 +62,7 @@ def choose_sheet(file: TextFile, column: str, sheet: str | None) -> tuple[str, R
             if not chosen:
                 raise Error(f"{file.path!r} has no sheet {sheet!r}; its sheets are {_list(names)}")
         heads = {
-            s.title: head(Row(n, list(map(_value, cells))) for n, cells in _cells(s))
+            s.title: head(TableRow(n, list(map(_value, cells))) for n, cells in _cells(s))
             for s in chosen
         }
     found = {name: header for name, rows in heads.items() if (header := find_header(rows, column))}
@@ -81,7 +81,7 @@ def choose_sheet(file: TextFile, column: str, sheet: str | None) -> tuple[str, R
     raise Error("; ".join(map(str, errors[:5])) or f"{file.path!r} has no rows")
 
 
-def sheet_rows(file: TextFile, sheet: str, first: int) -> Iterator[Row]:
+def sheet_rows(file: TextFile, sheet: str, first: int) -> Iterator[TableRow]:
     """A formula gives the value that was saved with it."""
     with _workbook(file) as book, ExitStack() as stack:
         formulas = None
@@ -103,7 +103,7 @@ def sheet_rows(file: TextFile, sheet: str, first: int) -> Iterator[Row]:
                             f"cell {cell.coordinate} of {file.path!r} is a formula with no saved "
                             "value; open the workbook in Excel or LibreOffice and save it"
                         )
-            if not is_blank(row := Row(number, [_value(cell) for cell in cells])):
+            if not is_blank(row := TableRow(number, [_value(cell) for cell in cells])):
                 yield row
 
 

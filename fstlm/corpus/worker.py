@@ -12,13 +12,13 @@ from typing import Any
 import distributed
 
 import fstlm
-from fstlm.corpus.tasks import Result, Scorer, score
+from fstlm.corpus.tasks import Handler, Result, handle
 from fstlm.errors import Error, LimitError, summary
 
 _MODELS_KEPT = 2  # two jobs can share a cluster, and a killed job's model does not stay for ever
 _REPORT_SECONDS = 1.0
 
-_scorers: dict[str, Scorer] = {}  # by job, since a model's files may change between jobs
+_handlers: dict[str, Handler] = {}  # by job, since a model's files may change between jobs
 _ended: deque[str] = deque(maxlen=16)  # jobs, which may end while their model is loading
 _lock = threading.Lock()  # models are not thread-safe, and neither is catching warnings
 
@@ -30,9 +30,9 @@ def run_batch(job: str, name: str, version: str, task: bytes, items: str) -> str
     with _lock, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
         try:
-            scorer = _scorer(job, version, task)
+            handler = _handler(job, version, task)
             if batch := json.loads(items):
-                for result in score(scorer, batch, _reporter(job, name)):
+                for result in handle(handler, batch, _reporter(job, name)):
                     results.append(result)
         except Error as error:
             failure = {"error": summary(error), "limit": isinstance(error, LimitError)}
@@ -44,21 +44,21 @@ def run_batch(job: str, name: str, version: str, task: bytes, items: str) -> str
 
 def release(job: str) -> None:
     _ended.append(job)
-    _scorers.pop(job, None)
+    _handlers.pop(job, None)
 
 
-def _scorer(job: str, version: str, task: bytes) -> Scorer:
+def _handler(job: str, version: str, task: bytes) -> Handler:
     if version != fstlm.__version__:
         raise Error(f"it has fstlm {fstlm.__version__}; install {version} on every machine")
-    scorer = _scorers.pop(job, None)
-    if scorer is None:
-        for other in list(_scorers)[::-1][_MODELS_KEPT - 1 :]:
-            _scorers.pop(other, None)
-        scorer = pickle.loads(task).start()
-    _scorers[job] = scorer  # last, as the latest used
+    handler = _handlers.pop(job, None)
+    if handler is None:
+        for other in list(_handlers)[::-1][_MODELS_KEPT - 1 :]:
+            _handlers.pop(other, None)
+        handler = pickle.loads(task).start()
+    _handlers[job] = handler  # last, as the latest used
     if job in _ended:
-        _scorers.pop(job, None)
-    return scorer
+        _handlers.pop(job, None)
+    return handler
 
 
 def _reporter(job: str, name: str) -> Callable[[int], None]:

@@ -12,7 +12,7 @@ from fstlm.scoring.regions import align_regions
 from fstlm.scoring.units import align_units
 from fstlm.strings import WHITESPACE, decode, encode
 
-Rows: TypeAlias = Literal["words", "units", "characters"]
+RowKind: TypeAlias = Literal["words", "units", "characters"]
 
 CONTEXT = -1
 
@@ -43,7 +43,9 @@ class Cut(NamedTuple):
     pieces: list[Piece]
 
 
-def cut(pipeline: Pipeline, passage: Passage, rows: Rows, grouped: bool, join: str | None) -> Cut:
+def cut(
+    pipeline: Pipeline, passage: Passage, rows: RowKind, grouped: bool, join: str | None
+) -> Cut:
     """If `grouped`, a cell takes the place of a word."""
     raw, spans = _joined(passage, join)
     if rows == "units":
@@ -74,7 +76,8 @@ def _joined(passage: Passage, join: str | None) -> tuple[bytes, dict[int, Span]]
 
 
 def _ends_word(raw: bytes, span: Span) -> bool:
-    return span[1] == len(raw) or raw[span[1]] in WHITESPACE
+    _, end = span
+    return end == len(raw) or raw[end] in WHITESPACE
 
 
 def _units(

@@ -25,6 +25,16 @@ _FEW = 3  # distinct words, below which a text may well repeat itself
 _ODD_SPACE = re.compile(r"[^\S \t\n\r\v\f]")
 
 
+class _End(NamedTuple):
+    place: int  # of a text's last row so far
+    digest: bytes  # of its rows up to there
+
+
+class _Context(NamedTuple):
+    size: int
+    hashed: int
+
+
 class Entry(NamedTuple, Generic[T]):
     row: T  # comes back with its values
     number: Hashable  # what messages call it
@@ -65,28 +75,28 @@ class Grouping(Generic[T]):
         self._empty, self._unnamed, self._odd, self._decomposed = (_Numbers() for _ in range(4))
         self._glued, self._invisible = _Numbers(), _Numbers()
         self._count = 0
-        ends: dict[Hashable, tuple[int, bytes]] = {}  # each text's last row, and its digest
-        contexts: dict[Hashable, tuple[int, int]] = {}  # each one's size and hash
+        ends: dict[Hashable, _End] = {}
+        contexts: dict[Hashable, _Context] = {}
         sizes: Counter[Hashable] = Counter()
         lone_words = not measures.grouped and measures.rows == "words"
         for place, entry in enumerate(entries()):
             self._count += 1
             self._check(entry)
             key = place if entry.group is None else entry.group
-            context = len(encode(entry.context)), hash(entry.context)
+            context = _Context(len(encode(entry.context)), hash(entry.context))
             if entry.context and contexts.setdefault(key, context) != context:
                 raise Error(
                     f"{noun} {entry.number} has another context than the rows before it in its "
                     "group; give a text one context, or group by that column too"
                 )
             if entry.text or entry.context:
-                ends[key] = place, _digest(ends.get(key, (0, b""))[1], entry)
+                ends[key] = _End(place, _digest(ends[key].digest if key in ends else b"", entry))
             if entry.text:
                 sizes[key] += len(encode(entry.text))
                 lone_words &= not entry.context and len(entry.text.split(None, 1)) == 1
         self._ends = {key: end for key, end in ends.items() if key in sizes}
         distinct = {digest: key for key, (_, digest) in self._ends.items()}.values()
-        self.size = sum(sizes[key] + contexts.get(key, (0, 0))[0] for key in distinct)
+        self.size = sum(sizes[key] + contexts.get(key, _Context(0, 0)).size for key in distinct)
         self._lone_words = lone_words and len(sizes) > 1
 
     def _check(self, entry: Entry[T]) -> None:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 _STOPS = ".,;:!?…%。，、；：！？،؛؟।"
 _QUOTES = "\"'“”„‘’‚«»"
@@ -15,18 +16,25 @@ _ENDS_QUOTED = re.compile(r"'\W*$")
 _STARTS_QUOTED = re.compile(r"[^\w']*'\w")
 
 
+class _Attachment(NamedTuple):
+    """Which neighbours a word joins without a space."""
+
+    to_previous: bool
+    to_next: bool
+
+
 def gaps(cells: Sequence[str], join: str | None) -> list[str]:
     """What goes before each cell: `join`, or with None a space unless punctuation forbids it."""
     if join is not None or len(cells) < 2:
         return [join or "" if index else "" for index in range(len(cells))]
     words = [cell.split() or [cell] for cell in cells]
-    leanings = iter(_leanings([word for own in words for word in own]))
-    sides = [[next(leanings) for _ in own] for own in words]
-    return ["", *("" if left[-1][1] or right[0][0] else " " for left, right in pairwise(sides))]
+    attachments = iter(_attachments([word for own in words for word in own]))
+    sides = [[next(attachments) for _ in own] for own in words]
+    joined = (left[-1].to_next or right[0].to_previous for left, right in pairwise(sides))
+    return ["", *("" if attached else " " for attached in joined)]
 
 
-def _leanings(words: Sequence[str]) -> list[tuple[bool, bool]]:
-    """For each word, whether it attaches to the one before, and whether to the one after."""
+def _attachments(words: Sequence[str]) -> list[_Attachment]:
     last_closing = max((i for i, word in enumerate(words) if _ENDS_QUOTED.search(word)), default=0)
     pending: set[str] = set()  # the marks that have opened a quotation
     quoted = False  # by a straight single quote, which may also be an apostrophe
@@ -40,10 +48,10 @@ def _leanings(words: Sequence[str]) -> list[tuple[bool, bool]]:
                     possessive = index >= last_closing > 0 and words[index - 1].endswith("s")
                     quoted = not (quoted or possessive)
                 opens.append(quoted if mark == "'" else _opens(mark, pending))
-            found.append((not opens[0], opens[-1]))
+            found.append(_Attachment(not opens[0], opens[-1]))
             continue
         clitic = _CLITIC.fullmatch(word) is not None
-        found.append((clitic, False))
+        found.append(_Attachment(clitic, False))
         for mark in filter(_CLOSES.__contains__, word):
             _opens(mark, pending)
         quoted |= not clitic and _STARTS_QUOTED.match(word) is not None

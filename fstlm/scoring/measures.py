@@ -16,7 +16,7 @@ from fstlm.inference.settings import Settings
 from fstlm.queries.entropy import word_entropy
 from fstlm.queries.prefix import Prefix
 from fstlm.scoring.canonical import Question, canonical_logprobs
-from fstlm.scoring.cutting import CONTEXT, Cut, Passage, Rows, cut
+from fstlm.scoring.cutting import CONTEXT, Cut, Passage, RowKind, cut
 from fstlm.scoring.surprisal import Aligned, next_byte_entropy, score_words
 from fstlm.storage import RELEASE
 
@@ -31,7 +31,7 @@ _ENTROPY_SAMPLES = 64
 class Measures:
     """What to compute; see `LanguageModel.surprisal`. If `grouped`, a cell is a row of a text."""
 
-    rows: Rows = "words"
+    rows: RowKind = "words"
     grouped: bool = False
     join: str | None = None
     nats: bool = False
@@ -43,7 +43,7 @@ class Measures:
     suffix: str = ""
 
     def __post_init__(self) -> None:
-        if self.rows not in get_args(Rows):
+        if self.rows not in get_args(RowKind):
             raise Error(f"rows={self.rows!r:.60} must be 'words' or 'units', or 'characters'")
         if whole_number("spillover", self.spillover, least=0) > MAX_SPILLOVER:
             raise Error(f"spillover={self.spillover} must be at most {MAX_SPILLOVER}")
@@ -93,7 +93,7 @@ class Measures:
             )
 
 
-def default_rows(grammars: Iterable[Core | None], *, grouped: bool) -> Rows:
+def default_rows(grammars: Iterable[Core | None], *, grouped: bool) -> RowKind:
     return "units" if not grouped and any(f and f.splits_words for f in grammars) else "words"
 
 

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from fstlm.errors import Error
 from fstlm.inference.pipeline import Pipeline
 from fstlm.queries.alignment import Span, Word, align, word_spans
-from fstlm.scoring.units import MAX_COMPARED, keys_of, pairs
+from fstlm.scoring.units import MAX_COMPARED, Key, keys_of, pairs
 from fstlm.strings import WHITESPACE, decode, encode
 
 
@@ -57,8 +57,10 @@ def _by_characters(pieces: list[bytes], output: bytes) -> list[Span]:
     """For a grammar that treats the pieces otherwise together than apart."""
     characters = decode(output)
     offsets = list(accumulate((len(encode(x)) for x in characters), initial=0))
-    before = [(k, i) for i, piece in enumerate(pieces) for x in decode(piece) for k in keys_of(x)]
-    after = [(key, at) for at, character in enumerate(characters) for key in keys_of(character)]
+    before = [
+        Key(k, i) for i, piece in enumerate(pieces) for x in decode(piece) for k in keys_of(x)
+    ]
+    after = [Key(key, at) for at, character in enumerate(characters) for key in keys_of(character)]
     same = [key for key, _ in before] == [key for key, _ in after]
     if not same and max(len(before), len(after)) > MAX_COMPARED:
         raise Error(

@@ -35,14 +35,14 @@ def score_words(
     rivals: bool = False,
 ) -> Iterator[tuple[list[Quality], Runs]]:
     """For each text, its words' scores and its searches. `progress` is told of bytes done."""
-    waiting: deque[tuple[Aligned, Progress]] = deque()
+    waiting: deque[tuple[Aligned, OnProgress]] = deque()
 
     def jobs() -> Iterator[Job]:
         for text in texts:
             boundaries = {word.end for word in text.words if word.bounded}
             # The last word's boundary is asked as a question, so what follows it plays no part.
             length = max((word.end for word in text.words if word.start < word.end), default=0)
-            counter = Progress(text.size, length, progress)
+            counter = OnProgress(text.size, length, progress)
             waiting.append((text, counter))
             asked = {at for word in text.words for at in (word.start, word.end)}
             target = Target(text.output[:length], boundaries, rivals=rivals, asked=asked)
@@ -86,7 +86,7 @@ def _score(word: Word, runs: Runs) -> Quality:
     return runs.between(word.start, word.end, BOUNDARY if word.bounded else None)
 
 
-class Progress:
+class OnProgress:
     """Reports a text's `size` in parts, as a search first passes each of `length` positions."""
 
     def __init__(self, size: int, length: int, report: Callable[[int], object]) -> None:

@@ -13,7 +13,7 @@ from fstlm.inference.target import Target
 from fstlm.scoring.cutting import Passage
 from fstlm.scoring.measures import Scorer, surprisal
 from fstlm.scoring.notebooks import colour_in_notebooks
-from fstlm.scoring.surprisal import Progress, warn_of_zero
+from fstlm.scoring.surprisal import OnProgress, warn_of_zero
 from fstlm.strings import END, as_bytes, decode, pack
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def score_table(
                 output = pack(pipeline.apply(whole).output, pipeline.unit)
                 following = frozenset([END] if end else [])
                 target = Target(output, following=following, asked={len(output)})
-                counter = Progress(len(raw), len(output), bar.update)
+                counter = OnProgress(len(raw), len(output), bar.update)
                 yield Job(target, raw, counter.reach, salt=crc32(raw))
 
         for text_id, found in enumerate(run_jobs(pipeline, runs, jobs())):

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from typing import NamedTuple
 
 from fstlm.inference.pipeline import Pipeline
 from fstlm.queries.alignment import Word, align, word_spans
@@ -13,7 +14,13 @@ _TYPED_WORD = re.compile(r"\S+", re.ASCII)
 _QUOTES = {'"': "''", "`": "'"}  # the Treebank writes " as `` or ''
 MAX_COMPARED = 2_000  # characters; comparing takes quadratic time
 
-_Keys = list[tuple[str, int]]
+
+class Key(NamedTuple):
+    letter: str
+    owner: int  # the index of the character, unit or piece that it came from
+
+
+_Keys = list[Key]
 """What a string's characters are compared by, each with the number of its owner."""
 
 
@@ -22,11 +29,11 @@ def align_units(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
     output, words = align(pipeline, raw)
     text, spans = decode(raw), word_spans(output)
     typed = [
-        [(key, at) for at in range(*match.span()) for key in keys_of(text[at])]
+        [Key(key, at) for at in range(*match.span()) for key in keys_of(text[at])]
         for match in _TYPED_WORD.finditer(text)
     ]
     written = [
-        [(key, index) for character in decode(output[start:end]) for key in keys_of(character)]
+        [Key(key, index) for character in decode(output[start:end]) for key in keys_of(character)]
         for index, (start, end) in enumerate(spans)
     ]
     if _spelling(typed) == _spelling(written):
@@ -37,7 +44,7 @@ def align_units(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
     deleted: list[tuple[int, int]] = []
     for before, after in stretches:
         if before and not after:
-            deleted.append((before[0][1], before[-1][1] + 1))
+            deleted.append((before[0].owner, before[-1].owner + 1))
         for at, unit in pairs(before, after):
             characters[unit].append(at)
 
@@ -91,4 +98,4 @@ def pairs(before: _Keys, after: _Keys) -> Iterator[tuple[int, int]]:
         for offset in range(b - a):
             # What was deleted goes with the key before it.
             key = c + offset * (d - c) // (b - a) if c < d else max(c - 1, 0)
-            yield before[a + offset][1], after[key][1]
+            yield before[a + offset].owner, after[key].owner

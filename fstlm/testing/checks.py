@@ -13,7 +13,7 @@ from fstlm.errors import whole_number
 from fstlm.strings import Text, quote
 from fstlm.testing.equality import Comparison
 from fstlm.testing.function_faults import FunctionFaults
-from fstlm.testing.histories import Plan
+from fstlm.testing.histories import Effort
 from fstlm.testing.model_faults import ModelFaults
 from fstlm.testing.network_faults import NetworkFaults
 
@@ -153,7 +153,7 @@ def _faults(
         raise Error(f"tolerance={tolerance!r:.60} must be a number from 0 to below 1")
     if trials is None:
         trials = 40 if symbols is None else 1000
-    plan = Plan(
+    effort = Effort(
         whole_number("trials", trials, least=4),
         whole_number("max_length", max_length, least=2),
         float(tolerance),
@@ -162,7 +162,7 @@ def _faults(
     if isinstance(lm, LanguageModel):
         if any(argument is not None for argument in (symbols, memory, tokens)):
             raise Error("symbols, memory and tokens describe a function; pass a model without them")
-        return ModelFaults(lm, plan)
+        return ModelFaults(lm, effort)
     if not callable(lm):
         raise Error(f"expected a fstlm.LanguageModel or a function, not {lm!r:.60}")
     if (symbols is None) == (tokens is None):
@@ -173,12 +173,12 @@ def _faults(
     if tokens is not None:
         if memory is not None:
             raise Error(f"memory={memory!r:.60} goes with symbols, not tokens; leave it out")
-        return NetworkFaults(lm, _items("tokens", tokens, Hashable, "token ids"), plan)
+        return NetworkFaults(lm, _items("tokens", tokens, Hashable, "token ids"), effort)
     if memory is not None:
         memory = whole_number("memory", memory, least=0)
-        if memory >= plan.max_length:
+        if memory >= effort.max_length:
             raise Error(f"max_length={max_length} never tests memory={memory}; make it larger")
-    return FunctionFaults(lm, _items("symbols", symbols, str, "strings"), memory, plan)
+    return FunctionFaults(lm, _items("symbols", symbols, str, "strings"), memory, effort)
 
 
 def _items(name: str, given: object, kind: type, described: str) -> list[Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from fstlm import EOS, Error
-from fstlm.testing.histories import Plan, histories
+from fstlm.testing.histories import Effort, histories
 from fstlm.testing.shrinking import Case, Fault, shrink
 
 
@@ -14,9 +14,9 @@ class FunctionFaults:
     """Each public method describes a fault, or returns None."""
 
     def __init__(
-        self, fn: Callable[[Any], Any], symbols: list[Any], memory: int | None, plan: Plan
+        self, fn: Callable[[Any], Any], symbols: list[Any], memory: int | None, effort: Effort
     ) -> None:
-        self._fn, self._memory, self._plan = fn, memory, plan
+        self._fn, self._memory, self._effort = fn, memory, effort
         self._simple, self._known = symbols[:4], {*symbols, EOS}
 
     def bad_sum(self) -> str | None:
@@ -34,7 +34,7 @@ class FunctionFaults:
             if not probability >= 0:
                 return f"{start}, {symbol!r} has the probability {probability:.6g}"
         total = sum(answer.values())
-        if abs(total - 1) > self._plan.tolerance:
+        if abs(total - 1) > self._effort.tolerance:
             return f"{start}, the probabilities sum to {total:.10g}"
         return None
 
@@ -51,7 +51,7 @@ class FunctionFaults:
             remembered(self._visible(history))
         order = list(first)
         changes: dict[Case, str] = {}
-        for history in order[::-1] + random.Random(self._plan.seed).sample(order, len(order)):
+        for history in order[::-1] + random.Random(self._effort.seed).sample(order, len(order)):
             if difference := self._difference(first[history], self._ask(history)):
                 changes.setdefault(history, difference)
         if not changes:
@@ -92,7 +92,7 @@ class FunctionFaults:
         # Even weights, since a fault hides as well behind a rare symbol as behind a common one.
         return histories(
             lambda history: {x: 1.0 for x, p in ask(self._visible(history)).items() if p > 0},
-            self._plan,
+            self._effort,
         )
 
     def _reachable(self, history: Case) -> bool:
@@ -119,6 +119,6 @@ class FunctionFaults:
     def _difference(self, first: dict[Any, float], second: dict[Any, float]) -> str | None:
         for symbol in first | second:
             p, q = first.get(symbol, 0.0), second.get(symbol, 0.0)
-            if not math.isclose(p, q, rel_tol=self._plan.tolerance):
+            if not math.isclose(p, q, rel_tol=self._effort.tolerance):
                 return f"{symbol!r} the probabilities {p:.6g} and {q:.6g}"
         return None

@@ -9,7 +9,7 @@ from fstlm import EOS
 from fstlm.testing.shrinking import Case
 
 
-class Plan(NamedTuple):
+class Effort(NamedTuple):
     """How hard a check looks."""
 
     trials: int
@@ -18,28 +18,28 @@ class Plan(NamedTuple):
     seed: int
 
 
-def histories(weights: Callable[[Case], Mapping[Any, float]], plan: Plan) -> Iterator[Case]:
+def histories(weights: Callable[[Case], Mapping[Any, float]], effort: Effort) -> Iterator[Case]:
     """Histories that a source can reach: half the shortest, and half from random walks.
 
     Each is yielded before `weights` is asked what follows it, so a check sees a bad answer first.
     """
 
     def following(history: Case) -> dict[Any, float]:
-        if len(history) >= plan.max_length:
+        if len(history) >= effort.max_length:
             return {}
         return {x: weight for x, weight in weights(history).items() if x is not EOS and weight > 0}
 
     seen: set[Case] = set()
     queue: deque[Case] = deque([()])
-    while queue and len(seen) < plan.trials / 2:
+    while queue and len(seen) < effort.trials / 2:
         history = queue.popleft()
         seen.add(history)
         yield history
-        if len(queue) < plan.trials:
+        if len(queue) < effort.trials:
             queue.extend((*history, symbol) for symbol in following(history))
-    generator = random.Random(plan.seed)
+    generator = random.Random(effort.seed)
     history = ()
-    for _ in range(plan.trials - len(seen) if queue else 0):
+    for _ in range(effort.trials - len(seen) if queue else 0):
         options = following(history)
         if options:
             history += tuple(generator.choices(list(options), list(options.values())))

@@ -30,8 +30,8 @@ def natural_text(
     for tokens in tokenize_all(subject.source, texts):
         for low in range(0, len(tokens), size):
             # The second token has no other one before it, and so no baseline.
-            if found := [pair for pair in repeats(tokens[low : low + size]) if pair[0] > 1]:
-                rows.append(tokens[low : low + found[-1][0] + 1])
+            if found := [pair for pair in repeats(tokens[low : low + size]) if pair.query > 1]:
+                rows.append(tokens[low : low + found[-1].query + 1])
                 pairs.append(found)
     if not rows:
         raise Error("no token comes twice in any of the texts; give longer ones")

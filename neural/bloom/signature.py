@@ -56,7 +56,8 @@ def find_heads(
     misses = np.zeros(len(chosen))
     # What follows the last query changes nothing, so it is not run.
     rows = [
-        tokens[: at[-1][0] + 1] if at else tokens for tokens, at in zip(repeat, pairs, strict=True)
+        tokens[: at[-1].query + 1] if at else tokens
+        for tokens, at in zip(repeat, pairs, strict=True)
     ]
     for i, weights in subject.attention(rows, chosen):
         for query, key in pairs[i]:
@@ -67,9 +68,9 @@ def find_heads(
             baselines[i] += weights[:, query, :query].mean(1)
 
     near = [
-        (other[: found[0] + 1], found[1])
+        (other[: found.query + 1], found.key)
         for tokens, other in zip(repeat, near_miss, strict=True)
-        if (found := slots(tokens, other)) and other[found[0]] not in other[: found[0]]
+        if (found := slots(tokens, other)) and other[found.query] not in other[: found.query]
     ]
     if 2 * len(near) < len(stimuli):
         warnings.warn(
@@ -79,11 +80,12 @@ def find_heads(
         )
     false: NDArray[Any] = np.zeros(len(chosen))
     for i, weights in subject.attention([tokens for tokens, _ in near], chosen):
-        false += weights[:, -1, near[i][1]]
+        _, key = near[i]
+        false += weights[:, -1, key]
 
-    counts = np.array([list(map(len, pairs)), list(map(len, novel))])
-    measured = selectivity(hits, counts[0], baselines, counts[1], random)
-    hit, miss_rate = measured.hit, misses / counts[0].sum()
+    repeat_counts, novel_counts = np.array([list(map(len, pairs)), list(map(len, novel))])
+    measured = selectivity(hits, repeat_counts, baselines, novel_counts, random)
+    hit, miss_rate = measured.hit, misses / repeat_counts.sum()
     return by_head(
         chosen,
         hit=hit,

@@ -94,7 +94,7 @@ def _probes(
     for triplet in stimuli:
         repeat, near_miss = (tokenize(source, text, OWN_TRIPLETS) for text in triplet[:2])
         found = slots(repeat, near_miss)
-        if found is None or not is_whole(repeat, found[0]):
+        if found is None or not is_whole(repeat, found.query):
             continue
         query, key = found
         before, synonym = repeat[:query], near_miss[query]

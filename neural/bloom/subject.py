@@ -17,7 +17,7 @@ from fstlm.neural.bloom.heads import Head, Heads, as_heads
 from fstlm.neural.bloom.tokens import source_of, watched
 from fstlm.sources.transformer import TransformerSource
 
-Weights: TypeAlias = NDArray[np.float32]  # (heads, queries, keys)
+AttentionWeights: TypeAlias = NDArray[np.float32]  # (heads, queries, keys)
 
 BATCH_TOKENS = 512  # in one pass, unless a single row has more
 
@@ -60,7 +60,7 @@ class Subject:
 
     def attention(
         self, rows: Sequence[Sequence[int]], heads: Sequence[Head]
-    ) -> Iterator[tuple[int, Weights]]:
+    ) -> Iterator[tuple[int, AttentionWeights]]:
         """Each row's number and its attention weights, in any order. `heads` are sorted."""
         start = len(self._opening)
         wanted = {n: [x.head for x in run] for n, run in groupby(heads, lambda x: x.layer)}

@@ -1,7 +1,7 @@
 """Texts as a source's tokens, and where those repeat."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from tqdm import tqdm
 
@@ -48,13 +48,18 @@ def tokenize_all(
     return [tokenize(source, str(text), way_out) for text in given]
 
 
-def repeats(tokens: Sequence[int]) -> list[tuple[int, int]]:
+class Repeat(NamedTuple):
+    query: int  # a token's position
+    key: int  # an earlier position of the same token
+
+
+def repeats(tokens: Sequence[int]) -> list[Repeat]:
     """Each position whose token has come before, with that of its first occurrence."""
     first: dict[int, int] = {}
-    return [(at, first[x]) for at, x in enumerate(tokens) if first.setdefault(x, at) != at]
+    return [Repeat(at, first[x]) for at, x in enumerate(tokens) if first.setdefault(x, at) != at]
 
 
-def slots(repeat: list[int], near_miss: list[int]) -> tuple[int, int] | None:
+def slots(repeat: list[int], near_miss: list[int]) -> Repeat | None:
     """Where the two sentences part, and where the first has had that token before.
 
     Both positions lie in what the sentences share, so a synonym of any length shifts neither.
@@ -63,7 +68,7 @@ def slots(repeat: list[int], near_miss: list[int]) -> tuple[int, int] | None:
     if query in (len(repeat), len(near_miss)) or repeat[query] not in repeat[:query]:
         return None
     # A piece of the word may be in another word too; the longest match is in the word itself.
-    return query, max(range(query), key=lambda key: _shared(repeat[key:], repeat[query:]))
+    return Repeat(query, max(range(query), key=lambda key: _shared(repeat[key:], repeat[query:])))
 
 
 def _shared(first: list[int], second: list[int]) -> int:

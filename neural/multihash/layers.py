@@ -15,7 +15,7 @@ from fstlm.neural.multihash.signatures import Signature
 _DEVIATION = 0.02  # of initial weights, as in the backbone
 
 
-class Table(nn.Module):
+class BucketTable(nn.Module):
     """The buckets' embeddings and the tokens' signatures, which encoder and decoder share."""
 
     signatures: torch.Tensor  # V, H
@@ -37,10 +37,10 @@ class Table(nn.Module):
         return signatures + buckets * torch.arange(hashes, device=signatures.device)
 
 
-class Encoder(nn.Module):
+class HashEncoder(nn.Module):
     """A gated mean of a token's buckets. The gate sees no context."""
 
-    def __init__(self, shape: Shape, table: Table) -> None:
+    def __init__(self, shape: Shape, table: BucketTable) -> None:
         super().__init__()
         self.table = table
         self.gate = _bottleneck(shape.width, shape.bottleneck, 1)
@@ -58,10 +58,10 @@ class Encoder(nn.Module):
         return embedded
 
 
-class Decoder(nn.Module):
+class HashDecoder(nn.Module):
     """A cascade of H heads. Each passes on its expected bucket, and never a chosen one."""
 
-    def __init__(self, shape: Shape, table: Table) -> None:
+    def __init__(self, shape: Shape, table: BucketTable) -> None:
         super().__init__()
         self.table = table
         self.heads = None if shape.tied else _buckets(shape)

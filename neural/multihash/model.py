@@ -17,7 +17,7 @@ from fstlm.model import LanguageModel
 from fstlm.neural.model import IGNORE, Batch, NeuralModel
 from fstlm.neural.multihash import memory, transducers
 from fstlm.neural.multihash.hash_ids import HashIdSource
-from fstlm.neural.multihash.layers import Decoder, Encoder, Table
+from fstlm.neural.multihash.layers import BucketTable, HashDecoder, HashEncoder
 from fstlm.neural.multihash.shape import Shape
 from fstlm.neural.multihash.signatures import Signature, assign, padding_id, token_names
 from fstlm.neural.tokenizers import dump_tokenizer, ends, restore_tokenizer
@@ -49,11 +49,11 @@ class MultiHashFormer(NeuralModel):
             raise Error(f"shape={shape!r:.60} must be a Shape, such as Shape.preset('100m-h4b16k')")
         if torch.get_default_device().type == "cpu":
             memory.require_room(shape)
-        self.table = Table(shape)
+        self.table = BucketTable(shape)
         # With both ends replaced it is still a causal model of transformers', and runs in trees.
         self._network = backbone(shape, 1)
-        self._network.model.embed_tokens = Encoder(shape, self.table)
-        self._network.lm_head = Decoder(shape, self.table)
+        self._network.model.embed_tokens = HashEncoder(shape, self.table)
+        self._network.lm_head = HashDecoder(shape, self.table)
         self._adopt(tokenizer, [])
 
     def _adopt(self, tokenizer: Any, known: list[list[int]]) -> None:

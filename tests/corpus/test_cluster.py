@@ -57,7 +57,7 @@ def test_each_worker_loads_once_and_lets_go(tmp_path, address):
     loads = task.read("loads")
     assert len(loads) == len(set(loads)) == 2
     with distributed.Client(address) as client:
-        until(lambda: list(client.run(lambda: len(worker._scorers)).values()) == [0, 0])
+        until(lambda: list(client.run(lambda: len(worker._handlers)).values()) == [0, 0])
 
 
 def test_the_bar_waits_for_a_model(tmp_path, address, capsys):
