@@ -16,14 +16,14 @@ from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.walk import Walk, Walker
 from fstlm.model import pipeline_of
-from fstlm.sources.network import Network
-from fstlm.sources.softmax import Softmax
-from fstlm.sources.tree import TreeEvaluator
+from fstlm.sources.huggingface.network import Network
+from fstlm.sources.huggingface.tree import TreeEvaluator
+from fstlm.sources.logprob_cache import LogprobCache
 
 PARTS = {
     "the network": (Network, "__call__"),
-    "masks and the cache's slots": (TreeEvaluator, "_run"),
-    "softmax": (Softmax, "__call__"),
+    "masks and the cache's slots": (TreeEvaluator, "_pass"),
+    "softmax": (LogprobCache, "store"),
     "summing tokens": (Walk, "measure"),
     "trie walks": (Walker, "_walk"),
     "looking ahead": (Search, "_requests"),

@@ -21,15 +21,15 @@ def main() -> None:
     arguments = parser.parse_args()
     text = max(read_paragraphs(arguments.paragraphs), key=len).encode()[: arguments.bytes]
     models = [fstlm.load(name) for name in arguments.models]
-    trees = [pipeline_of(lm).source.tree for lm in models]
+    counters = [pipeline_of(lm).source.counts for lm in models]
 
     def cold(label: str, lm: fstlm.LanguageModel, baseline: float = 0.0):
         pipeline_of(lm).source.forget()
-        before = np.sum([(tree.passes, tree.rows) for tree in trees], 0)
+        before = np.sum([(counts.passes, counts.tokens) for counts in counters], 0)
         start = time.process_time()
         steps = lm.symbol_logprobs(text)
         seconds = time.process_time() - start
-        passes, rows = np.sum([(tree.passes, tree.rows) for tree in trees], 0) - before
+        passes, rows = np.sum([(counts.passes, counts.tokens) for counts in counters], 0) - before
         ratio = f", {seconds / baseline:.1f} times the models' own" if baseline else ""
         print(
             f"{label}: {steps.sum():.3f} nats, {passes} passes, {rows} contexts, "

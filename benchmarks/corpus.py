@@ -81,16 +81,16 @@ def run_command(lm: fstlm.LanguageModel, table: pd.DataFrame, flags: tuple[str, 
 
 
 def measure(lm: fstlm.LanguageModel, texts: list[str], table: pd.DataFrame, *flags: str) -> dict:
-    tree = pipeline_of(lm).source.tree
-    rows, passes = tree.rows, tree.passes
+    counts = pipeline_of(lm).source.counts
+    rows, passes = counts.tokens, counts.passes
     seconds = run_command(lm, table, flags)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # on Linux
     tokens, plain = plain_passes(lm, texts)  # afterwards, since their logits would set the peak
     words = len(" ".join(texts).split())
     print(
         f"{len(texts):,} texts, {words:,} words in {seconds:.1f} s, {seconds / plain:.2f} times "
-        f"the plain passes' {plain:.1f} s; {(tree.rows - rows) / tokens:.2f} times their "
-        f"{tokens:,} tokens, in {tree.passes - passes:,} passes; peak {peak:.2f} GB",
+        f"the plain passes' {plain:.1f} s; {(counts.tokens - rows) / tokens:.2f} times their "
+        f"{tokens:,} tokens, in {counts.passes - passes:,} passes; peak {peak:.2f} GB",
         file=sys.stderr,
     )
     return {"words": words, "seconds": seconds, "peak": peak}

@@ -32,9 +32,9 @@ REFERENCE = 1e-4  # the threshold that the error is measured against
 def speed(lm, prefix, seed, size, options):
     """The ratio of times, and passes and contexts a token. Both sides read the prefix."""
     source, baseline = pipeline_of(lm).source, stock(MODEL)
-    tree, ids = source.tree, source.tokenizer.ids
+    counts, ids = source.counts, source.tokenizer.ids
     source.forget()
-    passes, rows, start = tree.passes, tree.rows, CLOCK()
+    passes, rows, start = counts.passes, counts.tokens, CLOCK()
     output = lm.sample(prefix, seed, size, **options)
     ours = CLOCK() - start
     tokens = len(source.tokenize(output[len(prefix) :]))
@@ -49,7 +49,11 @@ def speed(lm, prefix, seed, size, options):
         pad_token_id=source.tokenizer.bos,
         **({"do_sample": False} if greedy else {"do_sample": True, "top_k": 0, **options}),
     )
-    return ours / (CLOCK() - start), (tree.passes - passes) / tokens, (tree.rows - rows) / tokens
+    return (
+        ours / (CLOCK() - start),
+        (counts.passes - passes) / tokens,
+        (counts.tokens - rows) / tokens,
+    )
 
 
 def error(lm, prefix, seed, size, options):

@@ -110,7 +110,7 @@ def main(scratch: Path) -> None:
         passes_timed = [plain(), plain(), plain()]
         for job, (model, score) in jobs.items():
             source.forget()
-            contexts, passes = source.tree.rows, source.tree.passes
+            contexts, passes = source.counts.tokens, source.counts.passes
             inside.clear()
             bits, seconds = timed(lambda: score(model, text))  # noqa: B023
             outside = 1 - sum(inside) / seconds
@@ -122,8 +122,8 @@ def main(scratch: Path) -> None:
                 "x one pass": seconds / unit,
                 "outside the model": outside,
                 "bytes/s": len(text.encode()) / seconds,
-                "contexts/token": (source.tree.rows - contexts) / len(tokens),
-                "passes": source.tree.passes - passes,
+                "contexts/token": (source.counts.tokens - contexts) / len(tokens),
+                "passes": source.counts.passes - passes,
             }
             if not arguments.speed_only:
                 wide = reference(model, job, score, text, arguments.wide, arguments.references)

@@ -17,7 +17,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
     name = parser.parse_args().model
-    ways = stock(name), pipeline_of(fstlm.load(name, device="cpu")).source._checkpoint.network
+    ways = stock(name), pipeline_of(fstlm.load(name, device="cpu")).source.pretrained.network
 
     @torch.inference_mode()
     def milliseconds(rows: int, model) -> float:

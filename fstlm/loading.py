@@ -15,10 +15,10 @@ from fstlm.sources.arpa import read_arpa
 from fstlm.sources.backend import BackendSource, NextLogprobRows
 from fstlm.sources.fitting import fit
 from fstlm.sources.function import FunctionSource, NextSymbols
-from fstlm.sources.hub import commit, open_pretrained
+from fstlm.sources.huggingface.hub import commit, open_pretrained
+from fstlm.sources.huggingface.prompt import Prompt
 from fstlm.sources.ngram_folder import open_ngram
 from fstlm.sources.placement import placement, require_placed
-from fstlm.sources.prompt import Prompt
 from fstlm.storage import kind_of
 from fstlm.strings import Text, Unit, as_unit
 
@@ -97,15 +97,15 @@ def load(
         )
         revision = commit(name, revision)
 
-    from fstlm.sources.products import arrange
-    from fstlm.sources.transformer import Checkpoint, TransformerSource
+    from fstlm.sources.huggingface.products import arrange
+    from fstlm.sources.huggingface.source import Pretrained, TransformerSource
 
     if not borrowed:
         arrange(model)
-    checkpoint = Checkpoint(name, model, tokenizer, unit, borrowed=borrowed, revision=revision)
+    pretrained = Pretrained(name, model, tokenizer, unit, borrowed=borrowed, revision=revision)
     if borrowed:
-        require_placed(checkpoint.network, device, dtype)
-    return LanguageModel(Pipeline(TransformerSource(checkpoint, prompt)), settings)
+        require_placed(pretrained.network, device, dtype)
+    return LanguageModel(Pipeline(TransformerSource(pretrained, prompt)), settings)
 
 
 def _require_none(name: str, **arguments: object) -> None:

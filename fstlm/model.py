@@ -29,7 +29,7 @@ from fstlm.scoring.cutting import RowKind
 from fstlm.scoring.frames import surprisal_frame
 from fstlm.scoring.measures import Measures, Scorer, default_rows
 from fstlm.scoring.texts import Texts, score_table, surprisal_table
-from fstlm.sources.prompt import Prompt
+from fstlm.sources.huggingface.prompt import Prompt
 from fstlm.strings import END, Label, Output, Text, as_string, pack, quote
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fstlm.errors import Error, summary, whole_number
-from fstlm.sources.hub import open_tokenizer
+from fstlm.sources.huggingface.hub import open_tokenizer
 from fstlm.storage import kind_of
 
 END = "<|endoftext|>"

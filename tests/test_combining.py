@@ -263,9 +263,9 @@ def test_a_known_text_takes_few_passes_and_about_a_context_a_byte(gpt2):
         "If you were to journey to the North of England, you would come to a valley that is "
         "surrounded by moors as high as mountains. It is in this valley where you would find"
     )
-    tree = pipeline_of(gpt2).source.tree
-    passes, rows = tree.passes, tree.rows
+    counts = pipeline_of(gpt2).source.counts
+    passes, rows = counts.passes, counts.tokens
     found = fstlm.mixture([gpt2]).prefix_logprob(text)
-    assert tree.passes - passes < len(text) / 8
-    assert tree.rows - rows < 1.5 * len(text)
+    assert counts.passes - passes < len(text) / 8
+    assert counts.tokens - rows < 1.5 * len(text)
     assert found == pytest.approx(gpt2.prefix_logprob(text), abs=0.05)

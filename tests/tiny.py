@@ -9,6 +9,8 @@ from transformers import (
     PreTrainedTokenizerFast,
 )
 
+from fstlm.sources import sizes, source
+
 SPECIAL = ["<s>", "</s>", "<stop>", "<pad>"]
 ORDINARY = ["a", "b", "Ġ", "ab", "Ġa"]
 SPELLINGS = ["a", "b", " ", "ab", " a"]
@@ -50,3 +52,10 @@ def save(folder, architecture="gpt2", *, bos="<s>", decoder=None, **config):
     model = network(architecture, **config)
     model.save_pretrained(folder)
     return model
+
+
+def starve(monkeypatch, pass_tokens):
+    """Networks loaded from now on get the smallest caches, and passes of so many tokens."""
+    starved = sizes.CPU._replace(key_bytes=0, logprob_bytes=0, pass_tokens=pass_tokens)
+    monkeypatch.setattr(sizes, "CPU", starved)
+    monkeypatch.setattr(source, "CACHED_PROBABILITIES", 0)

@@ -28,7 +28,7 @@ class NgramSource(Source):
         self, name: str, vocabulary: Vocabulary, table: BackoffTable, separator: str = ""
     ) -> None:
         super().__init__(name, vocabulary)
-        self._table, self._separator = table, encode(separator)
+        self.table, self._separator = table, encode(separator)
         self._by_node: dict[int, Context] = {ROOT: self.start}
         self._nodes: dict[Context, int] = {self.start: ROOT}
         self._steps: dict[tuple[Context, int], Context] = {}
@@ -39,7 +39,7 @@ class NgramSource(Source):
         if following is None:
             if len(self._steps) >= CACHED_STEPS:
                 self._steps.clear()
-            following = self._context(self._table.step(self._nodes[context], token))
+            following = self._context(self.table.step(self._nodes[context], token))
             self._steps[context, token] = following
         return following
 
@@ -56,14 +56,14 @@ class NgramSource(Source):
 
     def _context(self, node: int) -> Context:
         if node not in self._by_node:
-            prefix, token = divmod(int(self._table.keys[node]), self._table.width)
+            prefix, token = divmod(int(self.table.keys[node]), self.table.width)
             self._by_node[node] = Context(self._context(prefix), token)
             self._nodes[self._by_node[node]] = node
         return self._by_node[node]
 
     def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]:
         for context in contexts:
-            row = self._table.row(self._nodes[context])[: self.vocabulary.eos + 1]
+            row = self.table.row(self._nodes[context])[: self.vocabulary.eos + 1]
             total = row.sum()
             if not total:
                 names = [*self.vocabulary.names, "</s>", "<s>"]

@@ -25,7 +25,7 @@ _TYPES = {
 
 
 def save_ngram(source: NgramSource, folder: str) -> None:
-    table = source._table
+    table = source.table
     arrays: dict[str, NDArray[Any]] = {
         "symbols": np.array([byte for (byte,) in source.vocabulary.data], np.uint8),
         "sizes": np.array([level.stop - level.start for level in table.levels], np.int64),

@@ -1,4 +1,4 @@
-"""From a model's scores for its own ids to a distribution over a vocabulary."""
+"""From a model's scores for its own ids to a distribution over a vocabulary, on the host."""
 
 import math
 from typing import Any
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from fstlm.errors import Error
 from fstlm.sources.source import SMALLEST, Distribution
 
-_UNDERFLOW = -80.0  # float32 holds probabilities down to exp(-87)
-_MASKED = -1e8  # lower than this beside the top, a logit stands for -inf
+UNDERFLOW = -80.0  # float32 holds probabilities down to exp(-87)
+MASKED = -1e8  # lower than this beside the top, a logit stands for -inf
 
 
 class Softmax:
@@ -25,21 +25,25 @@ class Softmax:
         if not self._ends:
             scores[self._eos] = -np.inf
         top = scores.max()
-        if top == -np.inf:
-            raise Error(f"{self._name!r} gave no probability to any ordinary token or to the end")
-        if not np.isfinite(top):
-            raise Error(
-                f"{self._name!r} gave the logit {top}; its weights may be damaged, or need "
-                "dtype='float32'"
-            )
+        require_finite(self._name, top)
         scores -= top
-        if wide := scores.min() < _UNDERFLOW:
+        if wide := scores.min() < UNDERFLOW:
             # Pythia's logits span 800 nats, which is too much for float64 too.
             scores = scores.astype(np.float64)
-            np.maximum(scores, math.log(SMALLEST), out=scores, where=scores > _MASKED)
+            np.maximum(scores, math.log(SMALLEST), out=scores, where=scores > MASKED)
         np.exp(scores, out=scores)
         scores /= scores.sum()
         if wide:
             np.maximum(scores, SMALLEST, out=scores, where=scores > 0)
         scores[self._eos] = scores[self._eos :].sum()
         return scores[: self._eos + 1]
+
+
+def require_finite(name: str, top: float) -> None:
+    """`top` is the greatest logit of a row."""
+    if top == -math.inf:
+        raise Error(f"{name!r} gave no probability to any ordinary token or to the end")
+    if not math.isfinite(top):
+        raise Error(
+            f"{name!r} gave the logit {top}; its weights may be damaged, or need dtype='float32'"
+        )

@@ -18,7 +18,7 @@ Distribution: TypeAlias = NDArray[np.floating[Any]]
 
 SMALLEST = 1e-300  # what is possible but rarer gets this, where it would round to zero
 CACHED_PROBABILITIES = 12_000_000  # about 240 of GPT-2's distributions
-_MAX_CACHED_CONTEXTS = 50_000
+MAX_CACHED_CONTEXTS = 50_000
 _SUMMED_AT_ONCE = 1 << 18  # probabilities, so that they stay in the processor's cache
 
 
@@ -127,7 +127,7 @@ class Source(ABC):
                 yield context, self._recent[context]
             else:
                 missing.append(context)
-        room = min(CACHED_PROBABILITIES // (self.vocabulary.eos + 1), _MAX_CACHED_CONTEXTS)
+        room = min(CACHED_PROBABILITIES // (self.vocabulary.eos + 1), MAX_CACHED_CONTEXTS)
         for context, distribution in self._evaluate(missing):
             self._recent[context] = distribution
             if len(self._recent) > room:

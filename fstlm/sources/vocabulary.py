@@ -1,5 +1,6 @@
 """A source's tokens, sorted by spelling, so that each node of their trie is a range."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -47,39 +48,41 @@ class Vocabulary:
         self.root = Node(self.spellings, 0, self.eos, 0)
 
     @cached_property
-    def _by_data(self) -> tuple[Node, Sequence[int]]:
+    def _by_data(self) -> tuple[list[bytes], Sequence[int]]:
+        """The tokens' bytes in sorted order, and the token of each."""
         if self.unit == "byte":
-            return self.root, range(self.eos)
+            return self.data, range(self.eos)
         order = sorted(range(self.eos), key=lambda token: (self.data[token], self.order[token]))
-        return Node([self.data[token] for token in order], 0, self.eos, 0), order
+        return [self.data[token] for token in order], order
 
     def segment(self, data: bytes) -> list[int]:
         """Tokens for the longest prefix of `data` that can be spelled, trying long ones first."""
-        root, order = self._by_data
-        return [order[index] for index in _segment(root, data)[0]]
+        spellings, order = self._by_data
+        return [order[index] for index in _segment(spellings, data)[0]]
 
     def reach(self, data: bytes) -> int:
         """The length of the longest prefix of `data` that some tokens' bytes start with."""
         return _segment(self._by_data[0], data)[1]
 
     def spell(self, tokens: Iterable[int]) -> bytes:
-        return b"".join(self.data[token] for token in tokens)
+        return b"".join(map(self.data.__getitem__, tokens))
 
 
-def _segment(root: Node, string: bytes) -> tuple[list[int], int]:
+def _segment(spellings: list[bytes], string: bytes) -> tuple[list[int], int]:
     previous: dict[int, tuple[int, int]] = {}  # offset -> (offset before, token between)
     stack = [0]
     reach = 0
     while stack and len(string) not in previous:
         start = stack.pop()
-        node: Node | None = root
+        index = 0
         for end in range(start + 1, len(string) + 1):
-            node = node.children.get(string[end - 1]) if node else None
-            if node is None:
+            piece = string[start:end]
+            index = bisect_left(spellings, piece, index)
+            if index == len(spellings) or not spellings[index].startswith(piece):
                 break
             reach = max(reach, end)
-            if node.split > node.low and end not in previous:
-                previous[end] = start, node.low
+            if spellings[index] == piece and end not in previous:
+                previous[end] = start, index
                 stack.append(end)
     tokens = []
     offset = max(previous, default=0)

@@ -21,9 +21,9 @@ from fstlm.neural.bloom.statistics import Array, generator
 from fstlm.neural.bloom.stimuli import TRIPLETS, Triplet, as_triplets
 from fstlm.neural.bloom.subject import Subject
 from fstlm.neural.bloom.tokens import predictions, slots, source_of, tokenize, tokenize_all
-from fstlm.sources.network import Network
+from fstlm.sources.huggingface.network import Network
+from fstlm.sources.huggingface.source import Pretrained, TransformerSource
 from fstlm.sources.source import Source
-from fstlm.sources.transformer import Checkpoint, TransformerSource
 
 _CALIBRATION = 50  # sentences
 
@@ -119,19 +119,19 @@ def _means(
 
 def _without(
     subject: Subject, heads: Sequence[Head], means: Mapping[int, torch.Tensor] | None
-) -> Checkpoint:
+) -> Pretrained:
     """A change at each position alike leaves true what the trials on loading found."""
-    checkpoint = copy(subject.source._checkpoint)
-    model = twin(checkpoint.network)
+    pretrained = copy(subject.source.pretrained)
+    model = twin(pretrained.network)
     for number in {head.layer for head in heads}:
         projection, layer = model.get_submodule(subject.projection(number)), subject.layers[number]
         gone = torch.tensor([Head(number, head) in heads for head in range(layer.heads)])
         mask = gone.repeat_interleave(layer.width // layer.heads)
         values = torch.zeros(layer.width) if means is None else means[number]
         projection.register_forward_pre_hook(partial(_replace, mask, values))
-    checkpoint.network = Network(model, borrowed=checkpoint.network._borrowed)
-    checkpoint.name += f" with {names(heads)} {'zero' if means is None else 'mean'}-ablated"
-    return checkpoint
+    pretrained.network = Network(model, borrowed=pretrained.network.borrowed)
+    pretrained.name += f" with {names(heads)} {'zero' if means is None else 'mean'}-ablated"
+    return pretrained
 
 
 def _replace(mask: torch.Tensor, values: torch.Tensor, _module: Any, inputs: Any) -> Any:

@@ -10,8 +10,8 @@ import torch
 from transformers import PretrainedConfig
 
 from fstlm.errors import Error, summary
-from fstlm.sources.hub import quiet
-from fstlm.sources.network import Network
+from fstlm.sources.huggingface.hub import quiet
+from fstlm.sources.huggingface.network import Network
 
 # BitNet normalises the heads together before its projection, so there they are already mixed.
 _PROJECTIONS = ("attn_sub_norm", "o_proj", "c_proj", "out_proj", "dense", "wo", "out", "proj")

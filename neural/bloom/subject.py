@@ -15,7 +15,7 @@ from fstlm.model import LanguageModel
 from fstlm.neural.bloom.anatomy import attend, eager_twin, find_layers
 from fstlm.neural.bloom.heads import Head, Heads, as_heads
 from fstlm.neural.bloom.tokens import source_of, watched
-from fstlm.sources.transformer import TransformerSource
+from fstlm.sources.huggingface.source import TransformerSource
 
 AttentionWeights: TypeAlias = NDArray[np.float32]  # (heads, queries, keys)
 
@@ -31,7 +31,7 @@ class Subject:
 
     def __init__(self, lm: LanguageModel, *, ignore_prompt: bool = False) -> None:
         source = source_of(lm)
-        if type(source) is not TransformerSource or source._checkpoint.network.has_encoder:
+        if type(source) is not TransformerSource or source.pretrained.network.has_encoder:
             raise Error(
                 f"{source.name!r} is no causal Hugging Face model, so its attention heads cannot "
                 "be probed or ablated; use one such as openai-community/gpt2"
@@ -40,7 +40,7 @@ class Subject:
             raise Error("a prompt's tokens would count as neither seen nor new; drop the prompt")
         self.source = source if source.prompt is None else source.with_prompt(None)
         self.name = source.name
-        self.network = eager_twin(source._checkpoint.network)
+        self.network = eager_twin(source.pretrained.network)
         self._opening, self.ids = source.tokenizer.opening, source.tokenizer.ids
         self.room = self.network.architecture.positions - len(self._opening)
         trial = self._opening + self.ids[: min(4, self.room)]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fstlm.errors import Error, summary
 from fstlm.neural.hici.settings import FAMILIES, Settings
 from fstlm.neural.tokenizers import ends
-from fstlm.sources.hub import quiet
+from fstlm.sources.huggingface.hub import quiet
 
 # Our names for transformers' own.
 _NAMES = {

@@ -32,10 +32,10 @@ from fstlm.neural.hici.source import HiCISource
 from fstlm.neural.hici.summaries import Summariser
 from fstlm.neural.model import IGNORE, Batch, Folder, Group, NeuralModel, mark_origin
 from fstlm.neural.tokenizers import borrow_tokenizer, ends, table_rows
-from fstlm.sources.hub import open_pretrained, quiet
-from fstlm.sources.prompt import Prompt
+from fstlm.sources.huggingface.hub import open_pretrained, quiet
+from fstlm.sources.huggingface.prompt import Prompt
+from fstlm.sources.huggingface.tokenizer import Tokenizer
 from fstlm.sources.source import Source
-from fstlm.sources.tokenizer import Tokenizer
 from fstlm.strings import Unit
 
 BASE_SEGMENT = 256

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from fstlm.neural.hici.settings import Settings
 from fstlm.sources.source import Context
 
-MAX_ROWS = 256  # tokens in one pass
-MAX_COLUMNS = 1024  # what they see besides two segments; every row pays for every column
+# A pass sees two segments, and this many columns for each token that it may run.
+_COLUMNS_PER_ROW = 4
 
 
 class Lineage:
@@ -63,9 +63,10 @@ class Plan:
         settings: Settings,
         cached: Container[Context],
         summarised: Container[Context],
+        most_rows: int,
     ) -> None:
         self._lineage, self._cached, self._summarised = lineage, cached, summarised
-        self._size, self._slots = settings.segment, settings.slots
+        self._size, self._slots, self._most_rows = settings.segment, settings.slots, most_rows
         self.rows: dict[Context, None] = {}
         self.columns: dict[Context, int] = {}
         self.openers: dict[Context, int] = {}
@@ -87,8 +88,8 @@ class Plan:
     def _full(self) -> bool:
         seen = len(self.columns) + self._slots * len(self.openers)
         summarised = self._size * len(self.closers)
-        most = MAX_COLUMNS + 2 * self._size
-        return len(self.rows) >= MAX_ROWS or seen >= most or summarised >= 4 * most
+        most = _COLUMNS_PER_ROW * self._most_rows + 2 * self._size
+        return len(self.rows) >= self._most_rows or seen >= most or summarised >= 4 * most
 
     def _has_summary(self, node: Context) -> bool:
         return node in self.openers or node in self._summarised
@@ -113,7 +114,7 @@ class Plan:
             self.openers.setdefault(path.opener, len(self.openers))
         for node in reversed(unseen):
             if node not in self._cached:
-                if len(self.rows) >= MAX_ROWS:
+                if len(self.rows) >= self._most_rows:
                     return False
                 self.rows[node] = None
             self.columns[node] = len(self.columns)

@@ -13,15 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fstlm.errors import LimitError
 from fstlm.neural.hici.layers import Parts, as_bias, attention, run_layers, slot_entries
 from fstlm.neural.hici.plan import Goal, Lineage, Plan
 from fstlm.neural.hici.summaries import joined, totals_of
-from fstlm.sources.network import Logits, to_numpy
+from fstlm.sources.device import Counts, explaining_memory
+from fstlm.sources.sizes import Sizes
 from fstlm.sources.source import Context
-
-CACHE_BYTES = 256 << 20  # for tokens, and as much for summaries
-_MOST_TOKENS, _MOST_SUMMARIES = 1 << 14, 1 << 11
+from fstlm.sources.torch_source import Evaluated
 
 
 class _Summary(NamedTuple):
@@ -32,15 +30,19 @@ class _Summary(NamedTuple):
 class SegmentTree:
     """What is unused for longest leaves the caches, and is computed again if it is needed."""
 
-    def __init__(self, parts: Parts, lineage: Lineage) -> None:
+    def __init__(self, parts: Parts, lineage: Lineage, sizes: Sizes, counts: Counts) -> None:
         self._parts, self._lineage = parts, lineage
-        self.rows = self.passes = 0  # counted for tests and benchmarks
+        self._counts = counts
         settings, size = parts.settings, parts.backbone.lm_head.weight.element_size()
         entry = 2 * settings.kv_heads * settings.head_width
         token = settings.layers * size * (entry + settings.width)
         summary = settings.layers * (size * entry * settings.slots + 32 * settings.width)
-        self._room_for_tokens = min(CACHE_BYTES // token, _MOST_TOKENS)
-        self._room_for_summaries = min(CACHE_BYTES // summary, _MOST_SUMMARIES)
+        room = sizes.key_bytes // 2  # for tokens, and as much for summaries
+        self._room_for_tokens = min(room // token, 4 * sizes.shared_symbols)
+        self._room_for_summaries = min(room // summary, sizes.shared_symbols // 2)
+        # Half of the usual pass, since all texts share one row and pay for each other's keys.
+        fits = sizes.pass_bytes // (size * settings.rows)
+        self._pass_tokens = max(min(sizes.pass_tokens // 2, fits), 1)
         self.forget()
 
     def forget(self) -> None:
@@ -52,31 +54,31 @@ class SegmentTree:
         self._entries: Tensor = weight.new_empty(settings.layers, 0, *entry)  # at each place
         self._inputs: Tensor = weight.new_empty(settings.layers, 0, settings.width)
 
-    def logits(self, contexts: Sequence[Context]) -> Iterator[tuple[Context, Logits]]:
+    def logits(self, contexts: Sequence[Context]) -> Iterator[Evaluated]:
         pending = set(contexts)
         waiting = deque(Goal(context, closes=False) for context in contexts)
         while pending:
-            plan = Plan(self._lineage, self._parts.settings, self._places, self._summaries)
+            plan = Plan(
+                self._lineage,
+                self._parts.settings,
+                self._places,
+                self._summaries,
+                self._pass_tokens,
+            )
             plan.take(waiting, pending)
             wanted = [node for node in plan.rows if node in pending]
             try:
-                with torch.inference_mode():
+                with torch.inference_mode(), explaining_memory(self._inputs.device):
                     logits = self._run(plan, wanted)
-            except torch.OutOfMemoryError as error:
-                raise LimitError(
-                    "the model ran out of memory; load it with dtype='bfloat16', or on another "
-                    "device"
-                ) from error
             except KeyboardInterrupt:  # perhaps between two steps of the bookkeeping
                 self.forget()
                 raise
             pending.difference_update(wanted)
-            yield from zip(wanted, logits, strict=True)
+            yield Evaluated(wanted, logits)
 
-    def _run(self, plan: Plan, wanted: list[Context]) -> Logits:
+    def _run(self, plan: Plan, wanted: list[Context]) -> Tensor:
         backbone, _, settings = self._parts
-        self.rows += len(plan.rows)
-        self.passes += 1
+        self._counts.add_pass(len(plan.rows))
         fresh = self._claim(plan)
         places = {
             node: fresh[node] if node in fresh else self._places[node] for node in plan.columns
@@ -110,7 +112,8 @@ class SegmentTree:
         states = run_layers(backbone, settings, ids, positions, attend)[0]
         self._keep(fresh, summaries)
         number = {node: row for row, node in enumerate(plan.rows)}
-        return to_numpy(backbone.lm_head(states[self._tensor([number[node] for node in wanted])]))
+        logits: Tensor = backbone.lm_head(states[self._tensor([number[node] for node in wanted])])
+        return logits
 
     def _summarise(
         self, plan: Plan, layer: int, segments: Tensor, summaries: dict[Context, _Summary]

@@ -10,7 +10,7 @@ import torch
 from fstlm.errors import Error
 from fstlm.neural.multihash.shape import Shape
 from fstlm.neural.multihash.signatures import Signature
-from fstlm.sources.architecture import MAX_WINDOW
+from fstlm.sources.huggingface.architecture import MAX_WINDOW
 from fstlm.sources.source import Context, Distribution, Source
 from fstlm.sources.vocabulary import Vocabulary
 

@@ -21,9 +21,9 @@ from fstlm.neural.multihash.layers import BucketTable, HashDecoder, HashEncoder
 from fstlm.neural.multihash.shape import Shape
 from fstlm.neural.multihash.signatures import Signature, assign, padding_id, token_names
 from fstlm.neural.tokenizers import dump_tokenizer, ends, restore_tokenizer
-from fstlm.sources.prompt import Prompt
-from fstlm.sources.tokenizer import Tokenizer
-from fstlm.sources.transformer import Checkpoint, TransformerSource
+from fstlm.sources.huggingface.prompt import Prompt
+from fstlm.sources.huggingface.source import Pretrained, TransformerSource
+from fstlm.sources.huggingface.tokenizer import Tokenizer
 from fstlm.storage import Contents
 from fstlm.strings import Unit
 
@@ -174,8 +174,8 @@ class MultiHashFormer(NeuralModel):
         network, inner = self._network, self._network.model
         # Casting to half precision has also rounded the rotary frequencies.
         inner.rotary_emb = type(inner.rotary_emb)(network.config).to(self.table.weight.device)
-        checkpoint = Checkpoint(name, network, self.tokenizer, unit, borrowed=False, revision=None)
-        return TransformerSource(checkpoint, prompt)
+        pretrained = Pretrained(name, network, self.tokenizer, unit, borrowed=False, revision=None)
+        return TransformerSource(pretrained, prompt)
 
 
 def backbone(shape: Shape, tokens: int) -> Any:

@@ -10,8 +10,8 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCa
 
 from fstlm.errors import Error, LimitError, summary, whole_number
 from fstlm.neural.tokenizers import ends, table_rows
-from fstlm.sources.architecture import require_unmasked
-from fstlm.sources.hub import quiet
+from fstlm.sources.huggingface.architecture import require_unmasked
+from fstlm.sources.huggingface.hub import quiet
 
 _HEAD_WIDTH = 16
 _MAX_WIDTH, _MAX_LAYERS = 8192, 128

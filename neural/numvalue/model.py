@@ -22,11 +22,11 @@ from fstlm.neural.numvalue.backbone import (
 from fstlm.neural.numvalue.encoders import Encoder, GRUEncoder, MLPEncoder
 from fstlm.neural.numvalue.markers import MARKER
 from fstlm.neural.numvalue.marking import Marked, Marking
-from fstlm.neural.numvalue.source import MarkedCheckpoint, NumValueSource
+from fstlm.neural.numvalue.source import MarkedPretrained, NumValueSource
 from fstlm.neural.tokenizers import dump_tokenizer, encode_texts, ends, restore_tokenizer
-from fstlm.sources.architecture import Architecture
-from fstlm.sources.prompt import Prompt
-from fstlm.sources.transformer import Checkpoint
+from fstlm.sources.huggingface.architecture import Architecture
+from fstlm.sources.huggingface.prompt import Prompt
+from fstlm.sources.huggingface.source import Pretrained
 from fstlm.strings import Unit
 
 _MAX_DIGITS = 1000
@@ -188,9 +188,9 @@ class NumValue(NeuralModel):
 
     @cached_property
     def _marking(self) -> Marking:
-        """Making a checkpoint also shows that the backbone does not see the future."""
+        """Reading the model also shows that the backbone does not see the future."""
         name = self.backbone.name_or_path or type(self.backbone).__name__
-        read = Checkpoint(name, self.backbone, self.tokenizer, "byte", borrowed=True, revision=None)
+        read = Pretrained(name, self.backbone, self.tokenizer, "byte", borrowed=True, revision=None)
         return Marking(read.tokenizer, self._marker)
 
     def _settings(self) -> dict[str, Any]:
@@ -205,10 +205,10 @@ class NumValue(NeuralModel):
         return model
 
     def _source(self, name: str, unit: Unit, prompt: Prompt) -> NumValueSource:
-        plain = Checkpoint(name, self.backbone, self.tokenizer, unit, borrowed=False, revision=None)
+        plain = Pretrained(name, self.backbone, self.tokenizer, unit, borrowed=False, revision=None)
         positions = min(self._positions, self._window or self._positions)
-        checkpoint = MarkedCheckpoint(plain, self._marker, positions, self._encode, self._project)
-        return NumValueSource(checkpoint, prompt)
+        pretrained = MarkedPretrained(plain, self._marker, positions, self._encode, self._project)
+        return NumValueSource(pretrained, prompt)
 
 
 def positions_of(model: NumValue) -> int:

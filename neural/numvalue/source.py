@@ -1,28 +1,24 @@
 """NumValue as a source. The marker is a token that spells nothing, so the search sums it out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from copy import deepcopy
 from typing import Any, TypeAlias, cast
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from fstlm.errors import Error
 from fstlm.neural.numvalue.backbone import tapped
 from fstlm.neural.numvalue.markers import MARKER
 from fstlm.neural.numvalue.marking import Marking
-from fstlm.sources.batches import BatchEvaluator
-from fstlm.sources.network import Logits, Network, to_numpy
-from fstlm.sources.prompt import Opening, Prompt, read_prompt
-from fstlm.sources.softmax import Softmax
-from fstlm.sources.source import Context, Distribution, Source
-from fstlm.sources.transformer import Checkpoint, TransformerSource
-from fstlm.sources.tree import TreeEvaluator
+from fstlm.sources.huggingface.network import Network
+from fstlm.sources.huggingface.prompt import Opening, Prompt, read_prompt
+from fstlm.sources.huggingface.source import DecoderSource, Pretrained
+from fstlm.sources.logprob_cache import Columns
+from fstlm.sources.source import Context
+from fstlm.sources.torch_source import Evaluated
 from fstlm.sources.vocabulary import Vocabulary
 
-Vector: TypeAlias = NDArray[np.float32]
 Projection: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
 
 
@@ -36,9 +32,9 @@ class _MarkedNetwork(Network):
         super().__init__(model, borrowed=False)
         self.width: int = model.get_input_embeddings().embedding_dim
         self._marker, self._project = marker, project
-        self._vectors: WeakValueDictionary[int, Vector] = WeakValueDictionary()
+        self._vectors: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
 
-    def id_of(self, vector: Vector) -> int:
+    def id_of(self, vector: torch.Tensor) -> int:
         """Valid while the caller keeps the vector."""
         self._vectors[-id(vector)] = vector
         return -id(vector)
@@ -46,19 +42,20 @@ class _MarkedNetwork(Network):
     def __call__(self, **inputs: Any) -> Any:
         ids = inputs.pop("input_ids")
         markers = ids < 0
-        vectors = torch.from_numpy(np.array([self._vectors[i] for i in ids[markers].tolist()]))
+        given = [self._vectors[i].to(ids.device) for i in ids[markers].tolist()]
+        vectors = torch.stack(given) if given else torch.empty(0)
         with self.running(), tapped(self.model, markers, vectors) as hidden:
             output = super().__call__(input_ids=ids.masked_fill(markers, self._marker), **inputs)
             output.logits = torch.cat([output.logits, self._project(hidden[0])], -1)
         return output
 
 
-class MarkedCheckpoint:
-    """A checkpoint with the marker among its tokens, for every prompt to share."""
+class MarkedPretrained:
+    """A pretrained model with the marker among its tokens, for every prompt to share."""
 
     def __init__(
         self,
-        plain: Checkpoint,
+        plain: Pretrained,
         marker: int,
         positions: int,
         encode: Callable[[Sequence[str]], torch.Tensor],
@@ -73,7 +70,7 @@ class MarkedCheckpoint:
         )
         self.ids = [ids[index] for index in self.vocabulary.order]
         self.tokens = {i: token for token, i in enumerate(self.ids)}
-        self.softmax = Softmax(plain.name, self.ids, plain.tokenizer.eos)
+        self.columns = Columns(plain.name, self.ids, plain.tokenizer.eos)
 
 
 class _Marker(int):
@@ -85,9 +82,9 @@ class _Marker(int):
 class _Ids:
     """The network's id for a context's token."""
 
-    def __init__(self, checkpoint: MarkedCheckpoint) -> None:
-        self._ids, self._network = checkpoint.ids, checkpoint.network
-        self.projections: WeakKeyDictionary[Context, Vector] = WeakKeyDictionary()
+    def __init__(self, pretrained: MarkedPretrained) -> None:
+        self._ids, self._network = pretrained.ids, pretrained.network
+        self.projections: WeakKeyDictionary[Context, torch.Tensor] = WeakKeyDictionary()
 
     def __getitem__(self, token: int) -> int:
         if isinstance(token, _Marker):
@@ -95,62 +92,58 @@ class _Ids:
         return self._ids[token]
 
 
-class NumValueSource(Source):
+class NumValueSource(DecoderSource):
     """A marker may come anywhere but after another, so that sums over markers are finite.
 
     Every marker of the text has the projection. Those of the prompt, which is not scored, have
     their numbers' values.
     """
 
-    batch_size, max_live = TransformerSource.batch_size, TransformerSource.max_live
-
-    def __init__(self, checkpoint: MarkedCheckpoint, prompt: Prompt) -> None:
-        self._checkpoint, self._marker = checkpoint, checkpoint.tokens[checkpoint.marker]
-        network, plain = checkpoint.network, checkpoint.plain
+    def __init__(self, pretrained: MarkedPretrained, prompt: Prompt) -> None:
+        self.pretrained, self._marker = pretrained, pretrained.tokens[pretrained.marker]
+        network, plain = pretrained.network, pretrained.plain
         opening = self._with_values(read_prompt(prompt, plain.tokenizer, None))
-        positions, taken = checkpoint.positions, len(opening.ids)
+        positions, taken = pretrained.positions, len(opening.ids)
         if taken >= positions:
             raise Error(
                 f"with its markers the prompt takes {taken:,} tokens, and {plain.name!r} has room "
                 f"for {positions - 1:,}; shorten it"
             )
-        room = positions - taken
-        super().__init__(plain.name, checkpoint.vocabulary, room, (room + 1) // 2)
+        self._marked_ids = _Ids(pretrained)
+        super().__init__(
+            network,
+            plain.abilities,
+            pretrained.vocabulary,
+            pretrained.columns,
+            cast(Sequence[int], self._marked_ids),
+            opening,
+            positions - taken,
+        )
         self.prompt = deepcopy(prompt)
-        self.dummy_prefix, self.eos_as_bos = opening.dummy_prefix, opening.eos_as_bos
-
-        self._ids = _Ids(checkpoint)
-        ids = cast(Sequence[int], self._ids)
-        self._tree_depth = plain.abilities.tree_length - taken
-        self.tree = TreeEvaluator(network, ids, opening.ids) if self._tree_depth >= 0 else None
-        self.batches = BatchEvaluator(network, ids, opening, steps=plain.abilities.steps)
 
     def _with_values(self, opening: Opening) -> Opening:
-        checkpoint = self._checkpoint
-        if checkpoint.marker in opening.ids:
+        pretrained = self.pretrained
+        if pretrained.marker in opening.ids:
             raise Error(f"the prompt holds the token {MARKER}; leave it out, as the model adds it")
-        numbers = checkpoint.marking.numbers(opening.ids)
-        with checkpoint.network.running():
-            self._values = list(to_numpy(checkpoint.encode(list(numbers.values()))))
-        markers = dict(zip(numbers, map(checkpoint.network.id_of, self._values), strict=True))
+        numbers = pretrained.marking.numbers(opening.ids)
+        with pretrained.network.running():
+            self._values = list(pretrained.encode(list(numbers.values())).float())
+        markers = dict(zip(numbers, map(pretrained.network.id_of, self._values), strict=True))
         return opening._replace(ids=_inserted(opening.ids, markers))
 
     def with_prompt(self, prompt: Prompt) -> "NumValueSource":
-        return NumValueSource(self._checkpoint, prompt)
+        return NumValueSource(self.pretrained, prompt)
 
     def forget(self) -> None:
         super().forget()
-        self._ids.projections.clear()
-        self.batches.forget()
-        if self.tree:
-            self.tree.forget()
+        self._marked_ids.projections.clear()
 
     def tokenize_rest(self, data: bytes) -> list[int]:
-        checkpoint = self._checkpoint
-        tokenizer = checkpoint.plain.tokenizer
+        pretrained = self.pretrained
+        tokenizer = pretrained.plain.tokenizer
         ids = [tokenizer.ids[token] for token in tokenizer.tokenize(data)]
-        markers = dict.fromkeys(checkpoint.marking.numbers(ids), checkpoint.marker)
-        return [checkpoint.tokens[i] for i in _inserted(ids, markers)]
+        markers = dict.fromkeys(pretrained.marking.numbers(ids), pretrained.marker)
+        return [pretrained.tokens[i] for i in _inserted(ids, markers)]
 
     def extend(self, context: Context, token: int) -> Context:
         if token == context.token == self._marker:
@@ -163,21 +156,30 @@ class NumValueSource(Source):
             token.before = parent
         return super()._child(parent, token)
 
-    def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]:
-        checkpoint, wanted = self._checkpoint, dict.fromkeys(contexts)
-        for wave in self._waves(wanted):
-            for context, row in self._rows(wave):
-                self._ids.projections.setdefault(context, row[-checkpoint.network.width :].copy())
-                if context in wanted:
-                    if context.token == self._marker:
-                        row[checkpoint.marker] = -np.inf
-                    yield context, checkpoint.softmax(row)
+    def _logits(self, contexts: dict[Context, int]) -> Iterator[Evaluated]:
+        for wave in self._waves(contexts):
+            for found, logits in super()._logits(wave):
+                yield self._keep_projections(found, logits, contexts)
 
-    def _waves(self, wanted: Iterable[Context]) -> list[list[Context]]:
+    @torch.inference_mode()
+    def _keep_projections(
+        self, found: list[Context], logits: torch.Tensor, wanted: Container[Context]
+    ) -> Evaluated:
+        """Also forbids a second marker, and leaves out what ran only for its projection."""
+        projections = logits[:, -self.pretrained.network.width :]
+        for context, projection in zip(found, projections, strict=True):
+            # A copy, since a view would keep the logits of the whole pass.
+            self._marked_ids.projections.setdefault(context, projection.float().clone())
+        marked = [row for row, context in enumerate(found) if context.token == self._marker]
+        logits[marked, self.pretrained.marker] = -torch.inf
+        keep = [row for row, context in enumerate(found) if context in wanted]
+        return Evaluated([found[row] for row in keep], logits[keep])
+
+    def _waves(self, wanted: dict[Context, int]) -> list[dict[Context, int]]:
         """Groups to run in turn, since a marker needs the last layer of the token before it."""
-        known, needed = self._ids.projections, dict.fromkeys(wanted)
+        known, needed = self._marked_ids.projections, dict(wanted)
         turns: dict[Context, int] = {}
-        for context in wanted:
+        for context, text in wanted.items():
             unseen = []
             while context.parent and context not in turns and context not in known:
                 unseen.append((context, context.parent))
@@ -186,16 +188,11 @@ class NumValueSource(Source):
                 waits = node.token == self._marker and parent not in known
                 turns[node] = turns.get(parent, 0) + waits
                 if waits:
-                    needed[parent] = None
-        waves: list[list[Context]] = [[] for _ in range(max(turns.values(), default=0) + 1)]
-        for context in needed:
-            waves[turns.get(context, 0)].append(context)
+                    needed.setdefault(parent, text)
+        waves: list[dict[Context, int]] = [{} for _ in range(max(turns.values(), default=0) + 1)]
+        for context, text in needed.items():
+            waves[turns.get(context, 0)][context] = text
         return waves
-
-    def _rows(self, contexts: list[Context]) -> Iterator[tuple[Context, Logits]]:
-        if self.tree:
-            yield from self.tree.logits([x for x in contexts if x.depth <= self._tree_depth])
-        yield from self.batches.logits([x for x in contexts if x.depth > self._tree_depth])
 
 
 def _inserted(ids: list[int], markers: dict[int, int]) -> list[int]:

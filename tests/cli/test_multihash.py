@@ -56,8 +56,8 @@ def test_surprisal_through_treebank_runs_in_trees(capsys):
     expected = lm.surprisal([text, "The cat sat."])["surprisal_bits"][:6]
     assert [float(row["surprisal_bits"]) for row in found] == pytest.approx(expected, abs=1e-3)
     source = pipeline_of(lm).source
-    assert source.batches.passes == 0
-    assert source.tree.rows > 4 * source.tree.passes
+    assert source.pretrained.abilities.tree_length > source.window
+    assert source.counts.tokens > 4 * source.counts.passes
 
 
 def test_sampling(capsys):

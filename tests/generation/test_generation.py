@@ -308,9 +308,9 @@ def test_gpt2_takes_about_one_pass_a_token(gpt2):
     source = pipeline_of(gpt2).source
     for shape in ({}, {"temperature": 0}):
         source.forget()
-        before = source.tree.passes
+        before = source.counts.passes
         text = gpt2.sample("", 0, 30, **shape)
-        assert source.tree.passes - before <= len(source.tokenize(text)) + 3
+        assert source.counts.passes - before <= len(source.tokenize(text)) + 3
 
 
 def test_gpt2_continues_from_inside_a_token(gpt2):
@@ -320,15 +320,17 @@ def test_gpt2_continues_from_inside_a_token(gpt2):
 
 
 def test_branching_from_a_state_copies_no_cache(gpt2):
-    tree = pipeline_of(gpt2).source.tree
+    tree, counts = pipeline_of(gpt2).source.tree, pipeline_of(gpt2).source.counts
     pipeline_of(gpt2).source.forget()
     state = gpt2.start().advance("It was late, and the owls that lived in the barn began to hunt")
     before = dict(state.next_logprobs())
-    stores = {name: store.data_ptr() for name, store in tree._cache.stores.items()}
-    slots, rows = dict(tree._slots), tree.rows
+    stores = {name: store.data_ptr() for name, store in tree.keys.stores.items()}
+    slots, rows = dict(tree.held.slots), counts.tokens
     for symbol in ".,;":
         state.advance(symbol).next_logprobs()
-    assert {name: store.data_ptr() for name, store in tree._cache.stores.items()} == stores
-    assert slots.items() <= tree._slots.items()
-    assert 3 <= tree.rows - rows == len(tree._slots) - len(slots) < len(slots)  # new tokens only
+    assert {name: store.data_ptr() for name, store in tree.keys.stores.items()} == stores
+    assert slots.items() <= tree.held.slots.items()
+    assert (
+        3 <= counts.tokens - rows == len(tree.held.slots) - len(slots) < len(slots)
+    )  # new tokens only
     assert dict(state.next_logprobs()) == before

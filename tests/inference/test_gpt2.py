@@ -50,9 +50,9 @@ def test_tree_batches_equal_plain_passes(gpt2):
         for _ in range(12):
             parent = generator.choice(contexts[-4:])
             contexts.append(source.extend(parent, generator.randrange(50256)))
-        passes = source.tree.passes
+        passes = source.counts.passes
         found = dict(source.distributions(generator.sample(contexts[-12:], 5)))
-        assert source.tree.passes == passes + 1
+        assert source.counts.passes == passes + 1
         for context, distribution in found.items():
             expected = plain(gpt2, [source.tokenizer.ids[t] for t in context.tokens(99)])[-1]
             assert (
@@ -106,9 +106,9 @@ def test_discounting_splits_saves_contexts_and_changes_little(gpt2, monkeypatch)
 
     def cold(rows):
         source.forget()
-        before = source.tree.rows
+        before = source.counts.tokens
         bits = gpt2.surprisal(PARAGRAPH, rows=rows).surprisal_bits
-        return bits, source.tree.rows - before
+        return bits, source.counts.tokens - before
 
     (words, few), (characters, more) = cold("words"), cold("characters")
     monkeypatch.setattr(splits.Splits, "discount", lambda *_: 1.0)
@@ -130,10 +130,10 @@ def test_a_wide_search_discounts_no_split(gpt2, monkeypatch):
 def test_contexts_share_passes(gpt2, tokenizer):
     source = pipeline_of(gpt2).source
     source.forget()
-    passes, rows = source.tree.passes, source.tree.rows
+    passes, rows = source.counts.passes, source.counts.tokens
     gpt2.surprisal(PARAGRAPH.split(", ") * 2 + [PARAGRAPH])
-    assert source.tree.passes - passes <= 8
-    assert source.tree.rows - rows <= 8 * len(tokenizer.encode(PARAGRAPH))
+    assert source.counts.passes - passes <= 8
+    assert source.counts.tokens - rows <= 8 * len(tokenizer.encode(PARAGRAPH))
 
 
 def test_a_text_scores_the_same_alone_and_in_a_batch(folded):

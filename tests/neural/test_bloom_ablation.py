@@ -71,8 +71,10 @@ def test_ablation_is_an_edit_of_the_weights(architecture):
         assert logprob == pytest.approx(exact(expected).logprob("ab ab a"), abs=1e-4)
         assert all(abs(logprob - other) > 1e-3 for other in seen)
         seen.append(logprob)
-        tree = pipeline_of(found).source.tree
-        assert bool(tree and tree.rows > 5) == (architecture not in ("bloom", "roberta"))
+        source = pipeline_of(found).source
+        assert bool(source.tree and source.counts.tokens > 5) == (
+            architecture not in ("bloom", "roberta")
+        )
 
 
 def test_it_keeps_the_prompt_and_grammars_and_can_be_ablated_again():

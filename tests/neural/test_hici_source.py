@@ -14,7 +14,7 @@ import fstlm
 from fstlm import grammars, testing
 from fstlm.model import pipeline_of
 from fstlm.neural import Corpus
-from fstlm.neural.hici import HiCI, plan, tree
+from fstlm.neural.hici import HiCI, plan
 from tests import DATA, tiny
 from tests.neural.hici_models import small, some_ids
 from tests.neural.hici_oracle import Equations, softmax
@@ -26,9 +26,7 @@ VALUE = -12.35302  # its log probability of "ab abba ab"
 @pytest.fixture(params=["roomy", "starved"])
 def caches(request, monkeypatch):
     if request.param == "starved":
-        monkeypatch.setattr(tree, "CACHE_BYTES", 0)
-        monkeypatch.setattr(plan, "MAX_ROWS", 3)
-        monkeypatch.setattr(plan, "MAX_COLUMNS", 0)
+        tiny.starve(monkeypatch, pass_tokens=6)
 
 
 def source_of(model, **options):
@@ -43,7 +41,7 @@ def chain(source, tokens, node=None):
 
 
 def full_pass(model, source, context, prompt=()):
-    ids = source._tokenizer.ids
+    ids = source.tokenizer.ids
     logits = model([[0, *prompt, *(ids[token] for token in context.tokens(context.depth))]])
     return logits[0, -1, [*ids, 1]].softmax(0).detach()
 
@@ -83,20 +81,20 @@ def test_decoding_a_token_at_a_time_runs_each_once():
     for context in chain(source, (some_ids(40) - 4).tolist()):
         ((_, found),) = source.distributions([context])
         np.testing.assert_allclose(found, full_pass(model, source, context), atol=2e-5)
-    assert (source.tree.passes, source.tree.rows) == (41, 41 + 10)  # a closer runs twice
+    assert (source.counts.passes, source.counts.tokens) == (41, 41 + 10)  # a closer runs twice
 
 
 def test_many_contexts_share_a_pass_and_a_branch_costs_its_own_tokens():
     source = source_of(small())
     trunk = chain(source, [0, 1, 2] * 30)
     list(source.distributions(trunk))
-    assert (source.tree.passes, source.tree.rows) == (1, 91)
+    assert (source.counts.passes, source.counts.tokens) == (1, 91)
     list(source.distributions([source.extend(node, 4) for node in trunk[::3]]))
-    assert (source.tree.passes, source.tree.rows) == (2, 91 + 31)
+    assert (source.counts.passes, source.counts.tokens) == (2, 91 + 31)
 
 
 def test_a_long_text_takes_linear_work_and_bounded_memory(monkeypatch):
-    monkeypatch.setattr(tree, "CACHE_BYTES", 0)
+    tiny.starve(monkeypatch, pass_tokens=512)
     steps, parent = [], plan.Lineage.parent
     monkeypatch.setattr(plan.Lineage, "parent", lambda *given: steps.append(0) or parent(*given))
     model = small(segment=16)
@@ -107,11 +105,11 @@ def test_a_long_text_takes_linear_work_and_bounded_memory(monkeypatch):
     for batches in [nodes[k : k + 100] for k in range(0, 6001, 100)], [nodes[-1:]]:
         source.forget()
         steps.clear()
-        source.tree.rows = 0
+        source.counts.tokens = 0
         for batch in batches:
             found = dict(source.distributions(batch))
         np.testing.assert_allclose(found[nodes[-1]], expected, atol=2e-5)
-        assert source.tree.rows < 6100 and len(steps) < 13_000
+        assert source.counts.tokens < 6100 and len(steps) < 13_000
         assert source.tree._inputs.shape[1] < 300 and len(source.tree._summaries) < 20
 
 

@@ -223,8 +223,8 @@ def test_a_source_renormalises_and_runs_in_trees():
         [oracle_next(model, x[:i])[1][y] for i, y in enumerate([*x, fstlm.EOS])] for x in paths
     ]
     assert text.logprob("ab a") == pytest.approx(logsumexp(list(map(sum, steps))), abs=1e-4)
-    assert source.batches.passes == 0
-    assert 1 < source.tree.passes < source.tree.rows / 2
+    assert source.pretrained.abilities.tree_length > source.window
+    assert 1 < source.counts.passes < source.counts.tokens / 2
 
 
 def test_the_source_checks_pass():

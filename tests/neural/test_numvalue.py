@@ -20,8 +20,6 @@ from fstlm.neural.model import IGNORE
 from fstlm.neural.numvalue import NumValue, Tasks
 from fstlm.neural.numvalue.encoders import read_value
 from fstlm.neural.training import seeded
-from fstlm.sources import source as sources
-from fstlm.sources import tree
 from tests import DATA, tiny
 from tests.sources.test_architectures import TABLE
 
@@ -131,7 +129,7 @@ def test_a_model_that_loves_markers_neither_hangs_nor_loses_mass():
     ways = [lm.prefix_logprob("a" + symbol) for symbol in "12 a."] + [lm.logprob("a")]
     assert np.exp(ways).sum() == pytest.approx(math.exp(lm.prefix_logprob("a")), rel=1e-5)
     assert math.exp(lm.logprob("a1")) == pytest.approx(enumerated(model)("a1", True), rel=1e-4)
-    assert pipeline_of(lm).source.tree.rows < 100
+    assert pipeline_of(lm).source.counts.tokens < 100
     assert b"<" not in lm.sample(seed=0, max_symbols=30)
 
 
@@ -214,9 +212,7 @@ def test_architecture(row, tmp_path):
 
 
 def test_a_prompt_with_the_caches_starved(monkeypatch):
-    monkeypatch.setattr(tree, "CACHE_BYTES", 0)
-    monkeypatch.setattr(tree, "MAX_ROWS", 2)
-    monkeypatch.setattr(sources, "CACHED_PROBABILITIES", 0)
+    tiny.starve(monkeypatch, pass_tokens=2)
     model = make()
     source = pipeline_of(fstlm.load(model, prompt="21a")).source
     assert_contexts(model, source, (0, NUM, TWO, ONE, A), {1: "21"})
@@ -233,10 +229,10 @@ def test_a_text_longer_than_the_window():
 
 def test_each_token_is_run_once():
     lm = fstlm.load(make(), unit="token")
-    evaluator = pipeline_of(lm).source.tree
-    rows, passes = evaluator.rows, evaluator.passes
+    counts = pipeline_of(lm).source.counts
+    rows, passes = counts.tokens, counts.passes
     lm.prefix_logprob(("a", "a", "<num>", "1", "2") * 6)
-    assert (evaluator.rows - rows, evaluator.passes - passes) == (30, 7)
+    assert (counts.tokens - rows, counts.passes - passes) == (30, 7)
 
 
 @pytest.mark.parametrize("encoder", ["gru", "mlp"])
@@ -352,7 +348,7 @@ def test_half_precision_leaves_the_rotary_frequencies(dtype, tmp_path):
     model = make("llama")
     model.save(tmp_path)
     for given in model, tmp_path:
-        backbone = pipeline_of(fstlm.load(given, dtype=dtype)).source._checkpoint.network.model
+        backbone = pipeline_of(fstlm.load(given, dtype=dtype)).source.pretrained.network.model
         assert backbone.dtype == getattr(torch, dtype)
         found = backbone.model.rotary_emb.inv_freq
         assert found.tolist() == model.backbone.model.rotary_emb.inv_freq.tolist()

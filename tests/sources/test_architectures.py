@@ -9,7 +9,6 @@ from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM
 
 import fstlm
 from fstlm.model import pipeline_of
-from fstlm.sources import batches, tree
 from tests import tiny
 
 SLIDING = {"sliding_window": 8, "head_dim": 8}
@@ -74,6 +73,7 @@ def assert_plain(model, lm, *, tolerance=2e-4, opening=(0,)):
     twigs = [source.extend(source.extend(context, 0), 1) for context in branches[::2]]
     alone = list(found.items())
     source._recent.clear()
+    source._logprobs.forget()
     asked = {*branches, *twigs, *trunk[::4]}
     together = list(source.distributions(sorted(asked, key=lambda context: context.digest)))
     assert len(together) == len(asked)
@@ -93,7 +93,7 @@ def test_architecture(row):
     architecture, config, tree_length = TABLE[row]
     model = tiny.network(architecture, **config)
     lm = load(model)
-    assert pipeline_of(lm).source._checkpoint.abilities.tree_length == tree_length
+    assert pipeline_of(lm).source.pretrained.abilities.tree_length == tree_length
     assert_plain(model, lm)
 
 
@@ -102,16 +102,13 @@ def test_bfloat16(row):
     architecture, config, tree_length = TABLE[row]
     model = tiny.network(architecture, **config).to(torch.bfloat16)
     lm = load(model)
-    assert pipeline_of(lm).source._checkpoint.abilities.tree_length == tree_length
+    assert pipeline_of(lm).source.pretrained.abilities.tree_length == tree_length
     assert_plain(model, lm, tolerance=0.1)
 
 
 @pytest.mark.parametrize("row", ["gpt2", "sliding", "longrope", "bloom"])
 def test_a_prompt_with_every_cache_starved(row, monkeypatch):
-    monkeypatch.setattr(tree, "CACHE_BYTES", 0)
-    monkeypatch.setattr(tree, "MAX_ROWS", 2)
-    monkeypatch.setattr(batches, "MAX_TOKENS", 30)
-    monkeypatch.setattr(batches, "MAX_CONTEXTS", 5)
+    tiny.starve(monkeypatch, pass_tokens=2)
     model = tiny.network(TABLE[row][0], **TABLE[row][1])
     assert_plain(model, load(model, prompt="ab abbb"), opening=(0, 7, 6, 7, 5, 5))
 
@@ -154,7 +151,7 @@ def test_one_more_token_runs_one_token(row):
     for _ in range(20):
         context = source.extend(context, 1)
         list(source.distributions([context]))
-        counts.append(source.batches.rows + (source.tree.rows if source.tree else 0))
+        counts.append(source.counts.tokens)
     assert counts[-1] - counts[-11] == 10
 
 
@@ -164,7 +161,7 @@ def test_a_prefix_shares_the_row_of_a_longer_context():
     for _ in range(30):
         contexts.append(source.extend(contexts[-1], 2))
     list(source.distributions(contexts))
-    assert (source.batches.passes, source.batches.rows) == (1, 31)
+    assert (source.counts.passes, source.counts.tokens) == (1, 31)
 
 
 def test_masked_models_are_refused(tmp_path):

@@ -7,7 +7,7 @@ from torch.nn.utils.parametrizations import weight_norm
 
 import fstlm
 from fstlm.model import pipeline_of
-from fstlm.sources import products
+from fstlm.sources.huggingface import products
 from tests import tiny
 from tests.sources.test_architectures import assert_plain
 
@@ -35,7 +35,7 @@ def test_a_loaded_model_equals_the_saved_one(architecture, tmp_path, monkeypatch
 
     monkeypatch.setattr(torch.nn.Linear, "forward", refuse)
     monkeypatch.setattr(products.Conv1D, "forward", refuse)
-    pipeline_of(lm).source._checkpoint.network(input_ids=torch.tensor([[1, 2, 3]]))
+    pipeline_of(lm).source.pretrained.network(input_ids=torch.tensor([[1, 2, 3]]))
 
 
 def test_layers_are_as_they_were_after_an_error():

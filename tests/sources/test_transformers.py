@@ -11,7 +11,6 @@ from tokenizers import decoders
 import fstlm
 from fstlm import EOS, grammars
 from fstlm.model import pipeline_of
-from fstlm.sources import source, tree
 from tests import tiny
 
 
@@ -54,9 +53,7 @@ def test_eos_stands_in_when_the_configured_bos_is_an_ordinary_token(tmp_path):
 @pytest.mark.parametrize("starved", [False, True])
 def test_the_window_slides(tmp_path, monkeypatch, starved):
     if starved:
-        monkeypatch.setattr(tree, "CACHE_BYTES", 0)
-        monkeypatch.setattr(tree, "MAX_ROWS", 3)
-        monkeypatch.setattr(source, "CACHED_PROBABILITIES", 0)
+        tiny.starve(monkeypatch, pass_tokens=3)
     model = tiny.save(tmp_path, max_position_embeddings=8)
     expected = by_plain_passes(model, positions=8)
     assert_same(fstlm.load(tmp_path, threshold=0), expected, "bb ab bbab b abbb bb aab")
@@ -77,9 +74,7 @@ def test_an_interrupted_pass_leaves_the_cache_sound(tmp_path):
 
 
 def test_contexts_are_released_as_a_long_text_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(tree, "CACHE_BYTES", 0)
-    monkeypatch.setattr(tree, "MAX_ROWS", 64)
-    monkeypatch.setattr(source, "CACHED_PROBABILITIES", 100)
+    tiny.starve(monkeypatch, pass_tokens=64)
     tiny.save(tmp_path)
     lm = fstlm.load(tmp_path, threshold=0.1)
     alive = []

@@ -104,7 +104,7 @@ def _size(arguments: argparse.Namespace, name: str) -> int:
 
 
 def _open(name: str) -> tuple[Any, Any]:
-    from fstlm.sources.hub import open_pretrained
+    from fstlm.sources.huggingface.hub import open_pretrained
 
     options: dict[str, Any] = {"device": "cpu", "dtype": "float32", "revision": None}
     return open_pretrained(os.path.expanduser(name), None, trust_remote_code=False, **options)

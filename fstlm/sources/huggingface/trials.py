@@ -1,22 +1,29 @@
 """Short passes on loading, which show what fast ways of running a model give the plain result."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fstlm.errors import Error, LimitError, summary
-from fstlm.sources.architecture import not_causal
-from fstlm.sources.batches import BatchEvaluator
-from fstlm.sources.network import Logits, Network, to_numpy
-from fstlm.sources.prompt import Opening
+from fstlm.sources.device import Counts
+from fstlm.sources.huggingface.architecture import not_causal
+from fstlm.sources.huggingface.network import Network
+from fstlm.sources.huggingface.padded import PaddedEvaluator
+from fstlm.sources.huggingface.prompt import Opening
+from fstlm.sources.huggingface.tokenizer import Tokenizer
+from fstlm.sources.huggingface.tree import TreeEvaluator
+from fstlm.sources.sizes import CPU
 from fstlm.sources.source import Context
-from fstlm.sources.tokenizer import Tokenizer
-from fstlm.sources.tree import TreeEvaluator
+from fstlm.sources.torch_source import Evaluated
+
+Logits: TypeAlias = NDArray[np.float32]
 
 _DEPTH = 5
 _DECOYS = 40
+_ROW_FOR_EACH_TEXT = CPU._replace(token_cost=0, gather_cost=1)
 
 
 class Abilities(NamedTuple):
@@ -32,7 +39,7 @@ def try_out(network: Network, tokenizer: Tokenizer, start: list[int]) -> Abiliti
         tree = architecture.tree_length >= len(start) + trial.depth and _passes(trial.tree)
         if tree and architecture.tree_length == architecture.positions:
             return Abilities(architecture.positions, steps=False)
-        if not trial.batches():
+        if not trial.padded():
             raise ValueError("its results in a batch differ from those alone")
         steps = bool(network.cache_argument) and not architecture.virtual and _passes(trial.steps)
         return Abilities(architecture.tree_length if tree else 0, steps)
@@ -91,7 +98,7 @@ class _Trial:
         logits = getattr(output, "logits", None)
         if logits is None or logits.ndim != 3 or logits.shape[2] <= max(self._columns):
             raise ValueError(f"a {type(network.base).__name__} gives no logits for the next token")
-        return to_numpy(logits[0, -len(tokens) - 1 :])
+        return _to_numpy(logits[0, -len(tokens) - 1 :])
 
     def _agree(self, found: Logits, expected: Logits) -> bool:
         a, b = (np.maximum(x[self._columns], -1e9).astype(np.float64) for x in (found, expected))
@@ -103,8 +110,12 @@ class _Trial:
         error = np.sqrt(np.mean((a - b) ** 2))
         return bool(error <= step * (8 * live.std() + np.abs(live).mean()))
 
-    def _matches(self, evaluator: TreeEvaluator | BatchEvaluator, contexts: list[Context]) -> bool:
-        return all(self._agree(found, self._expected[x]) for x, found in evaluator.logits(contexts))
+    def _matches(self, passes: Iterable[Evaluated]) -> bool:
+        return all(
+            context not in self._expected or self._agree(found, self._expected[context])
+            for contexts, logits in passes
+            for context, found in zip(contexts, _to_numpy(logits), strict=True)
+        )
 
     def tree(self) -> bool:
         """Spreads the texts over the cache among decoys, so that only the mask can be right."""
@@ -114,23 +125,33 @@ class _Trial:
             or not {"position_ids", "attention_mask"} <= network.arguments
         ):
             return False
-        tree = TreeEvaluator(network, self._ids, self._opening.ids)
+        tree = TreeEvaluator(network, self._ids, self._opening.ids, _ROW_FOR_EACH_TEXT, Counts())
         # Rounding could hide a layer that keeps a state in place of keys.
         if tree.layers != network.architecture.layers:
             return False
         decoys = [Context(self._first[1], k % len(self._ids)) for k in range(_DECOYS)]
-        list(tree.logits([*decoys[::2], self._first[-2], *decoys[1::2]]))
+        list(tree.logits(dict.fromkeys([*decoys[::2], self._first[-2], *decoys[1::2]], 0)))
         # What is asked for is run again, so only the first two read what earlier passes stored.
         asked = self._first[-1:], self._second[-1:], [self._second[-1], *self._first[::-1]]
-        return all(self._matches(tree, contexts) for contexts in asked)
+        # Last comes a batch of several rows, some of them padded.
+        texts = {x: text for text, x in enumerate(decoys[:8])} | dict.fromkeys(self._second, 8)
+        passes = *(dict.fromkeys(contexts, 0) for contexts in asked), texts
+        return all(self._matches(tree.logits(contexts)) for contexts in passes)
 
-    def batches(self) -> bool:
-        batches = BatchEvaluator(self._network, self._ids, self._opening, steps=False)
-        return self._matches(batches, list(dict.fromkeys([*self._first, *self._second[:-1]])))
+    def padded(self) -> bool:
+        contexts = list(dict.fromkeys([*self._first, *self._second[:-1]]))
+        return self._matches(self._padded(steps=False).logits(contexts))
 
     def steps(self) -> bool:
-        batches = BatchEvaluator(self._network, self._ids, self._opening, steps=True)
-        return all(self._matches(batches, [context]) for context in self._first)
+        padded = self._padded(steps=True)
+        return all(self._matches(padded.logits([context])) for context in self._first)
+
+    def _padded(self, *, steps: bool) -> PaddedEvaluator:
+        return PaddedEvaluator(self._network, self._ids, self._opening, CPU, Counts(), steps=steps)
+
+
+def _to_numpy(logits: torch.Tensor) -> Logits:
+    return np.asarray(logits.cpu().float().numpy())
 
 
 def _chain(context: Context, tokens: list[int]) -> list[Context]:

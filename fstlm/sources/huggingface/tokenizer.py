@@ -6,7 +6,7 @@ from itertools import islice, takewhile
 from typing import Any
 
 from fstlm.errors import Error
-from fstlm.sources.spelling import BYTE_TOKEN, spell_tokens
+from fstlm.sources.huggingface.spelling import BYTE_TOKEN, spell_tokens
 from fstlm.sources.vocabulary import Vocabulary
 from fstlm.strings import Unit, decode, encode
 

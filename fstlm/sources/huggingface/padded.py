@@ -1,25 +1,27 @@
-"""Contexts as the rows of ordinary batches, for whatever cannot take a tree mask."""
+"""Contexts as the padded rows of ordinary batches, for whatever cannot take a tree mask."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
-from fstlm.sources.network import CACHE_NAMES, Logits, Network, to_numpy
-from fstlm.sources.prompt import Opening
+from fstlm.sources.device import Counts
+from fstlm.sources.huggingface.network import CACHE_NAMES, Network
+from fstlm.sources.huggingface.prompt import Opening
+from fstlm.sources.sizes import Sizes
 from fstlm.sources.source import Context
+from fstlm.sources.torch_source import Evaluated
 
-MAX_TOKENS = 2048  # in one pass, unless a single row has more
-MAX_CONTEXTS = 512  # in one pass; bounds the logits
 _FREE_PADDING = 32  # tokens that cost about as much as another pass
 
 
-class _Row(NamedTuple):
+class _Sequence(NamedTuple):
     ids: list[int]
     wanted: list[Context]  # each is a prefix of `ids`
 
 
-class BatchEvaluator:
+class PaddedEvaluator:
     """Gives a model's logits after any contexts. One that is a prefix of another shares its row.
 
     Rows are padded on the right, where a causal model cannot see it. If `steps`, a lone context
@@ -27,29 +29,41 @@ class BatchEvaluator:
     """
 
     def __init__(
-        self, network: Network, ids: Sequence[int], opening: Opening, *, steps: bool
+        self,
+        network: Network,
+        ids: Sequence[int],
+        opening: Opening,
+        sizes: Sizes,
+        counts: Counts,
+        *,
+        steps: bool,
     ) -> None:
         self._network, self._ids, self._opening, self._steps = network, ids, opening, steps
-        self.rows = self.passes = 0  # tokens run and passes, counted for benchmarks
+        self._counts = counts
+        self._most_contexts = max(
+            min(sizes.pass_tokens, sizes.pass_bytes // (4 * network.logit_count)), 1
+        )
+        # Most tokens of a row get no logits, so a pass can hold more than a tree's does.
+        self._most_tokens = 4 * sizes.pass_tokens  # unless a single row has more
         self.forget()
 
     def forget(self) -> None:
         self._encoded: Any = None
         self._held: tuple[Context, Any] | None = None
 
-    def logits(self, contexts: Sequence[Context]) -> Iterator[tuple[Context, Logits]]:
+    def logits(self, contexts: Sequence[Context]) -> Iterator[Evaluated]:
         if self._steps and len(contexts) == 1:
-            yield contexts[0], self._step(contexts[0])
+            yield Evaluated([contexts[0]], self._step(contexts[0]))
             return
-        for first in range(0, len(contexts), MAX_CONTEXTS):
-            for batch in self._batches(self._share(contexts[first : first + MAX_CONTEXTS])):
+        for first in range(0, len(contexts), self._most_contexts):
+            for batch in self._batches(self._share(contexts[first : first + self._most_contexts])):
                 wanted = [context for row in batch for context in row.wanted]
-                yield from zip(wanted, self._run(batch)[0], strict=True)
+                yield Evaluated(wanted, self._run(batch)[0])
 
     def _length(self, context: Context) -> int:
         return len(self._opening.ids) + context.depth
 
-    def _share(self, contexts: Sequence[Context]) -> list[_Row]:
+    def _share(self, contexts: Sequence[Context]) -> list[_Sequence]:
         """The longest row comes first."""
         regime = self._network.architecture.regime
         waiting = set(contexts)
@@ -65,18 +79,18 @@ class BatchEvaluator:
                     wanted.append(node)
                 node = node.parent
             ids = [self._ids[token] for token in context.tokens(context.depth)]
-            rows.append(_Row(self._opening.ids + ids, wanted))
+            rows.append(_Sequence(self._opening.ids + ids, wanted))
         return rows
 
-    def _batches(self, rows: list[_Row]) -> Iterator[list[_Row]]:
+    def _batches(self, rows: list[_Sequence]) -> Iterator[list[_Sequence]]:
         regime = self._network.architecture.regime
-        batch: list[_Row] = []
+        batch: list[_Sequence] = []
         padding = 0
         for row in rows:
             width = len(batch[0].ids if batch else row.ids)
             padding += width - len(row.ids)
             if batch and (
-                (len(batch) + 1) * (width + len(self._opening.encoder)) > MAX_TOKENS
+                (len(batch) + 1) * (width + len(self._opening.encoder)) > self._most_tokens
                 or padding > _FREE_PADDING + len(batch) * width // 8
                 or regime(len(row.ids)) != regime(width)
             ):
@@ -86,34 +100,18 @@ class BatchEvaluator:
         if batch:
             yield batch
 
-    def _run(self, batch: list[_Row], *, use_cache: bool = False) -> tuple[Logits, Any]:
+    def _run(self, batch: list[_Sequence], *, use_cache: bool = False) -> tuple[torch.Tensor, Any]:
         """The logits of each row's contexts in turn, and all that the model returned."""
         network, width = self._network, len(batch[0].ids)
         ids = network.tensor([row.ids + row.ids[-1:] * (width - len(row.ids)) for row in batch])
-        # Counted from the end, since an adapter may put tokens of its own first.
-        places = [(i, self._length(x) - 1 - width) for i, r in enumerate(batch) for x in r.wanted]
-        rows, columns = map(list, zip(*places, strict=True))
-        picked = False
-
-        def pick(_: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
-            """Spares the output layer, often the largest, all the positions not asked for."""
-            nonlocal picked
-            if len(inputs) != 1 or inputs[0].ndim != 3 or inputs[0].shape[1] < width:
-                return None
-            picked = True
-            return (inputs[0][rows, columns][None],)
-
-        head = network.base.get_output_embeddings()
-        hook = head.register_forward_pre_hook(pick) if isinstance(head, torch.nn.Module) else None
+        wanted = [(i, self._length(x) - 1) for i, row in enumerate(batch) for x in row.wanted]
+        rows, places = np.array(wanted).T
         mask = {} if network.has_encoder else {"attention_mask": torch.ones_like(ids)}
-        try:
-            output = self._forward(ids, use_cache=use_cache, **mask)
-        finally:
-            if hook is not None:
-                hook.remove()
-        return to_numpy(output.logits[0] if picked else output.logits[rows, columns]), output
+        return network.select(
+            rows, places, width, lambda: self._forward(ids, use_cache=use_cache, **mask)
+        )
 
-    def _step(self, context: Context) -> Logits:
+    def _step(self, context: Context) -> torch.Tensor:
         network, length = self._network, self._length(context)
         regime = network.architecture.regime
         held, self._held = self._held, None  # an interrupted step leaves its cache half written
@@ -124,9 +122,9 @@ class BatchEvaluator:
                 cache_position=network.tensor([length - 1]),
                 **{network.cache_argument: held[1]},
             )
-            logits = to_numpy(output.logits[0, -1])
+            logits: torch.Tensor = output.logits[0, -1:]
         else:
-            (logits,), output = self._run(self._share([context]), use_cache=True)
+            logits, output = self._run(self._share([context]), use_cache=True)
         cache = next((output[name] for name in CACHE_NAMES if name in output), None)
         if cache is not None and length >= network.architecture.shortest_step:
             self._held = context, cache
@@ -134,8 +132,7 @@ class BatchEvaluator:
 
     def _forward(self, ids: torch.Tensor, **inputs: Any) -> Any:
         network = self._network
-        self.rows += ids.numel()
-        self.passes += 1
+        self._counts.add_pass(ids.numel())
         if not network.has_encoder:
             return network(input_ids=ids, **inputs)
         given = network.tensor([self._opening.encoder])

@@ -1,19 +1,18 @@
 """Calling a PyTorch model as it is: on its device, in its precision, and leaving it unchanged."""
 
 import inspect
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fstlm.errors import LimitError
-from fstlm.sources.architecture import Architecture
-from fstlm.sources.products import large_layers, short_products
-
-Logits: TypeAlias = NDArray[np.float32]
+from fstlm.sources.device import explaining_memory
+from fstlm.sources.huggingface.architecture import Architecture
+from fstlm.sources.huggingface.products import large_layers, short_products
 
 # The first is its name in transformers 5, the second in 4, and the last for state-space models.
 CACHE_NAMES = ("cache", "past_key_values", "cache_params")
@@ -23,7 +22,7 @@ class Network:
     """A model of transformers', perhaps inside PEFT's wrapper. A `borrowed` one is the user's."""
 
     def __init__(self, model: Any, *, borrowed: bool) -> None:
-        self.model, self._borrowed = model, borrowed
+        self.model, self.borrowed = model, borrowed
         base = getattr(model, "_orig_mod", model)  # inside torch.compile
         self.base = base.get_base_model() if hasattr(base, "get_base_model") else base
         self.architecture = Architecture(model, self.base)
@@ -34,6 +33,7 @@ class Network:
             self.arguments |= {"use_cache", "return_dict"}
         self.cache_argument = next((x for x in CACHE_NAMES if x in self.arguments), "")
         self._embeddings = next(self.base.get_input_embeddings().parameters())
+        self.logit_count: int = self._embeddings.shape[0]  # roughly, for sizing passes
         self._modules = list(model.modules())
         self._layers = large_layers(model)
         self._weights = [weight for weight in model.parameters() if not weight.is_inference()]
@@ -52,7 +52,7 @@ class Network:
 
     def fingerprint(self) -> Hashable:
         """Changes when the user trains or moves the model, or switches its adapters."""
-        if not self._borrowed:
+        if not self.borrowed:
             return None
         return (
             self.device,
@@ -74,13 +74,9 @@ class Network:
             module.training = False
         try:
             # A buffer that a model makes in inference mode would break its later training.
-            with torch.no_grad() if self._borrowed else torch.inference_mode():
+            mode = torch.no_grad() if self.borrowed else torch.inference_mode()
+            with mode, explaining_memory(self.device):
                 yield
-        except torch.OutOfMemoryError as error:
-            raise LimitError(
-                f"the model ran out of memory on {self.device}; load it with dtype='bfloat16', or "
-                "on another device"
-            ) from error
         finally:
             for module in training:
                 module.training = True
@@ -91,6 +87,40 @@ class Network:
         with self.running(), short_products(self._layers):
             return self.model(**{k: v for k, v in inputs.items() if k in self.arguments})
 
+    def logits_at(
+        self, rows: NDArray[np.int64], places: NDArray[np.int64], **inputs: Any
+    ) -> torch.Tensor:
+        """One pass over `input_ids`, and the logits at some places in some of their rows."""
+        count, width = inputs["input_ids"].shape
+        if count == 1 and "logits_to_keep" in self.arguments:
+            # On the CPU, since it may index a tensor on any of the model's devices.
+            logits: torch.Tensor = self(logits_to_keep=torch.from_numpy(places), **inputs).logits
+            return logits[0]
+        return self.select(rows, places, width, partial(self, **inputs))[0]
 
-def to_numpy(logits: torch.Tensor) -> Logits:
-    return np.asarray(logits.cpu().float().numpy())
+    def select(
+        self, rows: NDArray[np.int64], places: NDArray[np.int64], width: int, run: Callable[[], Any]
+    ) -> tuple[torch.Tensor, Any]:
+        """The logits at some places of a pass over rows of `width` ids, and all that it returned.
+
+        The output layer, often the largest, is spared the other places.
+        """
+        # Counted from the end, since an adapter may put tokens of its own first.
+        index = torch.from_numpy(rows), torch.from_numpy(places - width)
+        picked = False
+
+        def pick(_: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+            nonlocal picked
+            if len(inputs) != 1 or inputs[0].ndim != 3 or inputs[0].shape[1] < width:
+                return None
+            picked = True
+            return (inputs[0][index][None],)
+
+        head = self.base.get_output_embeddings()
+        hook = head.register_forward_pre_hook(pick) if isinstance(head, torch.nn.Module) else None
+        try:
+            output = run()
+        finally:
+            if hook is not None:
+                hook.remove()
+        return output.logits[0] if picked else output.logits[index], output

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fstlm.errors import Error, summary
-from fstlm.sources.architecture import require_unmasked
+from fstlm.sources.huggingface.architecture import require_unmasked
 from fstlm.sources.placement import placement
 
 _HUB_SECONDS = 20

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 from fstlm.errors import Error, summary
-from fstlm.sources.tokenizer import Tokenizer
+from fstlm.sources.huggingface.tokenizer import Tokenizer
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | Sequence[int] | None
 """A text, the messages of a chat, or the model's own token ids."""

@@ -1,0 +1,51 @@
+"""Memory on a network's device, and copies from it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fstlm.errors import LimitError
+
+
+@dataclass
+class Counts:
+    """What a network has done, for tests and benchmarks."""
+
+    passes: int = 0
+    tokens: int = 0  # padding included
+    copied_bytes: int = 0  # from the device to the host; on a CPU, what a GPU would have copied
+
+    def add_pass(self, tokens: int) -> None:
+        self.passes += 1
+        self.tokens += tokens
+
+    def to_host(self, tensor: torch.Tensor) -> NDArray[Any]:
+        self.copied_bytes += tensor.nbytes
+        return tensor.cpu().numpy()
+
+
+def enlarged(old: torch.Tensor, length: int) -> torch.Tensor:
+    """A copy that goes on with zeros in its first dimension."""
+    shape = length, *old.shape[1:]
+    if old.is_cpu:  # NumPy's zeros take no memory until they are written, and then huge pages
+        new = torch.from_numpy(np.zeros(shape, f"i{old.element_size()}")).view(old.dtype)
+    else:
+        new = old.new_zeros(shape)
+    new[: len(old)] = old
+    return new
+
+
+@contextmanager
+def explaining_memory(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise LimitError(
+            f"the model ran out of memory on {device}; load it with dtype='bfloat16', or on "
+            "another device"
+        ) from error
