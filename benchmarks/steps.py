@@ -1,4 +1,4 @@
-"""One more token through `Source.distributions`, over one step of `model.generate`.
+"""One more token through `Source.log_masses`, over one step of `model.generate`.
 
 python benchmarks/steps.py [--model NAME] [--prompt TEXT] [LENGTH ...]
 """
@@ -6,14 +6,15 @@ python benchmarks/steps.py [--model NAME] [--prompt TEXT] [LENGTH ...]
 import argparse
 import random
 import statistics
-import time
 from itertools import pairwise
 
+import numpy as np
 import torch
-from common import MODEL, stock
+from common import CLOCK, MODEL, stock
 
 import fstlm
 from fstlm.model import pipeline_of
+from fstlm.sources.source import Queries
 
 STEPS = 20
 
@@ -26,14 +27,17 @@ def main() -> None:
     arguments = parser.parse_args()
     source = pipeline_of(fstlm.load(arguments.model, prompt=arguments.prompt, device="cpu")).source
     tokenizer = source.tokenizer
+    # As for the next byte, 256 ranges cover the vocabulary.
+    bounds = np.linspace(0, source.vocabulary.eos + 1, 257).astype(np.int64)
+    low, high, slots, zeros = bounds[:-1], bounds[1:], np.arange(256), np.zeros(256, np.int64)
     for length in arguments.lengths:
         tokens = random.Random(0).choices(range(source.vocabulary.eos), k=length + STEPS)
         context, ours = source.start, []
         for index, token in enumerate(tokens):
             context = source.extend(context, token)
             if index >= length:
-                list(source.distributions([context]))
-                ours.append(time.perf_counter())
+                source.log_masses(Queries([context], zeros[:1], zeros, low, high, slots, 256))
+                ours.append(CLOCK())
 
         theirs: list[float] = []
         ids = torch.tensor([[tokenizer.bos, *(tokenizer.ids[token] for token in tokens[:length])]])
@@ -46,7 +50,7 @@ def main() -> None:
             min_new_tokens=STEPS,
             max_new_tokens=STEPS,
             do_sample=False,
-            logits_processor=[lambda _, x, to=theirs: to.append(time.perf_counter()) or x],
+            logits_processor=[lambda _, x, to=theirs: to.append(CLOCK()) or x],
         )
         a, b = (statistics.median(y - x for x, y in pairwise(times)) for times in (ours, theirs))
         print(f"after {length} tokens: {a * 1000:.1f} ms against {b * 1000:.1f} ms, {a / b:.2f}")

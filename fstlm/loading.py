@@ -97,7 +97,7 @@ def load(
         )
         revision = commit(name, revision)
 
-    from fstlm.sources.huggingface.products import arrange
+    from fstlm.sources.huggingface.packing import arrange
     from fstlm.sources.huggingface.source import Pretrained, TransformerSource
 
     if not borrowed:

@@ -29,10 +29,14 @@ class Counts:
         return tensor.cpu().numpy()
 
 
-def enlarged(old: torch.Tensor, length: int) -> torch.Tensor:
-    """A copy that goes on with zeros in its first dimension."""
+def enlarged(old: torch.Tensor, needed: int, capacity: int) -> torch.Tensor:
+    """A copy that goes on with zeros in its first dimension, to at least `needed`.
+
+    Caches grow on demand, which keeps a source for each of many prompts cheap.
+    """
+    length = capacity if old.is_cpu and 32 * needed > capacity else min(4 * needed, capacity)
     shape = length, *old.shape[1:]
-    if old.is_cpu:  # NumPy's zeros take no memory until they are written, and then huge pages
+    if old.is_cpu:  # NumPy's zeros take no memory until they are written
         new = torch.from_numpy(np.zeros(shape, f"i{old.element_size()}")).view(old.dtype)
     else:
         new = old.new_zeros(shape)

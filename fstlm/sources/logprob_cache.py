@@ -81,14 +81,13 @@ class LogprobCache:
                 self._next, done = (first + count) % self.capacity, done + count
 
     def _reserve(self, rows: int, device: torch.device) -> None:
-        """Growing on demand keeps a source for each of many prompts cheap."""
         if not len(self._table):
             self._table = self._table.to(device)
             self._ids = torch.from_numpy(self._columns.ids).to(device)
             self._starts = torch.tensor(self._levels, device=device)[:, None]
             self._spans = torch.tensor([1, _BLOCK, _BLOCK**2], device=device)[:, None]
         if len(self._table) < rows:
-            self._table = enlarged(self._table, min(8 * rows, self.capacity))
+            self._table = enlarged(self._table, rows, self.capacity)
 
     def _normalise(self, logits: Tensor, rows: Tensor) -> None:
         columns, (_, second, third) = self._columns, self._levels

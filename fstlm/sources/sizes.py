@@ -25,7 +25,7 @@ class Sizes(NamedTuple):
 CPU = Sizes(
     batch_size=256,
     shared_symbols=4096,
-    spare_contexts=4,
+    spare_contexts=8,  # with GPT-2, a pass of 8 tokens takes 1.6 times as long as a pass of one
     pass_tokens=512,
     pass_bytes=256 << 20,
     softmax_bytes=2 << 20,  # so that every sweep but the first finds them in the processor's cache

@@ -1,5 +1,7 @@
 """The faster products give what the model's own layers give, and leave those as they were."""
 
+from copy import deepcopy
+
 import peft
 import pytest
 import torch
@@ -7,9 +9,9 @@ from torch.nn.utils.parametrizations import weight_norm
 
 import fstlm
 from fstlm.model import pipeline_of
-from fstlm.sources.huggingface import products
+from fstlm.sources.huggingface import packing, products
 from tests import tiny
-from tests.sources.test_architectures import assert_plain
+from tests.sources.test_architectures import TABLE, assert_plain, load
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="they need MKL")
 
@@ -36,6 +38,33 @@ def test_a_loaded_model_equals_the_saved_one(architecture, tmp_path, monkeypatch
     monkeypatch.setattr(torch.nn.Linear, "forward", refuse)
     monkeypatch.setattr(products.Conv1D, "forward", refuse)
     pipeline_of(lm).source.pretrained.network(input_ids=torch.tensor([[1, 2, 3]]))
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Linear(40, 70), products.Conv1D(70, 40)])
+def test_a_packed_layer_stands_in_for_the_original(layer):
+    packed, x = packing.PackedLinear(layer), torch.linspace(-1, 1, 240).view(3, 2, 40)
+    for given in x, x[:, 1:], x.transpose(0, 1):
+        torch.testing.assert_close(packed(given), layer(given.contiguous()))
+    assert packed(x[:, :0]).shape == (3, 0, 70)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(packed(x), layer(x), rtol=0.02, atol=0.02)
+    assert torch.equal(packed.weight, layer.weight)
+
+
+@pytest.mark.parametrize("row", ["t5", "mamba", "bloom", "sliding experts"])
+def test_architectures_that_read_their_weights_can_be_packed(row):
+    model = tiny.network(TABLE[row][0], **TABLE[row][1])
+    packed = deepcopy(model)
+    packing.arrange(packed)
+    assert any(isinstance(module, packing.PackedLinear) for module in packed.modules())
+    assert_plain(model, load(packed))
+
+
+def test_a_build_that_cannot_pack_keeps_its_layers(monkeypatch):
+    monkeypatch.setattr(packing, "_operation", lambda _: torch.ops.mkldnn.missing)
+    model = tiny.network("llama")
+    packing.arrange(model)
+    assert type(model.lm_head) is torch.nn.Linear
 
 
 def test_layers_are_as_they_were_after_an_error():

@@ -46,9 +46,8 @@ class KeyCache(DynamicCache):
         rows, heads, _, width = states.shape
         store = self.stores.get(name)
         if store is None or len(store) < self.extent:
-            # Growing on demand keeps a model for each of many prompts cheap.
             store = states.new_empty(0, heads, width) if store is None else store
-            store = self.stores[name] = enlarged(store, min(4 * self.extent, self.capacity))
+            store = self.stores[name] = enlarged(store, self.extent, self.capacity)
         # Layers may be on several devices.
         store[self.writes.to(store.device)] = states.transpose(1, 2).flatten(0, 1)
         if isinstance(self.reads, slice):

@@ -1,7 +1,8 @@
 """Faster products of a few rows with a large matrix of weights, which are most of a search's time.
 
-MKL is slow at x Wᵀ when x is short, and quicker at W xᵀ if W is aligned and stored by row. The
-result is the same but for rounding. `benchmarks/passes.py` measures the gain.
+This serves models whose weights must stay as they are; `packing` does better for the others. MKL is
+slow at x Wᵀ when x is short, and quicker at W xᵀ if W is aligned and stored by row. The result is
+the same but for rounding. `benchmarks/passes.py` measures the gain.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 _LEAST_WEIGHTS = 100_000  # a smaller layer gains less than the extra calls cost
@@ -27,25 +27,6 @@ def large_layers(model: Any) -> list[Any]:
         return []
     layers = [module for module in modules if _is_stock(module)]
     return [layer for layer in layers if layer.weight.numel() >= _LEAST_WEIGHTS]
-
-
-def arrange(model: Any) -> None:
-    """Readies a model that is ours alone. It computes the same function.
-
-    GPT-2's weights are stored by column, and are mapped from a file in which they start at an odd
-    byte. Its activation is written as eight operations, for which PyTorch has one.
-    """
-    for module in list(model.modules()):
-        for name, child in module.named_children():
-            if type(child) is NewGELUActivation:
-                setattr(module, name, torch.nn.GELU(approximate="tanh"))
-    layers = [layer for layer in large_layers(model) if _is_plain(layer.weight)]
-    for layer in layers:
-        if type(layer) is Conv1D:
-            layer.weight.data = layer.weight.data.T.contiguous().T
-    for weight in model.parameters() if layers else ():  # all, so that the file is released
-        if _is_plain(weight) and weight.data_ptr() % _ALIGNMENT:
-            weight.data = weight.data.clone()
 
 
 @contextmanager
@@ -68,7 +49,7 @@ def _forward(layer: Any, *inputs: Any, **named: Any) -> Any:
     if len(inputs) == 1 and not named and _is_stock(layer) and not torch.is_autocast_enabled("cpu"):
         (x,) = inputs
         rows = x.shape[:-1].numel()
-        if rows > 1 and _is_plain(x) and _is_plain(layer.weight):
+        if rows > 1 and is_plain(x) and is_plain(layer.weight):
             weight = layer.weight.T if type(layer) is Conv1D else layer.weight
             if weight.is_contiguous() and not weight.data_ptr() % _ALIGNMENT:
                 return _product(x.reshape(rows, -1), weight, layer.bias).view(*x.shape[:-1], -1)
@@ -89,6 +70,6 @@ def _is_stock(layer: Any) -> bool:
     return type(layer) in (torch.nn.Linear, Conv1D) and hasattr(layer, "weight")
 
 
-def _is_plain(x: torch.Tensor) -> bool:
+def is_plain(x: torch.Tensor) -> bool:
     is_dense = type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided
     return is_dense and x.is_cpu and x.dtype == torch.float32
