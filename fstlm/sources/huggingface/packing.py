@@ -35,8 +35,10 @@ class PackedLinear(torch.nn.Module):
         return weight.T if self._by_column else weight
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:  # named as in torch's own layer
-        if not (is_plain(input) and input.numel()) or torch.is_autocast_enabled("cpu"):
-            weight = self._packed.to_dense()
+        if not input.numel():
+            return input.new_empty(*input.shape[:-1], self.out_features)
+        if not is_plain(input) or torch.is_autocast_enabled("cpu"):
+            weight = self.weight.T if self._by_column else self.weight
             return torch.nn.functional.linear(input, weight, self.bias)
         bias = None if self.bias is None else self.bias.detach()
         product = _operation("_linear_pointwise")
@@ -50,8 +52,8 @@ def _operation(name: str) -> Any:
 
 def _can_pack() -> bool:
     """The operations are those that torch.compile uses, and some builds lack them."""
-    layer = torch.nn.utils.skip_init(torch.nn.Linear, 3, 2, False, dtype=torch.float32)
-    layer.weight.data = torch.arange(6.0, dtype=torch.float32).view(2, 3)
+    layer = torch.nn.Linear(3, 2, bias=False, device="meta")  # draws no random numbers
+    layer.weight = torch.nn.Parameter(torch.arange(6, dtype=torch.float32).view(2, 3))
     try:
         return bool(PackedLinear(layer)(layer.weight.data).tolist() == [[5, 14], [14, 50]])
     except (AttributeError, RuntimeError):
