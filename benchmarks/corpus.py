@@ -1,6 +1,6 @@
 """`fstlm surprisal` on whole files: against plain forward passes, and at ten times the input.
 
-python benchmarks/corpus.py STORIES.tsv [--part stories|sentences]...
+python benchmarks/corpus.py STORIES.tsv [--part stories|sentences|gpu]...
 
 The table has the columns `item` and `word`, as Natural Stories' all_stories.tok does.
 """
@@ -22,8 +22,9 @@ from common import MODEL, read_stories, stock, timed
 import fstlm
 from fstlm.cli import main as command
 from fstlm.model import pipeline_of
+from fstlm.sources.sizes import gpu_sizes
 
-PARTS = ("stories", "sentences")
+PARTS = ("stories", "sentences", "gpu")
 BATCH_TOKENS = 1024
 SHORT = 12  # words
 BY_ITEM = ("--column", "word", "--group-by", "item")
@@ -126,6 +127,10 @@ def main() -> None:
 
     if "stories" in parts and not arguments.tenths:
         scaling()
+    if "gpu" in parts and not arguments.tenths:  # the passes that a GPU would be given
+        lm = fstlm.load(arguments.model, device="cpu")
+        pipeline_of(lm).source.resize(gpu_sizes())
+        measure(lm, stories, table, *BY_ITEM)
     if "sentences" in parts or arguments.tenths:
         lm = fstlm.load(arguments.model, device="cpu")
         lm.surprisal("Imports and first calls are not timed.")

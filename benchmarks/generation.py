@@ -59,10 +59,8 @@ def speed(lm, prefix, seed, size, options):
 def error(lm, prefix, seed, size, options):
     """At each symbol of a sample, the chance that a far wider search would choose another."""
     decoding, generator = Decoding(**options), random.Random(seed)
-    hot = decoding.temperature > 1
-    belief = Belief.after(
-        pipeline_of(lm), settings_of(lm), tuple(prefix), coarse=not hot, tails=hot
-    )
+    coarse = decoding.temperature <= 1
+    belief = Belief.after(pipeline_of(lm), settings_of(lm), prefix, coarse=coarse)
     found = []
     while len(found) < size and (symbol := choose(belief, decoding, generator)) != END:
         probe = copy(belief)  # so that measuring evaluates nothing for the later choices

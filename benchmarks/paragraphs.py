@@ -7,13 +7,16 @@ import argparse
 import hashlib
 import math
 import statistics
+from copy import copy
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 import torch
-from common import CLOCK, MODEL, read_paragraphs, stock, timed
+from common import MODEL, read_paragraphs, stock, timed
+from host import Stopwatch
 
 import fstlm
 from fstlm import grammars
@@ -93,10 +96,9 @@ def main(scratch: Path) -> None:
         "treebank, every sentence": (lm >> grammars.treebank(every_sentence=True), word_bits),
     }
     jobs = {job: jobs[job] for job in arguments.job or jobs}
-    lm.surprisal("Imports and first calls are not timed.")
-    inside = []  # the times at which the network was entered, negated, and left
-    source.model.register_forward_pre_hook(lambda *_: inside.append(-CLOCK()))
-    source.model.register_forward_hook(lambda *_: inside.append(CLOCK()))
+    for model, _ in jobs.values():
+        model.surprisal("Imports and first calls are not timed.")
+    stopwatch = Stopwatch(source.model)
 
     rows = []
     for text in texts or [PARAGRAPH]:
@@ -110,20 +112,21 @@ def main(scratch: Path) -> None:
         passes_timed = [plain(), plain(), plain()]
         for job, (model, score) in jobs.items():
             source.forget()
-            contexts, passes = source.counts.tokens, source.counts.passes
-            inside.clear()
-            bits, seconds = timed(lambda: score(model, text))  # noqa: B023
-            outside = 1 - sum(inside) / seconds
+            before = copy(source.counts)
+            bits, times = stopwatch.time(partial(score, model, text))
             passes_timed.append(plain())
             unit = statistics.median(passes_timed[-3:])
             row = {
                 "job": job,
                 "text": text[:24],
-                "x one pass": seconds / unit,
-                "outside the model": outside,
-                "bytes/s": len(text.encode()) / seconds,
-                "contexts/token": (source.counts.tokens - contexts) / len(tokens),
-                "passes": source.counts.passes - passes,
+                "whole": times.whole / unit,  # in plain passes
+                "network": times.network / unit,
+                "torch": times.torch / unit,
+                "host": times.host / unit,
+                "bytes/s": len(text.encode()) / times.whole,
+                "contexts/token": (source.counts.tokens - before.tokens) / len(tokens),
+                "copied/token": (source.counts.copied_bytes - before.copied_bytes) / len(tokens),
+                "passes": source.counts.passes - before.passes,
             }
             if not arguments.speed_only:
                 wide = reference(model, job, score, text, arguments.wide, arguments.references)

@@ -1,6 +1,6 @@
-"""Speed and error beside minicons and transduction's CharacterBeam, where they can be imported.
+"""Speed and error beside minicons, CharacterBeam and ByteSampler, where they can be imported.
 
-python benchmarks/peers.py [FILE ...]
+python benchmarks/peers.py [FILE ...] [--unit byte|step|word]...
 """
 
 import argparse
@@ -24,6 +24,43 @@ from fstlm.model import pipeline_of
 def ours(lm: fstlm.LanguageModel, threshold: float, score, text: str) -> np.ndarray:
     pipeline_of(lm).source.forget()
     return score(fstlm.LanguageModel(pipeline_of(lm), Settings(threshold)), text)
+
+
+def step_bits(lm: fstlm.LanguageModel, text: str) -> np.ndarray:
+    """A byte at a time, with the whole distribution at each, and no sight of what is to come."""
+    state, logs = lm.start(), []
+    for byte in text.encode():
+        logs.append(state.next_logprobs()[byte])
+        state = state.advance(byte)
+    return -np.array(logs) / math.log(2)
+
+
+def byte_sampler(model, tokenizer):
+    import torch
+    from byte_sampling import ByteConditioning
+
+    conditioning = ByteConditioning(model, tokenizer)
+
+    @torch.inference_mode()
+    def score(text: str) -> np.ndarray:
+        sampler, logs = conditioning.get_bytewise_sampler(), []
+        for byte in text.encode():
+            logs.append(float(sampler.get_dists()[0].log_softmax(0)[byte]))
+            sampler.add_context([bytes([byte])])
+        return -np.array(logs) / math.log(2)
+
+    return score
+
+
+def allow_old_transformers() -> None:
+    """ByteSampler needs transformers 4.53, where `dtype` has another name."""
+    import transformers
+
+    if transformers.__version__.startswith("4.53."):
+        load = transformers.PreTrainedModel.from_pretrained.__func__
+        transformers.PreTrainedModel.from_pretrained = classmethod(
+            lambda *args, dtype=None, **kwargs: load(*args, **kwargs | {"torch_dtype": dtype})
+        )
 
 
 def minicons(model, tokenizer):
@@ -64,46 +101,65 @@ def character_beam(model, tokenizer, width: int):
     return score
 
 
+UNITS = {"byte": byte_bits, "step": step_bits, "word": word_bits}
+REFERENCES = {
+    "byte": ("bytes", byte_bits),
+    "step": ("bytes", byte_bits),
+    "word": ("words", word_bits),
+}
+PEERS = "minicons", "transduction", "byte_sampling"
+
+
 def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*")
     parser.add_argument("--bytes", type=int, default=1000, help="of one paragraph from each file")
     parser.add_argument("--beams", type=int, nargs="+", default=[2, 8])
     parser.add_argument("--references", type=Path, default=scratch, help="a folder to keep them")
+    parser.add_argument("--unit", action="append", choices=UNITS, help="run only these")
     arguments = parser.parse_args()
     texts = [text for path in arguments.files for text in choose(path, 1)] or [PARAGRAPH]
     texts = [text.encode()[: arguments.bytes + 1].rsplit(b" ", 1)[0].decode() for text in texts]
 
+    allow_old_transformers()
     lm = fstlm.load(MODEL, device="cpu")
     model, tokenizer = stock(MODEL), pipeline_of(lm).source.tokenizer.original
-    units = {"byte": byte_bits, "word": word_bits}
     tools = {
         (f"fstlm, {threshold:g}", unit): partial(ours, lm, threshold, score)
-        for unit, score in units.items()
+        for unit, score in UNITS.items()
         for threshold in (FAST, 1e-3, 3e-4)
     }
     if find_spec("minicons"):
         tools["minicons", "word"] = minicons(model, tokenizer)
     if find_spec("transduction"):
         for width in arguments.beams:
-            tools[f"CharacterBeam, K={width}", "byte"] = character_beam(model, tokenizer, width)
-    for name in filter(lambda name: not find_spec(name), ("minicons", "transduction")):
+            tools[f"CharacterBeam, K={width}", "step"] = character_beam(model, tokenizer, width)
+    if find_spec("byte_sampling"):
+        tools["ByteSampler", "step"] = byte_sampler(model, tokenizer)
+    tools = {key: score for key, score in tools.items() if key[1] in (arguments.unit or UNITS)}
+    for name in filter(lambda name: not find_spec(name), PEERS):
         print(f"{name} is not installed, and is left out", file=sys.stderr)
 
     wide = {
-        (unit, text): reference(lm, f"{unit}s", units[unit], text, 1e-5, arguments.references)
-        for unit in units
+        (unit, text): reference(lm, *REFERENCES[unit], text, 1e-5, arguments.references)
+        for unit in arguments.unit or UNITS
         for text in texts
     }
-    rows = []
+    rows, calls, source = [], [], pipeline_of(lm).source
+    for network in model, source.model:
+        network.register_forward_hook(lambda *_: calls.append(1))
     for (tool, unit), score in tools.items():
         score("Not timed.")
         for text in texts:
+            passes = len(calls)
             bits, seconds = timed(partial(score, text))
+            passes = (len(calls) - passes) / len(source.tokenize(text.encode()))
             error = np.abs(bits - wide[unit, text]).mean()
-            rows.append((unit, tool, len(text.encode()), seconds, error))
+            rows.append((unit, tool, len(text.encode()), seconds, passes, error))
             print(*rows[-1], sep="\t", flush=True)
-    table = pd.DataFrame(rows, columns=["unit", "tool", "bytes", "seconds", "error, bits"])
+    table = pd.DataFrame(
+        rows, columns=["unit", "tool", "bytes", "seconds", "passes a token", "error, bits"]
+    )
     table = table.groupby(["unit", "tool"]).mean()
     table["bytes a second"] = table["bytes"] / table["seconds"]
     print(table.to_string(float_format="{:.4g}".format))

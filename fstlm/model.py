@@ -95,11 +95,12 @@ class LanguageModel:
         """
         target = Target(as_string(output, self._pipeline.unit), rivals=True)
         scores = run_search(self._pipeline.source, Search(self._pipeline, self._settings, target))
-        reached = sum(map(bool, scores.rivals))
+        rivals = [scores.events[at] for at in range(target.length) if at in scores.events]
+        reached = len(rivals)
         if reached < target.length:
             shown = quote(target.symbols[:reached][-40:], self._pipeline.unit)
             raise Error(f"nothing can follow: {scores.why_zero(f'the output {shown}')}")
-        return profile_table(scores.rivals, self._pipeline.unit)
+        return profile_table(rivals, self._pipeline.unit)
 
     def start(self) -> State:
         """The state before any output."""

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import fstlm
-from fstlm.automata import determinize
+from fstlm.compiled.kernels import load_kernels
+from fstlm.inference import contexts, pool, traversal
 from fstlm.sources import function, source
 
 settings.register_profile(
@@ -17,13 +18,25 @@ settings.register_profile("long", settings.get_profile("seeded"), max_examples=2
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    """Compiles before the workers start, so that no test waits for it or sees its message."""
+    load_kernels()
+
+
+def starve(monkeypatch):
+    """Leaves every cache no room, so that a search starts each afresh at every position."""
+    monkeypatch.setattr(pool, "CACHED_WORDS", 0)
+    monkeypatch.setattr(traversal, "CACHED_ROWS", 0)
+    monkeypatch.setattr(contexts, "COPIED_PROBABILITIES", 0)
+    monkeypatch.setattr(source, "CACHED_PROBABILITIES", 0)
+    monkeypatch.setattr(function, "CACHED_HISTORIES", 1)
+
+
 @pytest.fixture(params=["roomy", "starved", "batched"])
 def engine(request, monkeypatch):
     """Runs a test as it is, with every cache starved, and with functions batched like a network."""
     if request.param == "starved":
-        monkeypatch.setattr(determinize, "CACHE_SIZE", 1)
-        monkeypatch.setattr(source, "CACHED_PROBABILITIES", 0)
-        monkeypatch.setattr(function, "CACHED_HISTORIES", 1)
+        starve(monkeypatch)
     if request.param == "batched":
         monkeypatch.setattr(function.FunctionSource, "batch_size", 8)
 

@@ -12,8 +12,9 @@ from pynini.lib import byte, pynutil
 
 import fstlm
 from fstlm import EOS, grammars
-from fstlm.inference import batching, pruning
+from fstlm.inference import policy
 from fstlm.model import pipeline_of, settings_of
+from fstlm.sources.source import Source
 from fstlm.testing.oracle import Oracle
 from fstlm.testing.strategies import RandomSource
 
@@ -30,10 +31,9 @@ COIN = unigram({"a": 0.5, "b": 0.25, EOS: 0.25})
 LETTERS = unigram({**dict.fromkeys("abAB .", 0.15), EOS: 0.1})
 
 
-def test_import_loads_neither_torch_nor_pynini():
-    code = (
-        "import sys, fstlm, fstlm.grammars, fstlm.cli; print({'torch', 'pynini'} & {*sys.modules})"
-    )
+def test_import_loads_no_torch_pynini_or_numba():
+    heavy = "{'torch', 'pynini', 'numba'}"
+    code = f"import sys, fstlm, fstlm.grammars, fstlm.cli; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
@@ -74,7 +74,7 @@ def test_long_targets_do_not_underflow():
 
 
 def test_an_endless_sum_raises(monkeypatch):
-    monkeypatch.setattr(pruning, "MAX_SILENT_TOKENS", 200)
+    monkeypatch.setattr(policy, "MAX_SILENT_TOKENS", 200)
     lm = unigram({"a": 0.5, "b": 0.25, EOS: 0.25}, memory=None) >> DELETE_B
     assert lm.logprob("aaa") == pytest.approx((COIN >> DELETE_B).logprob("aaa"), abs=1e-3)
     with pytest.raises(fstlm.LimitError, match=r"200 tokens in a row.*raise the threshold"):
@@ -279,7 +279,7 @@ def test_short_texts_share_calls_and_long_ones_do_not(monkeypatch):
         return [[math.log(1 / 3)] * 3] * len(contexts)
 
     for limit, together in ((20, 2), (19, 1)):
-        monkeypatch.setattr(batching, "_MAX_SHARED", limit)
+        monkeypatch.setattr(Source, "shared_symbols", limit)
         batches.clear()
         table = fstlm.from_logprobs(rows, ["a", "b", None], 2, batch_size=64).score(
             ["a" * 10, "b" * 10]

@@ -6,9 +6,8 @@ from typing import Any, Literal, TypeAlias
 
 from fstlm.automata import operators
 from fstlm.automata.core import Core
-from fstlm.automata.determinize import Determinizer, Move
 from fstlm.automata.functionality import shortest_ambiguity
-from fstlm.automata.machine import Machine, Subset
+from fstlm.automata.machine import Arc, Machine, Subset, push
 from fstlm.automata.transducer import Transducer, as_core
 from fstlm.errors import Error
 from fstlm.strings import END, WHITESPACE, Label, String, Unit
@@ -122,11 +121,11 @@ class Rewritten(Pattern):
 
     def __init__(self, pattern: Any, machine: Machine, alike: bytes) -> None:
         super().__init__(pattern, "anything", "byte")
-        self._determinizer = Determinizer(machine, range(256))
+        self._machine = push(machine)
         self._alike: dict[Label, Label] = dict(enumerate(alike))
         self._after: dict[tuple[Progress, Label], Progress] = {}
         self._known: dict[Progress, Progress] = {}  # one object for equal sets, quick to compare
-        self.start = self._decided(self._paths(self.start, self._determinizer.start))
+        self.start = self._decided(self._paths(self.start, self._machine.starts))
 
     def read(self, progress: Progress, output: Iterable[Label]) -> Progress:
         for label in output:
@@ -142,16 +141,14 @@ class Rewritten(Pattern):
     def _advance(self, progress: Any, label: Label) -> Progress:
         paths: list[tuple[Progress, int]] = []
         for inner, state in progress:
-            row = self._determinizer.row(frozenset({((), state)}))
             if label != END:
-                paths += self._paths(inner, self._determinizer.step(row, label))
-            elif row.ending is not None:
-                return super().read(inner, row.ending)
+                paths += self._paths(inner, self._machine.successors(state, label))
+            elif self._machine.is_final(state):
+                return super().read(inner, [END])
         return self._decided(paths)
 
-    def _paths(self, inner: Progress, move: Move | None) -> list[tuple[Progress, int]]:
-        agreed, frontier = move or ((), frozenset())
-        return [(Pattern.read(self, inner, agreed + rest), state) for rest, state in frontier]
+    def _paths(self, inner: Progress, arcs: Iterable[Arc]) -> list[tuple[Progress, int]]:
+        return [(Pattern.read(self, inner, output), state) for output, state in arcs]
 
     def _decided(self, paths: list[tuple[Progress, int]]) -> Progress:
         outcomes = {inner for inner, _ in paths}

@@ -35,7 +35,7 @@ class _Function:
             if not self.is_kernel:
                 raise TypeError(f"{self.function.__name__} is only for compiled code")
             with _LOCK:
-                _load()
+                load_kernels()
                 # Going straight to its one signature saves looking at the arguments' types.
                 (compiled,) = self.dispatcher().overloads.values()
                 self._entry = compiled.entry_point
@@ -78,7 +78,7 @@ def compiled(function: F) -> F:
 
 
 @cache
-def _load() -> None:
+def load_kernels() -> None:
     """All at once, so that a user waits for the compiler only one time."""
     for function in _FUNCTIONS:
         if function.is_kernel:

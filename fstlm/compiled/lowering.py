@@ -3,7 +3,7 @@
 import ctypes
 import inspect
 import operator
-from typing import Any, get_args, get_origin
+from typing import Any, get_args
 
 from llvmlite import ir
 from numba import types
@@ -18,7 +18,7 @@ from numba.core.typing.templates import (
 from numba.extending import NativeValue, models, register_model, unbox
 
 from fstlm.compiled import structs
-from fstlm.compiled.structs import Row, Struct, Table, offset_of
+from fstlm.compiled.structs import Row, Struct, offset_of
 from fstlm.errors import LimitError
 
 _WORD = ir.IntType(64)
@@ -56,7 +56,7 @@ def numba_type(kind: Any, digest: str) -> Any:
     """The type for an annotation."""
     if kind in _SCALARS:
         return _SCALARS[kind]
-    if get_origin(kind) is Table:
+    if structs.is_table(kind):
         return _TableType(get_args(kind)[0], digest)
     return (_RowType if issubclass(kind, Row) else _FieldsType)(kind, digest)
 
@@ -100,7 +100,9 @@ def _item_address(builder: Any, owner: Any, table: Any, index: Any) -> Any:
 
 
 def _load(context: Any, builder: Any, kind: Any, address: Any) -> Any:
-    return context.unpack_value(builder, kind, _at(builder, address, 0, context.get_data_type(kind)))
+    return context.unpack_value(
+        builder, kind, _at(builder, address, 0, context.get_data_type(kind))
+    )
 
 
 def _store(context: Any, builder: Any, kind: Any, address: Any, given: Any, value: Any) -> None:

@@ -6,12 +6,12 @@ passing dozens of NumPy arrays would do neither. `lowering` gives these classes 
 
 import ctypes
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any, ClassVar, Final, Generic, TypeVar, get_args, get_origin
+from typing import Any, ClassVar, Final, Generic, TypeVar, cast, get_args, get_origin
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from fstlm.errors import LimitError
 
@@ -25,8 +25,8 @@ TOO_LARGE: Final = (
 SCALARS: Final[dict[Any, Any]] = {int: ctypes.c_int64, float: ctypes.c_double, bool: ctypes.c_bool}
 KINDS: Final[dict[str, Any]] = {kind.__name__: kind for kind in SCALARS}  # and all with a layout
 
-_reallocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
-    ("PyMem_RawRealloc", ctypes.pythonapi)
+_allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(
+    ("PyMem_RawMalloc", ctypes.pythonapi)
 )
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 
@@ -74,6 +74,7 @@ class Table(_Buffer, Generic[T]):
 
     size: int
     capacity: int
+    data: int
     item: ClassVar[Any]  # the C type
     dtype: ClassVar[np.dtype[Any]]
 
@@ -82,7 +83,7 @@ class Table(_Buffer, Generic[T]):
 
     def __getitem__(self, index: int) -> T:
         found = self._at(index)
-        return found if isinstance(found, Row) else found.value  # type: ignore[no-any-return]
+        return cast("T", found if isinstance(found, Row) else found.value)
 
     def __setitem__(self, index: int, value: T) -> None:
         self._at(index).value = value
@@ -100,20 +101,28 @@ class Table(_Buffer, Generic[T]):
         data = ctypes.string_at(self.data + start * width, count * width) if count else b""
         return np.frombuffer(data, self.dtype)
 
-    def extend(self, rows: ArrayLike) -> int:
+    def extend(self, rows: Sequence[Any] | NDArray[Any]) -> int:
         """Adds numbers, or rows as tuples or as an array. Returns the index of the first."""
         data, first = np.asarray(rows, self.dtype).tobytes(), self.size
         width = self.dtype.itemsize
         size = first + len(data) // width
         if size > self.capacity:
-            capacity = size + first
-            if capacity * width > MAX_BYTES or not (to := _reallocate(self.data, capacity * width)):
-                raise LimitError(TOO_LARGE)
-            self.data, self.capacity = to, capacity
+            self._move(size + first)
         if data:
             ctypes.memmove(self.data + first * width, data, len(data))
         self.size = size
         return first
+
+    def _move(self, capacity: int) -> None:
+        """Copies before it frees, so that Ctrl-C between any two lines leaves the table whole."""
+        width, old = self.dtype.itemsize, self.data
+        if capacity * width > MAX_BYTES or not (new := _allocate(capacity * width)):
+            raise LimitError(TOO_LARGE)
+        if old:
+            ctypes.memmove(new, old, self.size * width)
+        self.data = new
+        self.capacity = capacity
+        _free(old)
 
 
 @cache
@@ -130,12 +139,12 @@ def layout(cls: F) -> F:
     assert KINDS.setdefault(cls.__name__, cls).__module__ == cls.__module__, "the name is taken"
     cls.kinds = {"python_object": int} if issubclass(cls, Struct) else {}
     for name, kind in inspect.get_annotations(cls).items():
-        if kind in SCALARS or get_origin(kind) is Table or _derives(kind, Fields):
+        if kind in SCALARS or is_table(kind) or _derives(kind, Fields):
             cls.kinds[name] = kind
     cls._fields_ = list(_c_fields(cls))
     cls.buffers = []
     for name, kind in cls.kinds.items():
-        if get_origin(kind) is Table:
+        if is_table(kind):
             cls.buffers.append(offset_of(cls, name) + _Buffer.data.offset)
         elif _derives(kind, Struct):
             setattr(cls, name, _Reference(name))
@@ -149,13 +158,18 @@ def offset_of(cls: type[Fields], name: str) -> int:
     return int(getattr(cls, f"{name}_address" if is_reference else name).offset)
 
 
+def is_table(kind: Any) -> bool:
+    origin: Any = get_origin(kind)
+    return origin is Table
+
+
 def _derives(kind: Any, base: type) -> bool:
     return isinstance(kind, type) and issubclass(kind, base)
 
 
 def _c_fields(cls: type[Fields]) -> Iterator[tuple[str, Any]]:
     for name, kind in cls.kinds.items():
-        if get_origin(kind) is Table:
+        if is_table(kind):
             yield name, _table_of(*get_args(kind))
         elif _derives(kind, Struct):
             yield f"{name}_address", ctypes.c_void_p

@@ -5,13 +5,13 @@ import math
 
 from fstlm.generation.belief import Belief, refine
 from fstlm.generation.choosing import in_order
-from fstlm.strings import END, String
+from fstlm.strings import END, Output
 
 
-def beam_search(start: Belief, width: int, max_symbols: int) -> list[tuple[String, float]]:
+def beam_search(start: Belief, width: int, max_symbols: int) -> list[tuple[Output, float]]:
     """The likeliest outputs that it finds, with their log probabilities given the start."""
     live = [(0.0, start)]
-    found: list[tuple[String, float]] = []
+    found: list[tuple[Output, float]] = []
     for _ in range(max_symbols):
         while unsure := [belief for _, belief in live if _is_unsure(belief)]:
             refine(unsure)

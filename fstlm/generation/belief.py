@@ -5,123 +5,87 @@ pass waits, as slack, until a choice depends on it, and then all that wait share
 """
 
 import math
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
+
+import numpy as np
 
 from fstlm.errors import Error
-from fstlm.generation.branches import Branches
-from fstlm.generation.stages import Crowded, Owed, Rules, Stage
-from fstlm.inference.batching import run_search
-from fstlm.inference.loops import log_add
+from fstlm.inference import policy
+from fstlm.inference.batching import run_search, run_searches
 from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.pool import NO_TOKEN, Arrival, Pool
 from fstlm.inference.scores import Checkpoint, Scores
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
+from fstlm.inference.sweep import Sweep
 from fstlm.inference.target import Target
-from fstlm.sources.source import Context, Distribution
-from fstlm.strings import Label, String, pack, quote
+from fstlm.sources.source import Context, Queries
+from fstlm.strings import Label, Output, pack, quote
 
-NEGLIGIBLE = 1e-12  # a share that is lost in rounding
-# Scoring fills large passes, where a rival costs little. Here GPT-2 on a CPU takes twice as long
-# for three contexts as for one, so choosing a symbol multiplies the threshold by this.
-COARSER = 10
-_RIDERS = math.log(1e-4)  # lighter than this beside the heaviest, a hypothesis misses its pass
+
+class _WaitingSearch(Search):
+    """Evaluates only the contexts that are `allowed`, or with None all, and notes which it did.
+
+    What is allowed is the belief's own business, so no result depends on what a source has cached.
+    """
+
+    allowed: frozenset[Context] | None = None
+    evaluated: frozenset[Context] = frozenset()
+    also: Sequence[Context] = ()  # to evaluate in its first pass
+
+    def _question(self, state: Sweep) -> Queries:
+        question = state.hypotheses.masses.question(self.allowed, self.also)
+        self.evaluated, self.also = self.evaluated.union(question.contexts), ()
+        return question
+
+    def _check_loss(self, scores: Scores) -> None:
+        if self.allowed is None:  # otherwise the shares are of a probability that is still too low
+            super()._check_loss(scores)
 
 
 class Belief:
     """`advance` leaves it as it is, so it can branch. `refine` narrows its bounds.
 
-    Without stages, each distribution takes a search.
+    Args:
+        resume: From the search of a prefix of `output`.
+        allowed: The contexts that need not wait.
+        scale: About the log probability of `output`. Weights are relative to it.
     """
 
     def __init__(
         self,
         pipeline: Pipeline,
         settings: Settings,
-        output: String,
-        stages: list[Stage],
-        resume: Checkpoint | None = None,
-        scale: float | None = None,
+        output: Output,
+        resume: Checkpoint,
+        allowed: frozenset[Context] = frozenset(),
+        scale: float = 0.0,
     ) -> None:
         self.pipeline, self.settings, self.output = pipeline, settings, output
-        self._stages = stages  # from the first at which a hypothesis may be waiting
-        self._resume = resume
-        self._scale = stages[-1].logprob if scale is None and stages else scale
-        self._bounds: tuple[dict[Label, float], float] | None = None
+        self._resume, self._allowed, self._scale = resume, allowed, scale
+        self._width = settings  # what has been needed to find the output
+        self._weights: dict[Label, float] | None = None
+        self._waiting: dict[Context, float] = {}
+        self._next, self._used = resume, allowed  # what a longer output goes on with
 
     @classmethod
     def after(
-        cls,
-        pipeline: Pipeline,
-        settings: Settings,
-        prefix: String,
-        *,
-        coarse: bool = False,
-        tails: bool = False,
+        cls, pipeline: Pipeline, settings: Settings, prefix: Output, *, coarse: bool = False
     ) -> "Belief":
-        """A search reads the prefix, up to the first token that may reach beyond it.
-
-        Args:
-            coarse: Whether the symbols after it are for choosing, and their values not reported.
-            tails: Whether even the rarest symbols matter.
+        """With `coarse`, the symbols after the prefix are for choosing, and are not reported.
 
         Raises:
             Error: The prefix is impossible.
         """
         settings = Settings(0) if pipeline.source.finite_state else replace(settings, seed=None)
-        factor = COARSER if coarse and pipeline.source.batch_size else 1
-        steps = replace(settings, threshold=min(factor * settings.threshold, 1.0))
-        rules = _rules(pipeline, steps, 0.0 if tails else settings.threshold)
-        assert pipeline.determinizer.start is not None
-        opening, frontier = pipeline.determinizer.start
-        first = Stage(rules, {}, 0, 0.0, [], [Owed(opening, (0.0, None, NO_TOKEN, frontier))])
-        if not prefix:
-            return cls(pipeline, settings, prefix, [first])
-        search = Search(pipeline, settings, Target(pack(prefix, pipeline.unit)))
+        search = _WaitingSearch(pipeline, settings, Target(prefix))
         scores = run_search(pipeline.source, search)
-        logprob = float(scores.prefixes[-1])
-        shown = quote(prefix[-40:], pipeline.unit)
-        impossible = Error(f"the output {shown} has probability zero, so no symbol follows it")
-        if logprob == -math.inf:
-            raise impossible
-        if pool := scores.checkpoint.pool:
-            owed = [
-                Owed(prefix[pool.position : position], arrival)
-                for position, arrivals in pool.arrivals.items()
-                for arrival in arrivals
-            ]
-            first = Stage(rules, {}, pool.position, pool.logprob, [], owed)
-        belief = cls(pipeline, settings, prefix, [], scores.checkpoint, logprob)
-        # The search had a draft, which keeps a light path that the prefix needs. Widening finds it.
-        wider, enough = settings, math.log(0.98)
-        try:
-            while True:
-                stages = _read(replace(first, rules=replace(rules, settings=wider)), prefix)
-                if wider.exact or stages[-1].logprob > logprob + enough:
-                    break
-                wider, enough = wider.wider(), math.log(0.5)
-        except Crowded:
-            return belief
-        if stages[-1].logprob == -math.inf:  # a merge had lent it some mass
-            raise impossible
-        belief._stages = [replace(stages[-1], rules=rules)]
-        return belief
-
-    @classmethod
-    def given(cls, pipeline: Pipeline, output: String, arrival: Arrival) -> "Belief":
-        """For a finite-state source that is known to stand at `arrival`, after `output`."""
-        here, settings = len(output), Settings(0)
-        stage = Stage(_rules(pipeline, settings, 0.0), {}, here, 0.0, [], [Owed((), arrival)])
-        resume = Checkpoint(Pool(here, 0.0, {here: [arrival]}))
-        return cls(pipeline, settings, output, [stage], resume)
-
-    @property
-    def posterior(self) -> Stage | None:
-        """Straight from `after`, the tokens that may have written the prefix's last symbol."""
-        return self._stages[-1] if self._stages else None
+        if (logprob := float(scores.prefixes[-1])) == -math.inf:
+            raise impossible(pipeline, prefix)
+        if coarse and pipeline.source.batch_size:
+            threshold = min(policy.CHOOSING_FACTOR * settings.threshold, 1.0)
+            settings = replace(settings, threshold=threshold)
+        return cls(pipeline, settings, prefix, scores.checkpoint, search.evaluated, logprob)
 
     def bounds(self) -> tuple[dict[Label, float], float]:
         """A weight for each next symbol, and the slack: all that refining can add to them.
@@ -129,111 +93,75 @@ class Belief:
         Raises:
             Error: Nothing follows.
         """
-        if self._bounds is None:
-            try:
-                weights, slack = self._sum() if self._stages else (self._search(), 0.0)
-            except Crowded:
-                self._stages = []
-                return self.bounds()
-            total = sum(weights.values())
-            if not total + slack:
-                shown = quote(self.output[-40:], self.pipeline.unit)
-                raise Error(f"after {shown} the model neither writes another symbol nor ends")
-            self._bounds = weights, slack if slack > NEGLIGIBLE * total else 0.0
-        return self._bounds
+        if self._weights is None:
+            _update([self], refining=False)
+        assert self._weights is not None
+        total, slack = sum(self._weights.values()), sum(self._waiting.values())
+        return self._weights, slack if slack > policy.NEGLIGIBLE * total else 0.0
 
     def advance(self, symbol: Label) -> "Belief":
         """The belief after a symbol to which `bounds` gave some weight."""
-        stages = self._stages
-        if stages:
-            if stages[-1].settled.waiting:
-                with suppress(Crowded):
-                    passed = replace(stages[-1], chosen=symbol)
-                    if symbol in passed.weights(passed.logprob):
-                        stages = [*stages[:-1], passed]
-            done = next((i for i, s in enumerate(stages) if s.settled.waiting), len(stages) - 1)
-            flights = (flight for stage in stages[done:] for flight in stage.settled.flights)
-            known = {flight.context: flight.distribution for flight in flights}
-            stages = [*stages[done:], stages[-1].after(symbol, known)]
-        return Belief(self.pipeline, self.settings, (*self.output, symbol), stages, self._resume)
+        scale = self._scale + math.log(self.bounds()[0][symbol])
+        output = self.output + pack([symbol], self.pipeline.unit)  # type: ignore[operator]
+        return Belief(self.pipeline, self.settings, output, self._next, self._used, scale)
 
-    def _sum(self) -> tuple[dict[Label, float], float]:
-        assert self._scale is not None
-        waiting = [logweight for stage in self._stages for logweight, _ in stage.settled.waiting]
-        slack = math.exp(min(reduce(log_add, waiting, -math.inf) - self._scale, 100.0))
-        return self._stages[-1].weights(self._scale), slack
+    def search(self, *, refining: bool) -> _WaitingSearch:
+        target = Target(self.output, following=None)
+        search = _WaitingSearch(
+            self.pipeline, self._width, target, resume=self._resume, thorough=False
+        )
+        if refining:
+            waiting = sorted(self._waiting, key=self._waiting.__getitem__, reverse=True)
+            least = policy.LIGHTEST_IN_PASS * self._waiting[waiting[0]]
+            heavy = waiting[: self.pipeline.source.batch_size]
+            search.also = [context for context in heavy if self._waiting[context] >= least]
+            self._allowed = self._allowed.union(search.also)
+        search.allowed = self._allowed
+        return search
 
-    def _search(self) -> dict[Label, float]:
-        target = Target(pack(self.output, self.pipeline.unit), following=None)
+    def take(self, search: _WaitingSearch, scores: Scores) -> None:
+        """Reads a search's result, or a wider one's if it has lost the output's own weight."""
+        found, enough = self._read(scores), 1 - policy.MAX_LOSS
+        for wider in policy.widening(self._width):
+            if found > enough or not scores.approximate:
+                break
+            self._width, enough = wider, 0.0
+            search = self.search(refining=False)
+            scores = run_search(self.pipeline.source, search)
+            found = self._read(scores)
+        if not (self._weights or self._waiting):
+            if scores.prefixes[-1] == -math.inf:  # a merge had lent it some mass
+                raise impossible(self.pipeline, self.output)
+            shown = quote(self.output[-40:], self.pipeline.unit)
+            raise Error(f"after {shown} the model neither writes another symbol nor ends")
+        self._used, self._next = search.evaluated, scores.checkpoint
 
-        def run(thorough: bool) -> Scores:
-            search = Search(
-                self.pipeline, self.settings, target, resume=self._resume, thorough=thorough
-            )
-            return run_search(self.pipeline.source, search)
-
-        scores = run(thorough=False)
-        scores = scores if scores.following else run(thorough=True)
-        if scores.checkpoint.pool:
-            self._resume = scores.checkpoint
-        scale = float(scores.prefixes[-1]) if self._scale is None else self._scale
-        return {symbol: math.exp(logp - scale) for symbol, logp in scores.following.items()}
+    def _read(self, scores: Scores) -> float:
+        """Returns the most that the weights can come to."""
+        self._weights = {
+            x: math.exp(min(p - self._scale, 100)) for x, p in scores.following.items()
+        }
+        self._waiting = {}
+        rows = scores.last[scores.last["is_waiting"]]
+        weights = np.exp(np.minimum(rows["logweight"] - self._scale, 100))
+        for index, weight in zip(rows["context"].tolist(), weights.tolist(), strict=True):
+            context = scores.numbering.contexts.objects[index]
+            self._waiting[context] = self._waiting.get(context, 0.0) + weight
+        return sum(self._weights.values()) + sum(self._waiting.values())
 
 
 def refine(beliefs: Iterable[Belief]) -> None:
     """Evaluates the hypotheses that wait in beliefs of one model, all in one call."""
-    beliefs = list(beliefs)
-    wanted = {context: None for belief in beliefs for context in _wanted(belief._stages)}
-    found = dict(beliefs[0].pipeline.source.distributions(wanted))
-    for belief in beliefs:
-        belief._bounds = None
-        try:
-            belief._stages = _refined(belief._stages, found, belief.output)
-        except Crowded:
-            belief._stages = []
+    _update(list(beliefs), refining=True)
 
 
-def _rules(pipeline: Pipeline, settings: Settings, tail: float) -> Rules:
-    branches = Branches(pipeline.determinizer, pipeline.source.vocabulary)
-    return Rules(pipeline.source, branches, settings, tail)
+def _update(beliefs: list[Belief], *, refining: bool) -> None:
+    searches = [belief.search(refining=refining) for belief in beliefs]
+    found = list(run_searches(beliefs[0].pipeline.source, searches))
+    for belief, search, scores in zip(beliefs, searches, found, strict=True):
+        belief.take(search, scores)
 
 
-def _wanted(stages: list[Stage]) -> list[Context]:
-    waiting = [entry for stage in stages for entry in stage.settled.waiting]
-    waiting.sort(key=lambda entry: -entry[0])
-    heaviest = waiting[: stages[0].rules.source.batch_size]
-    return [context for logweight, context in heaviest if logweight > waiting[0][0] + _RIDERS]
-
-
-def _refined(
-    stages: list[Stage], found: dict[Context, Distribution], output: String
-) -> list[Stage]:
-    """New weight can push below the threshold a hypothesis that has since written the output."""
-    rules, least = stages[-1].rules, stages[-1].logprob + math.log(0.5)
-    wider, known = rules, {**stages[-1].known, **found}
-    while True:
-        again = _replay(replace(stages[0].knowing(known), rules=wider), output)
-        if again[-1].logprob > least or wider.settings.exact:
-            return [*again[:-1], replace(again[-1], rules=rules)]
-        wider, least = replace(wider, settings=wider.settings.wider()), -math.inf
-
-
-def _replay(first: Stage, output: String) -> list[Stage]:
-    """The stages from one that has not been settled to the end of `output`."""
-    stages = [first]
-    for symbol in output[first.position :]:
-        stages[-1].chosen = symbol
-        stages.append(replace(stages[-1].after(symbol, first.known), rounds=first.rounds))
-    return stages
-
-
-def _read(first: Stage, output: String) -> list[Stage]:
-    """Like `_replay`, with nothing of weight left waiting before the last stage."""
-    floor = math.log(max(first.rules.settings.threshold, NEGLIGIBLE))
-    while True:
-        stages = _replay(first, output)
-        waiting = [logweight for stage in stages[:-1] for logweight, _ in stage.settled.waiting]
-        if not waiting or reduce(log_add, waiting) < stages[-1].logprob + floor:
-            return stages
-        found = first.rules.source.distributions(_wanted(stages[:-1]))
-        first = first.knowing({**first.known, **dict(found)})
+def impossible(pipeline: Pipeline, output: Output) -> Error:
+    shown = quote(output[-40:], pipeline.unit)
+    return Error(f"the output {shown} has probability zero, so no symbol follows it")

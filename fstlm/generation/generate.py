@@ -24,11 +24,11 @@ def stream(
     """Checks the arguments and reads the prefix at once; the rest is computed as it is read."""
     generator = random.Random(None if seed is None else whole_number("seed", seed, least=0))
     room = whole_number("max_symbols", max_symbols, least=0)
-    given: String = tuple(as_string(prefix, pipeline.unit))
-    hot = decoding.temperature > 1  # which magnifies what a search leaves out
-    belief = Belief.after(pipeline, settings, given, coarse=not hot, tails=hot)
+    given = as_string(prefix, pipeline.unit)
     if decoding.plain:
-        return _cut_off(ancestral.pieces(belief, generator), room, pipeline.unit)
+        return _cut_off(ancestral.pieces(pipeline, settings, given, generator), room, pipeline.unit)
+    # A temperature above 1 magnifies what a search leaves out.
+    belief = Belief.after(pipeline, settings, given, coarse=decoding.temperature <= 1)
     return _cut_off(choosing.symbols(belief, decoding, generator), room, pipeline.unit)
 
 
@@ -41,8 +41,8 @@ def beam(
 ) -> list[tuple[Output, float]]:
     width = whole_number("width", width, least=1)
     room = whole_number("max_symbols", max_symbols, least=0)
-    start = Belief.after(pipeline, settings, tuple(as_string(prefix, pipeline.unit)))
-    return [(pack(output, pipeline.unit), logp) for output, logp in beam_search(start, width, room)]
+    start = Belief.after(pipeline, settings, as_string(prefix, pipeline.unit))
+    return beam_search(start, width, room)
 
 
 def _cut_off(pieces: Iterator[String], room: int, unit: Unit) -> Iterator[Output]:

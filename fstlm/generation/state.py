@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import cast
 
+import numpy as np
+
 from fstlm.errors import Error
+from fstlm.generation.speculation import SpeculatingSearch
 from fstlm.inference.batching import run_search, run_searches
-from fstlm.inference.loops import log_add
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.scores import Checkpoint, Scores
 from fstlm.inference.search import Search
@@ -32,7 +34,7 @@ class State:
         resume: Checkpoint | None = None,
     ) -> None:
         self._pipeline, self._settings, self._output = pipeline, settings, output
-        self._resume = resume
+        self._resume, self._was_advanced = resume, resume is not None
         self._next: NextLogprobs | None = None
 
     def __repr__(self) -> str:
@@ -63,11 +65,14 @@ class State:
         assert self._next is not None
         return self._next
 
-    def _next_search(self) -> Search:
+    def _next_search(self, spare_contexts: int) -> Search:
         if self._resume is None and self._output:
             self._search(Target(self._output))  # so that only the last tokens are asked everything
         target = Target(self._output, following=None)
-        return Search(self._pipeline, self._settings, target, resume=self._resume)
+        search = SpeculatingSearch(self._pipeline, self._settings, target, resume=self._resume)
+        # A state that was given its whole output is seldom advanced.
+        search.spare_contexts = spare_contexts if self._was_advanced else 0
+        return search
 
     def _distribution(self, scores: Scores) -> NextLogprobs:
         if not scores.following:
@@ -78,7 +83,7 @@ class State:
         # What an approximate search dropped at the last position is missing from every symbol.
         total = float(scores.prefixes[-1])
         if scores.approximate:
-            total = reduce(log_add, scores.following.values())
+            total = float(np.logaddexp.reduce(list(scores.following.values())))
         logprobs: dict[Label, float] = {
             label: min(logp - total, 0.0) for label, logp in scores.following.items()
         }
@@ -95,7 +100,8 @@ def prepare_next(states: Iterable[State]) -> None:
     """Finds the next-symbol distributions of states of one model, which share its passes."""
     unknown = [state for state in states if state._next is None]
     if unknown:
-        searches = [state._next_search() for state in unknown]
-        found = run_searches(unknown[0]._pipeline.source, searches)
+        source = unknown[0]._pipeline.source
+        searches = [state._next_search(source.spare_contexts // len(unknown)) for state in unknown]
+        found = run_searches(source, searches)
         for state, scores in zip(unknown, found, strict=True):
             state._resume, state._next = scores.checkpoint, state._distribution(scores)

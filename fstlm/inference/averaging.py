@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from fstlm.errors import whole_number
 from fstlm.inference.batching import run_searches
 from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.scores import Scores
+from fstlm.inference.scores import Checkpoint, Scores
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
@@ -41,6 +42,8 @@ class Runs:
 
     def __init__(self, target: Target, runs: Sequence[Scores], approximate: bool = False) -> None:
         self.target, self.scores = target, runs
+        for run in runs:
+            run.checkpoint = Checkpoint()  # or a result would keep all of a search's tables
         self.approximate = approximate or any(run.approximate for run in runs)
         self.why_zero = runs[0].why_zero
         # How many of the target's symbols have some probability.
@@ -62,9 +65,16 @@ class Runs:
             logprob, stderr = _ratio_of_means(np.array(after), np.array(before))
         if not self.approximate:
             return Quality(logprob, 0.0, 0.0, 0.0)
-        stretch = slice(start, end + (then is not None))
-        dropped = _compound([run.dropped[stretch] for run in runs])
-        return Quality(logprob, stderr, dropped, _compound([run.merged[stretch] for run in runs]))
+        stretch, (dropped, merged) = slice(start, end + (then is not None)), self._untouched
+        return Quality(logprob, stderr, _compound(dropped, stretch), _compound(merged, stretch))
+
+    @cached_property
+    def _untouched(self) -> tuple[list[list[float]], list[list[float]]]:
+        """For each run and position, the share that was not dropped, and that was not merged."""
+        return (
+            [np.maximum(1 - run.dropped, 0).tolist() for run in self.scores],
+            [np.maximum(1 - run.merged, 0).tolist() for run in self.scores],
+        )
 
 
 def seeded(settings: Settings, seeds: int | None) -> list[Settings]:
@@ -116,6 +126,6 @@ def _without_each(logs: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(np.logaddexp(left, right))
 
 
-def _compound(runs: list[NDArray[np.float64]]) -> float:
-    """The share that taking these shares in turn comes to, on average over the runs."""
-    return 1 - sum(math.prod(max(1 - s, 0.0) for s in run.tolist()) for run in runs) / len(runs)
+def _compound(runs: list[list[float]], stretch: slice) -> float:
+    """The share that is lost over a stretch, on average over the runs."""
+    return 1 - sum([math.prod(run[stretch]) for run in runs]) / len(runs)

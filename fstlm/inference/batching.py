@@ -1,62 +1,91 @@
 """Running many searches so that they share the source's calls."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
 
-from fstlm.inference.lookahead import Request
+import numpy as np
+from numpy.typing import NDArray
+
 from fstlm.inference.scores import Scores
-from fstlm.inference.search import Search
+from fstlm.inference.search import Run, Search
 from fstlm.inference.target import Target
-from fstlm.inference.walk import Walk
-from fstlm.sources.source import Context, Source
+from fstlm.sources.source import Context, Queries, Source
 
 _MAX_WAITING = 1024  # finished searches held back by an earlier, longer one
-# Symbols of the targets that share a pass. Each row pays for attention to all of them, and their
-# keys must fit the cache together, so long texts are faster one at a time.
-_MAX_SHARED = 4096
 
 
 def run_searches(source: Source, searches: Iterable[Search]) -> Iterator[Scores]:
     """The scores of each search, in order. A search begins when a batch has room for it."""
     upcoming = enumerate(searches)
-    running: dict[int, Generator[list[Request], None, Scores]] = {}
+    running: dict[int, Run] = {}
     sizes: dict[int, tuple[Target, int]] = {}  # of those running; seeds share a target
     finished: dict[int, Scores] = {}
-    walks: dict[Context, list[Walk]] = {}
+    questions: dict[int, Queries] = {}
+    contexts: set[Context] = set()
     entry: tuple[int, Search] | None = None  # the next to begin
     due = 0
 
-    def resume(index: int) -> None:
+    def resume(index: int, answer: NDArray[np.float64] | None) -> None:
         try:
-            for context, walk in next(running[index]):
-                walks.setdefault(context, []).append(walk)
+            run = running[index]
+            questions[index] = next(run) if answer is None else run.send(answer)
+            contexts.update(questions[index].contexts)
         except StopIteration as stop:
             finished[index] = stop.value
             del running[index], sizes[index]
 
     while True:
-        for index in list(running):
-            resume(index)
-        while len(walks) <= source.batch_size // 2 and len(finished) < _MAX_WAITING:
+        while len(contexts) <= source.batch_size // 2 and len(finished) < _MAX_WAITING:
             entry = entry or next(upcoming, None)
             if entry is None:
                 break
             index, search = entry
             size = search.target, search.left
             together = {size, *sizes.values()}
-            if len(together) > 1 and sum(left for _, left in together) > _MAX_SHARED:
+            if len(together) > 1 and sum(left for _, left in together) > source.shared_symbols:
                 break
             running[index], sizes[index], entry = search.run(), size, None
-            resume(index)
+            resume(index, None)
         if not running and not finished:
             return
         while due in finished:
             yield finished.pop(due)
             due += 1
-        for context, distribution in source.distributions(walks):
-            for walk in walks[context]:
-                walk.known[context] = walk.measure(distribution)
-        walks.clear()
+        answers = _ask(source, questions, {index: sizes[index][0] for index in questions})
+        questions.clear()
+        contexts.clear()
+        for index, answer in answers.items():
+            resume(index, answer)
 
 
 def run_search(source: Source, search: Search) -> Scores:
     return next(run_searches(source, [search]))
+
+
+def _ask(
+    source: Source, questions: Mapping[int, Queries], targets: Mapping[int, Target]
+) -> dict[int, NDArray[np.float64]]:
+    """Each search's answer, from one call."""
+    if len(questions) < 2:
+        return {index: source.log_masses(question) for index, question in questions.items()}
+    texts: dict[Target, int] = {}
+    owners: dict[Context, int] = {}
+    for index, question in questions.items():
+        text = texts.setdefault(targets[index], len(texts))
+        owners.update((context, text) for context in question.contexts if context not in owners)
+    numbers = {context: number for number, context in enumerate(owners)}
+    parts = list(questions.values())
+    *starts, size = accumulate((part.size for part in parts), initial=0)
+    rows = [np.array([numbers[x] for x in part.contexts], np.int64) for part in parts]
+    logs = source.log_masses(
+        Queries(
+            list(owners),
+            np.array(list(owners.values()), np.int64),
+            np.concatenate([row[part.context] for row, part in zip(rows, parts, strict=True)]),
+            np.concatenate([part.low for part in parts]),
+            np.concatenate([part.high for part in parts]),
+            np.concatenate([part.slot + start for part, start in zip(parts, starts, strict=True)]),
+            size,
+        )
+    )
+    return dict(zip(questions, np.split(logs, starts[1:]), strict=True))

@@ -1,102 +1,201 @@
-"""Weight that moves between the hypotheses of one position, by tokens that write nothing."""
+"""Weight that moves between hypotheses by silent tokens, and so may go round in loops."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import Final
 
-import numpy as np
-
-from fstlm.automata.machine import digraph
+from fstlm.compiled.kernels import compiled, kernel
+from fstlm.compiled.structs import (
+    NONE,
+    Row,
+    Struct,
+    Table,
+    add,
+    allow_interrupt,
+    ask,
+    layout,
+    resize,
+)
 from fstlm.errors import LimitError
 
-Links: TypeAlias = Sequence[tuple[int, float]]
-"""A hypothesis's silent tokens, as (the hypothesis that each leads to, its log probability)."""
-
-MAX_LOOP = 4096  # hypotheses in one dense solve
+MAX_LOOP: Final = 4096  # vertices in one dense solve
+_DONE: Final = 1 << 60  # the order of a vertex whose component is known
 
 
+@layout
+class Vertex(Row):
+    logweight: float
+    leak: float  # the probability of taking no link; one minus the links' would lose a rare exit
+    link: int  # the first of its list; NONE if it has none
+    # For finding components.
+    order: int
+    lowest: int
+    cursor: int
+    component: int
+    place: int
+
+
+@layout
+class Link(Row):
+    successor: int
+    logp: float
+    next: int
+
+
+@layout
+class Equation(Row):
+    """One vertex of the loop that is being solved."""
+
+    inflow: float
+    exits: float
+    leaving: float
+    visits: float
+
+
+@layout
+class WeightGraph(Struct):
+    vertices: Table[Vertex]
+    links: Table[Link]
+    path: Table[int]
+    open: Table[int]
+    closed: Table[int]  # each component's vertices together, in reverse topological order
+    equations: Table[Equation]
+    moves: Table[float]
+
+    def refuse(self, size: int) -> int:
+        raise LimitError(
+            f"a loop that writes nothing joins {size:,} source states, above the limit of "
+            f"{MAX_LOOP:,}; use a source with less memory"
+        )
+
+
+def total_weights(
+    inflow: Sequence[float], links: Sequence[Sequence[tuple[int, float]]], leaks: Sequence[float]
+) -> list[float]:
+    """`follow_links` given each vertex's log inflow, (successor, log probability) and leak."""
+    graph, vertices, rows = WeightGraph(), [], []
+    for logweight, own, leak in zip(inflow, links, leaks, strict=True):
+        first = NONE
+        for successor, logp in own:
+            rows.append((successor, logp, first))
+            first = len(rows) - 1
+        vertices.append((logweight, leak, first, 0, 0, 0, 0, 0))
+    graph.vertices.extend(vertices)
+    graph.links.extend(rows)
+    follow_links(graph)
+    return list(graph.vertices.read()["logweight"].tolist())
+
+
+@kernel
 def log_add(a: float, b: float) -> float:
     if a < b:
         a, b = b, a
     return a if b == -math.inf else a + math.log1p(math.exp(b - a))
 
 
-def total_weights(
-    inflow: Sequence[float], links: Sequence[Links], leak: Callable[[int], float]
-) -> list[float]:
-    """Solves w = inflow + w·links, in logarithms.
-
-    `leak` gives a hypothesis's probability of taking none of its links.
-    """
-    weights = list(inflow)
-    for group in _groups(links):
-        inside = {member: index for index, member in enumerate(group)}
-        if len(group) > 1 or any(successor in inside for successor, _ in links[group[0]]):
-            _solve(inside, weights, links, leak)
-        for member in group:
-            for successor, logp in links[member]:
-                if successor not in inside:
-                    weights[successor] = log_add(weights[successor], weights[member] + logp)
-    return weights
-
-
-def _groups(links: Sequence[Links]) -> list[list[int]]:
-    """Strongly connected components, in topological order."""
-    if all(successor > node for node, row in enumerate(links) for successor, _ in row):
-        return [[node] for node, row in enumerate(links) if row]
-    import networkx as nx
-
-    arcs = [(node, successor) for node, row in enumerate(links) for successor, _ in row]
-    components = nx.condensation(digraph(arcs))
-    return [sorted(components.nodes[c]["members"]) for c in nx.topological_sort(components)]
-
-
-def _solve(
-    inside: dict[int, int],
-    weights: list[float],
-    links: Sequence[Links],
-    leak: Callable[[int], float],
-) -> None:
-    size = len(inside)
-    if size > MAX_LOOP:
-        raise LimitError(
-            f"a loop that writes nothing joins {size:,} source states, above the limit of "
-            f"{MAX_LOOP:,}; use a source with less memory"
-        )
-    moves = np.zeros((size, size))
-    exits = np.array([leak(member) for member in inside])
-    for member, index in inside.items():
-        for successor, logp in links[member]:
-            if successor not in inside:
-                exits[index] += math.exp(logp)
-            elif successor != member:
-                moves[index, inside[successor]] += math.exp(logp)
-    scale = max(weights[member] for member in inside)
-    visits = np.zeros(size)  # a loop with no way out writes nothing more
-    if exits.any() and scale > -math.inf:
-        inflow = np.exp(np.array([weights[member] for member in inside]) - scale)
-        visits = _expected_visits(inflow, moves, exits)
-    for member, index in inside.items():
-        weights[member] = scale + math.log(visits[index]) if visits[index] > 0 else -math.inf
+@compiled
+def _find_components(graph: WeightGraph) -> None:
+    """Tarjan's algorithm, with a table in place of recursion."""
+    vertices, count = graph.vertices, 0
+    graph.closed.size = graph.open.size = graph.path.size = 0
+    for root in range(len(vertices)):
+        if not vertices[root].order:
+            add(graph.path, root)
+        while len(graph.path):
+            index = graph.path[len(graph.path) - 1]
+            vertex = vertices[index]
+            if not vertex.order:
+                count += 1
+                vertex.order, vertex.lowest, vertex.cursor = count, count, vertex.link
+                add(graph.open, index)
+            if vertex.cursor != NONE:
+                link = graph.links[vertex.cursor]
+                if vertices[link.successor].order:
+                    vertex.lowest = min(vertex.lowest, vertices[link.successor].lowest)
+                    vertex.cursor = link.next
+                else:
+                    add(graph.path, link.successor)
+                continue
+            graph.path.size -= 1
+            member = NONE if vertex.lowest == vertex.order else index
+            while member != index:
+                member = graph.open[len(graph.open) - 1]
+                graph.open.size -= 1
+                vertices[member].lowest, vertices[member].component = _DONE, index
+                vertices[member].place = add(graph.closed, member)
 
 
-def _expected_visits(inflow: np.ndarray, moves: np.ndarray, exits: np.ndarray) -> np.ndarray:
+@compiled
+def _solve(graph: WeightGraph, first: int, size: int) -> None:
     """Gaussian elimination that never subtracts (Grassmann, Taksar and Heyman 1985).
 
     A general solver is accurate only relative to the largest weight, and a rare one may be the
     only one that goes on.
     """
-    size = len(inflow)
-    leaving = np.zeros(size)
-    for k in range(size):
-        row, column = moves[k, k + 1 :], moves[k + 1 :, k]
-        leaving[k] = row.sum() + exits[k]
-        entering = np.flatnonzero(column) + k + 1
-        through = moves[entering, k] / leaving[k]
-        moves[entering, k + 1 :] += np.outer(through, row)
-        exits[entering] += through * exits[k]
-        inflow[k + 1 :] += inflow[k] * row / leaving[k]
-    visits = np.zeros(size)
-    for k in reversed(range(size)):
-        visits[k] = (inflow[k] + visits[k + 1 :] @ moves[k + 1 :, k]) / leaving[k]
-    return visits
+    if size > MAX_LOOP:
+        ask(graph, "refuse", size)
+    rows, moves = graph.equations, graph.moves
+    rows.size = moves.size = 0
+    resize(moves, size * size)
+    scale, has_exit = -math.inf, False
+    for i in range(size):
+        vertex = graph.vertices[graph.closed[first + i]]
+        exits, index = vertex.leak, vertex.link
+        while index != NONE:
+            link = graph.links[index]
+            j, index = graph.vertices[link.successor].place - first, link.next
+            if 0 <= j < size:
+                moves[i * size + j] += math.exp(link.logp)
+            else:
+                exits += math.exp(link.logp)
+        add(rows, vertex.logweight, exits)
+        scale, has_exit = max(scale, vertex.logweight), has_exit or exits > 0
+    for i in range(size):
+        rows[i].inflow = math.exp(rows[i].inflow - scale)
+    solvable = size if has_exit and scale > -math.inf else 0  # with no way out, nothing follows
+    for k in range(solvable):
+        allow_interrupt()
+        row = rows[k]
+        row.leaving = row.exits
+        for j in range(k + 1, size):
+            row.leaving += moves[k * size + j]
+        for i in range(k + 1, size):
+            rows[i].inflow += row.inflow * moves[k * size + i] / row.leaving
+            through = moves[i * size + k] / row.leaving
+            if through:
+                rows[i].exits += through * row.exits
+                for j in range(k + 1, size):
+                    moves[i * size + j] += through * moves[k * size + j]
+    for k in range(solvable - 1, -1, -1):
+        visits = rows[k].inflow
+        for i in range(k + 1, size):
+            visits += rows[i].visits * moves[i * size + k]
+        rows[k].visits = visits / rows[k].leaving
+    for i in range(size):
+        found = scale + math.log(rows[i].visits) if rows[i].visits > 0 else -math.inf
+        graph.vertices[graph.closed[first + i]].logweight = found
+
+
+@kernel
+def follow_links(graph: WeightGraph) -> None:
+    """Replaces each vertex's inflow by its total weight: the solution of w = inflow + w·links."""
+    _find_components(graph)
+    vertices, end = graph.vertices, len(graph.closed)
+    while end:
+        first, component = end - 1, graph.closed[end - 1]
+        while first and vertices[graph.closed[first - 1]].component == component:
+            first -= 1
+        index = vertices[component].link
+        while index != NONE and vertices[graph.links[index].successor].component != component:
+            index = graph.links[index].next
+        if index != NONE:
+            _solve(graph, first, end - first)
+        for place in range(first, end):
+            vertex = vertices[graph.closed[place]]
+            index = vertex.link
+            while index != NONE:
+                link = graph.links[index]
+                successor, index = vertices[link.successor], link.next
+                if successor.component != component:
+                    successor.logweight = log_add(successor.logweight, vertex.logweight + link.logp)
+        end = first

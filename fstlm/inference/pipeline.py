@@ -5,6 +5,7 @@ from copy import copy
 from functools import cached_property, reduce
 from typing import Any
 
+from fstlm.automata.arrays import Codes, MachineArrays
 from fstlm.automata.bytewise import spell_output
 from fstlm.automata.core import Core, spellings_of
 from fstlm.automata.coverage import YES, Coverage
@@ -15,6 +16,8 @@ from fstlm.automata.machine import MAX_STATES, Machine, build, identity, restric
 from fstlm.automata.paths import Path, run
 from fstlm.automata.universality import Universality, shortest_rejected
 from fstlm.errors import Error
+from fstlm.inference.contexts import Contexts
+from fstlm.inference.pool import Numbering
 from fstlm.sources.source import Source
 from fstlm.strings import (
     Label,
@@ -61,10 +64,19 @@ class Pipeline:
             )
         self.machine: AnyMachine = self.on_source.machine
         self.unit: Unit = self.on_source.output_unit
+        self._numbering: Numbering | None = None
 
-    @cached_property
-    def determinizer(self) -> Determinizer:
-        return Determinizer(self.machine, self.source.vocabulary.alphabet)
+    def numbering(self) -> Numbering:
+        """The frontiers and contexts that searches share. When they are many, it starts afresh."""
+        if self._numbering is None:
+            arrays = MachineArrays(self.machine, Codes(self.source.vocabulary.alphabet))
+            self._numbering = Numbering(Determinizer(arrays), Contexts(self.source))
+        elif self._numbering.is_full:
+            self._numbering = self._numbering.renewed()
+        return self._numbering
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_numbering": None}  # its memory cannot be copied
 
     def with_prompt(self, prompt: Any) -> "Pipeline":
         """The same transducers after the same weights, given another prompt."""
@@ -72,7 +84,8 @@ class Pipeline:
         if source.dummy_prefix != self.source.dummy_prefix:
             return reduce(Pipeline.then, self.steps, Pipeline(source))
         pipeline = copy(self)
-        pipeline.source, pipeline.determinizer = source, self.determinizer
+        pipeline.source = source
+        pipeline._numbering = Numbering(self.numbering().determinizer, Contexts(source))  # noqa: SLF001
         return pipeline
 
     def then(self, last: Core) -> "Pipeline":

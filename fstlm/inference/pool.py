@@ -1,100 +1,129 @@
-"""The hypotheses of a search, swept from one position of the target to the next."""
+"""What the hypotheses before one position of a target have sent on to it and beyond."""
 
-import math
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Final, TypeAlias
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from fstlm.automata.determinize import Frontier
-from fstlm.inference.loops import log_add
-from fstlm.inference.target import Event, Target
-from fstlm.inference.walk import Masses, Site, Walk
+import numpy as np
+
+from fstlm.automata.determinize import Determinizer
+from fstlm.compiled.kernels import kernel
+from fstlm.compiled.structs import NONE, Row, Struct, Table, add, layout
+from fstlm.inference.contexts import Contexts
+from fstlm.inference.traversal import NO_TOKEN, Site, Walk
 from fstlm.sources.source import Context
-from fstlm.strings import Label
 
-if TYPE_CHECKING:
-    from fstlm.inference.settling import Settlement
-
-Arrival: TypeAlias = tuple[float, Context | None, int, Frontier]
-"""(log weight, context, token that followed it, frontier). No context is the empty input."""
-
-NO_TOKEN: Final = -1  # in an arrival whose context already has its last token
+CACHED_WORDS = 8_000_000  # of 8 bytes, in a determinizer
+CACHED_CONTEXTS = 200_000
 
 
-class Hypothesis:
-    """Source prefixes that end at a token, and are scored with one context from here on."""
+class Numbering(NamedTuple):
+    """What the indices of frontiers and contexts refer to. A pipeline renews it to bound it."""
 
-    __slots__ = ("context", "index", "links", "logweight", "masses", "silent_tokens", "walk")
+    determinizer: Determinizer
+    contexts: Contexts
 
-    def __init__(self, index: int, context: Context, walk: Walk, masses: Masses) -> None:
-        self.index, self.context, self.walk, self.masses = index, context, walk, masses
-        self.logweight = -math.inf
-        self.links: list[tuple[int, float]] = []
-        self.silent_tokens = 0  # in a row, before it
+    @property
+    def max_words(self) -> int:
+        return CACHED_WORDS
 
-    def leak(self) -> float:
-        """The probability of taking no link. One minus that of the links would lose a rare exit."""
-        silent = math.fsum(map(math.exp, self.masses.silent))
-        linked = math.fsum(math.exp(logp) for _, logp in self.links)
-        return math.exp(self.masses.rest) + max(silent - linked, 0.0)
+    @property
+    def is_full(self) -> bool:
+        room = CACHED_CONTEXTS + 2 * self.contexts.longest_chain
+        return self.determinizer.size > self.max_words or len(self.contexts.objects) > room
+
+    def renewed(self) -> "Numbering":
+        return Numbering(self.determinizer.renewed(), Contexts(self.contexts.source))
+
+    def site(self, site: Site, other: "Numbering") -> Site:
+        """A site of another numbering in this one."""
+        return site[0], self.determinizer.adopt(site[1], other.determinizer)
+
+    def index_of(self, context: Context) -> int:
+        with self.determinizer.lock:
+            return self.contexts.index(context)
+
+    def context(self, index: int, other: "Numbering") -> int:
+        """The index of a context of another numbering in this one."""
+        return NONE if index == NONE else self.index_of(other.contexts.objects[index])
 
 
-@dataclass
-class Pool:
-    """What the hypotheses before `position` have sent on to it and beyond."""
+@layout
+class Arrival(Row):
+    """A context and a token after it, which lead to a site."""
 
-    position: int = 0
-    logprob: float = 0.0  # of the target up to `position`
-    arrivals: dict[int, list[Arrival]] = field(default_factory=dict)
-    events: dict[int, dict[Label, float]] = field(default_factory=dict)
-    drafted: tuple[Context, int] | None = None  # the arrival that carries the draft on
-    approximate: bool = False  # something has been dropped, or merged with what it is not
-    horizon: float = math.inf  # the position from which output is no longer asked about
+    position: int
+    frontier: int
+    context: int
+    token: int
+    logweight: float
+
+
+@layout
+class EventMass(Row):
+    position: int
+    symbol: int
+    logp: float
+
+
+@layout
+class Pool(Struct):
+    position: int
+    logprob: float  # of the target up to `position`
+    arrivals: Table[Arrival]
+    events: Table[EventMass]  # each has been brought about, and is complete once its position is
+    drafted_context: int  # with the token, the arrival that carries the draft on; or NONE
+    drafted_token: int
+    is_approximate: bool  # something has been dropped, or merged with what it is not
+
+    @classmethod
+    def at(cls, position: int, sites: Iterable[Site], context: int) -> "Pool":
+        """For a source that is known to be in a context."""
+        pool = cls()
+        pool.position, pool.drafted_context = position, NONE
+        pool.arrivals.extend([(*site, context, NO_TOKEN, 0.0) for site in sites])
+        return pool
+
+    @classmethod
+    def first(cls, start: Walk, numbering: Numbering) -> "Pool":
+        source, code = numbering.contexts.source, numbering.determinizer.codes.code
+        pool = cls.at(0, start.sites(), numbering.index_of(source.start))
+        pool.events.extend([(position, code(symbol), 0.0) for position, symbol in start.events])
+        return pool
 
     def copy(self) -> "Pool":
-        return replace(
-            self,
-            arrivals={position: list(found) for position, found in self.arrivals.items()},
-            events={position: dict(found) for position, found in self.events.items()},
+        pool = Pool()
+        copy_pool(self, pool)
+        return pool
+
+    def renumbered(self, new: Numbering, old: Numbering) -> "Pool":
+        pool, rows = self.copy(), self.arrivals.read().tolist()
+        sites = {site: new.site(site, old) for site in self.sites()}
+        pool.drafted_context, pool.arrivals.size = new.context(self.drafted_context, old), 0
+        pool.arrivals.extend(
+            [
+                (*sites[position, frontier], new.context(context, old), token, logweight)
+                for position, frontier, context, token, logweight in rows
+            ]
         )
+        return pool
 
     def sites(self) -> list[Site]:
         """Where hypotheses have arrived: the nearest first, and there the heaviest."""
-        return list(
-            {
-                (position, arrival[3]): None
-                for position, found in sorted(self.arrivals.items())
-                for arrival in sorted(found, key=lambda arrival: -arrival[0])
-            }
-        )
+        rows = self.arrivals.read()
+        rows = rows[np.lexsort((-rows["logweight"], rows["position"]))]
+        sites = zip(rows["position"].tolist(), rows["frontier"].tolist(), strict=True)
+        return list(dict.fromkeys(sites))
 
-    def expand(self, settled: "Settlement") -> None:
-        """Sends on the hypotheses that this position keeps."""
-        self.drafted = settled.drafted
-        self.approximate |= settled.approximate
-        for hypothesis in settled.kept:
-            logweight, context = hypothesis.logweight, hypothesis.context
-            if logweight == -math.inf:
-                continue
-            walk, masses = hypothesis.walk, hypothesis.masses
-            for (token, (position, frontier)), logp in zip(walk.edges, masses.edges, strict=True):
-                if logp > -math.inf:
-                    arrival = logweight + logp, context, token, frontier
-                    self.arrivals.setdefault(position, []).append(arrival)
-            for event, logp in zip(walk.events, masses.events, strict=True):
-                if logp > -math.inf:
-                    self.record(event, logweight + logp)
 
-    def record(self, event: Event, logp: float) -> None:
-        found = self.events.setdefault(event[0], {})
-        found[event[1]] = log_add(found.get(event[1], -math.inf), logp)
-
-    def advance(self, target: Target) -> dict[Label, float]:
-        """Leaves an expanded position, and returns its events, which are now complete."""
-        here = self.position
-        self.arrivals.pop(here, None)
-        events = self.events.pop(here, {})
-        self.logprob = (
-            events.get(target.symbols[here], -math.inf) if here < target.length else -math.inf
-        )
-        self.position += 1
-        return events
+@kernel
+def copy_pool(pool: Pool, into: Pool) -> None:
+    into.position, into.logprob = pool.position, pool.logprob
+    into.drafted_context, into.drafted_token = pool.drafted_context, pool.drafted_token
+    into.is_approximate = pool.is_approximate
+    into.arrivals.size = into.events.size = 0
+    for index in range(len(pool.arrivals)):
+        x = pool.arrivals[index]
+        add(into.arrivals, x.position, x.frontier, x.context, x.token, x.logweight)
+    for index in range(len(pool.events)):
+        event = pool.events[index]
+        add(into.events, event.position, event.symbol, event.logp)

@@ -1,161 +1,139 @@
-"""Choosing a position's hypotheses without chance: merge before dropping."""
+"""Choosing a position's hypotheses without chance: merge before dropping.
 
-import heapq
+Candidates are taken heaviest first. The draft's own is never dropped, nor is the heaviest at any of
+the draft's sites. An exact search merges only equals, and drops nothing.
+"""
+
 import math
-from dataclasses import dataclass, field
-from itertools import count
-from typing import NamedTuple
 
-from fstlm.automata.determinize import Frontier
-from fstlm.inference.loops import log_add, total_weights
-from fstlm.inference.pool import Arrival, Hypothesis
-from fstlm.inference.settling import Settlement, pending_gain
-from fstlm.inference.suffixes import Suffixes
-from fstlm.sources.source import Context
-
-STRAY_SHARE = 20  # thresholds' worth of light arrivals that a frontier may lose
-MAX_SILENT_TOKENS = 5_000
-
-
-class _Entry(NamedTuple):
-    """An arrival in the heap."""
-
-    order: float
-    tie: int
-    arrival: Arrival
-    parent: Hypothesis | None  # the hypothesis of this position that it left, if any
-    logp: float  # its weight, relative to the parent's if it has one
-
-
-@dataclass
-class _Strays:
-    """The light arrivals at one frontier that end like no hypothesis there."""
-
-    needed: float  # the share at which the heaviest of them is kept, to stand for all
-    entries: list[_Entry] = field(default_factory=list)
-    share: float = 0.0
-    home: Hypothesis | None = None
+from fstlm.compiled.containers import get, pair, pop, put
+from fstlm.compiled.kernels import compiled
+from fstlm.compiled.structs import NONE, add
+from fstlm.inference.contexts import extend
+from fstlm.inference.hypotheses import (
+    Candidate,
+    FrontierGroup,
+    Hypotheses,
+    carry_draft,
+    closest,
+    is_drafted,
+    keep,
+    pending_symbols,
+    share_of,
+    walk_of,
+)
+from fstlm.inference.loops import follow_links, log_add
+from fstlm.inference.policy import pending_gain, risk
+from fstlm.inference.pool import Pool
+from fstlm.inference.shortcuts import reuse_context, split_discount
+from fstlm.inference.traversal import NO_TOKEN
 
 
-class Pruning(Settlement):
-    """Arrivals are taken heaviest first, and each is kept, merged or dropped.
+@compiled
+def _join(h: Hypotheses, x: Candidate, home: int) -> None:
+    if is_drafted(h, x):
+        carry_draft(h, home, h.groups[x.group])
+    if x.parent == NONE:
+        h.graph.vertices[home].logweight = log_add(h.graph.vertices[home].logweight, x.logp)
+    else:
+        parent = h.graph.vertices[x.parent]
+        parent.link = add(h.graph.links, home, x.logp, parent.link)
 
-    The draft's own is never dropped, nor is the heaviest at any of its sites. Tokens that write
-    nothing add arrivals on the way. An exact search merges only equals, and drops nothing.
-    """
 
-    def _settle(self, arrivals: list[Arrival]) -> None:
-        exact = self._source.finite_state or self._settings.exact
-        self._frontiers: set[Frontier] = set()
-        self._by_context: dict[tuple[Context, Frontier], Hypothesis] = {}
-        self._suffixes: Suffixes[Hypothesis] | None = None if exact else Suffixes()
-        self._strays: dict[Frontier, _Strays] = {}
-        self._ties = count()
-        self._heap = [_Entry(-a[0], next(self._ties), a, None, a[0]) for a in arrivals]
-        heapq.heapify(self._heap)
-        while self._heap:
-            entry = heapq.heappop(self._heap)
-            _, before, token, frontier = entry.arrival
-            if self._suffixes is None or before is None:
-                self._merge_equals(entry)
-            else:
-                self._prune(entry, *self._suffixes.closest((token, frontier), before))
-        for strays in self._strays.values():
-            if strays.home is None:
-                self.dropped += strays.share
-            else:
-                self._pool(strays.entries, strays.home)
-        if any(hypothesis.links for hypothesis in self.kept):
-            self._follow_links()
-
-    def _merge_equals(self, entry: _Entry) -> None:
-        context = self._context(entry.arrival)
-        key = context, entry.arrival[3]
-        if key not in self._by_context:
-            self._by_context[key] = self._keep(entry, context)
-        self._join(entry, self._by_context[key])
-
-    def _prune(self, entry: _Entry, twin: Hypothesis | None, shared: int) -> None:
-        frontier = entry.arrival[3]
-        stake = self._stake(entry.arrival)
-        risk = self._risk(entry.arrival, stake, shared)
-        first = frontier not in self._frontiers
-        if first and frontier not in self._strays:
-            risk *= pending_gain(frontier, self._room)
-        if (
-            (risk >= self._settings.threshold and self._has_room())
-            or (twin is None and self._is_drafted(entry.arrival))
-            or (first and self._on_draft(frontier))
-        ):
-            self._join(entry, self._keep(entry, self._context(entry.arrival)))
-            return
-        self.approximate = True
-        if twin is None:
-            self._stray(entry, stake)
+@compiled
+def _place_light(h: Hypotheses, index: int, home: int) -> None:
+    """Merges a list of light candidates into a hypothesis. Without one, they are dropped."""
+    while index != NONE:
+        x = h.candidates[index]
+        if home != NONE:
+            h.merged += x.share
+            _join(h, x, home)
         else:
-            self.merged += stake
-            self._join(entry, twin)
+            h.dropped += x.share
+            if x.parent != NONE:
+                h.graph.vertices[x.parent].leak += math.exp(x.logp)
+        index = x.next
 
-    def _stray(self, entry: _Entry, share: float) -> None:
-        """Hundreds of tokens, each too light to keep, may together be most of the mass."""
-        frontier = entry.arrival[3]
-        if frontier not in self._strays:
-            self._strays[frontier] = _Strays(STRAY_SHARE * self._settings.threshold)
-        strays = self._strays[frontier]
-        strays.entries.append(entry)
-        strays.share += share
-        if strays.share > strays.needed and self._has_room():
-            heaviest, *others = strays.entries
-            logweight = self._logprob + math.log(strays.share)
-            home = self._keep(heaviest, self._context(heaviest.arrival), logweight)
-            self._join(heaviest, home)
-            self._pool(others, home)
-            self._strays[frontier] = _Strays(4 * strays.needed, home=home)
 
-    def _pool(self, entries: list[_Entry], home: Hypothesis) -> None:
-        for entry in entries:
-            self.merged += self._stake(entry.arrival)
-            self._join(entry, home)
+@compiled
+def _has_room(h: Hypotheses) -> bool:
+    return not 0 < h.policy.max_hypotheses <= len(h.kept)
 
-    def _has_room(self) -> bool:
-        limit = self._settings.max_hypotheses
-        return limit is None or len(self.kept) < limit
 
-    def _join(self, entry: _Entry, home: Hypothesis) -> None:
-        if self._is_drafted(entry.arrival):
-            self._carry_draft(home, entry.arrival[3])
-        if entry.parent is None:
-            home.logweight = log_add(home.logweight, entry.logp)
+@compiled
+def _is_worth_keeping(h: Hypotheses, x: Candidate, group: FrontierGroup, twin: int) -> bool:
+    policy, acceptor = h.policy, h.masses.walker.acceptor
+    is_first = not group.has_hypothesis
+    if (twin == NONE and is_drafted(h, x)) or (is_first and group.drafted != NONE):
+        return True
+    loss = risk(policy, x.share, h.shared_tokens, is_drafted(h, x), h.gain)
+    if is_first and group.heaviest_light == NONE:
+        # Output beyond the last position that is asked about is worth nothing.
+        last = acceptor.positions[acceptor.length - acceptor.first]
+        asks_more = last.has_rivals or last.is_boundary or len(acceptor.following) > 0
+        room = acceptor.length + asks_more - h.position
+        loss *= pending_gain(min(pending_symbols(h, group), room))
+    return loss >= policy.threshold and _has_room(h)
+
+
+@compiled
+def _set_aside(h: Hypotheses, index: int, group: FrontierGroup) -> bool:
+    """Lists a light candidate. Returns whether those listed are now worth a hypothesis together."""
+    x = h.candidates[index]
+    group.light_share += x.share
+    if group.heaviest_light == NONE:
+        group.heaviest_light = index
+    else:
+        x.next, group.other_light = group.other_light, index
+    return group.light_share > group.light_needed and _has_room(h)
+
+
+@compiled
+def prune(h: Hypotheses, pool: Pool) -> None:
+    policy, m, taken = h.policy, h.masses, 0
+    while taken < len(h.candidates):
+        index, taken = taken if policy.is_exact else pop(h.heap), taken + 1
+        x = h.candidates[index]
+        group, logweight, equals, for_light = h.groups[x.group], x.logweight, NONE, False
+        if policy.is_exact or x.token == NO_TOKEN:
+            equals = pair(extend(m.contexts, x.context, x.token), x.group)
+            home = get(h.by_context, equals)
         else:
-            entry.parent.links.append((home.index, entry.logp))
-
-    def _keep(self, entry: _Entry, context: Context, logweight: float | None = None) -> Hypothesis:
-        """A new hypothesis, whose silent tokens are ranked by `logweight`."""
-        own_weight, before, token, frontier = entry.arrival
-        hypothesis = self._hypothesis(context, frontier)
-        if entry.parent and not self._source.finite_state:
-            hypothesis.silent_tokens = entry.parent.silent_tokens + 1
-        if hypothesis.silent_tokens > MAX_SILENT_TOKENS:
-            raise self._too_much(f"{MAX_SILENT_TOKENS:,} tokens in a row that write nothing")
-        self._frontiers.add(frontier)
-        if self._suffixes is not None and before is not None:
-            self._suffixes.add((token, frontier), before, hypothesis)
-        for (token, site), mass in zip(
-            hypothesis.walk.silent, hypothesis.masses.silent, strict=True
-        ):
-            weight = mass + (own_weight if logweight is None else logweight)
-            if self._matters(weight, site[1]):
-                silent = weight, context, token, site[1]
-                heapq.heappush(
-                    self._heap, _Entry(-weight, next(self._ties), silent, hypothesis, mass)
-                )
-        return hypothesis
-
-    def _follow_links(self) -> None:
-        weights = total_weights(
-            [hypothesis.logweight for hypothesis in self.kept],
-            [hypothesis.links for hypothesis in self.kept],
-            lambda index: self.kept[index].leak(),
-        )
-        for hypothesis, logweight in zip(self.kept, weights, strict=True):
-            hypothesis.logweight = logweight
+            x.share = share_of(h, x.logweight)
+            is_rival = policy.takes_shortcuts and group.drafted == NONE and not is_drafted(h, x)
+            # Discounting takes a walk, which most candidates are too light to be worth.
+            if is_rival and x.share * h.gain > policy.threshold:
+                if group.discount < 0:
+                    group.discount = split_discount(h, pool, walk_of(h, group))
+                x.share *= group.discount
+            home = closest(h, x, NONE)
+            if _is_worth_keeping(h, x, group, home):
+                home = NONE
+                if is_rival and policy.reuse_ratio:
+                    reuse_context(h, x)
+            elif home != NONE:
+                h.is_approximate, h.merged = True, h.merged + x.share
+            else:
+                h.is_approximate, for_light = True, _set_aside(h, index, group)
+                if not for_light:
+                    continue
+                x = h.candidates[group.heaviest_light]
+                logweight = h.logprob + math.log(group.light_share)
+        if home == NONE:
+            home = keep(h, x, logweight)
+            if equals != NONE:
+                put(h.by_context, equals, home)
+            else:
+                closest(h, x, home)
+        _join(h, x, home)
+        if for_light:
+            _place_light(h, group.other_light, home)
+            group.heaviest_light = group.other_light = NONE
+            group.light_home, group.light_share = home, 0.0
+            group.light_needed *= 4
+    for index in range(len(h.groups)):
+        group = h.groups[index]
+        _place_light(h, group.heaviest_light, group.light_home)
+        _place_light(h, group.other_light, group.light_home)
+    if len(h.graph.links):
+        follow_links(h.graph)

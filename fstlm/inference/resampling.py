@@ -1,163 +1,167 @@
 """Choosing a position's hypotheses by chance, so that every expected weight stays what it was.
 
 After Fearnhead and Clifford (2003) and, for transduced models, Snæbjarnarson et al. (arXiv
-2608.27428).
+2608.27428). It works in generations: the arrivals, what their silent tokens lead to, and so on.
+
+Each draw is a hash of the seed and of where it is made. So every sweep draws the same, and a sweep
+with guessed masses mostly keeps the hypotheses that the real one will.
 """
 
 import math
-from collections.abc import Iterator
-from hashlib import blake2b
+from typing import Final
 
-from fstlm.automata.determinize import Frontier
+from fstlm.compiled.containers import HeapItem, mix, pair, pop, push
+from fstlm.compiled.kernels import compiled
+from fstlm.compiled.structs import NONE, Row, Struct, Table, add, layout
+from fstlm.inference.hypotheses import (
+    Hypotheses,
+    carry_draft,
+    closest,
+    is_drafted,
+    keep,
+    pending_symbols,
+    share_of,
+)
 from fstlm.inference.loops import log_add
-from fstlm.inference.pool import Arrival
-from fstlm.inference.settling import Settlement, pending_gain
-from fstlm.inference.suffixes import Suffixes
+from fstlm.inference.policy import pending_gain, risk, seeded_threshold
+from fstlm.inference.traversal import NO_TOKEN
 
-# Past this many silent tokens in a row the threshold rises, so that even a loop that is never left
-# is given up with probability one. It rises as a power, not exponentially, which keeps the variance
-# finite for every loop that is left.
-_PATIENCE, _RISE = 1024, 1e-3
-# Systematic sampling varies less, but any change of weight changes all its choices, so looking
-# ahead fails: GPT-2 through Treebank took several times the passes. A crowd fills a pass anyway.
-_CROWD = 32
-_LEAST_THRESHOLD = 1e-12  # when only `max_hypotheses` limits the search
+# What a draw is for.
+_THINNING: Final = 1
+_MERGING: Final = 2
 
 
-class _Group:
-    """Arrivals of which one will stand for all. The first is the heaviest."""
+@layout
+class Cluster(Row):
+    """Candidates of which one will stand for all."""
 
-    __slots__ = ("drafted", "logweight", "members", "priority")
-
-    def __init__(self, gain: float) -> None:
-        self.members: list[Arrival] = []
-        self.logweight = -math.inf
-        self.drafted = False
-        self.priority = gain  # times its share, once that is known; inf if it must be kept
-
-
-class Resampling(Settlement):
-    """Works in generations: the arrivals, what their silent tokens lead to, and so on.
-
-    Each draw is a hash of the seed and of where it is made. So every sweep draws the same, and a
-    sweep with guessed masses mostly keeps the hypotheses that the real one will.
-    """
-
-    def _settle(self, arrivals: list[Arrival]) -> None:
-        self._generation = 0
-        self._frontiers: set[Frontier] = set()
-        while arrivals:
-            threshold = self._threshold()
-            groups = self._merge(arrivals, threshold)
-            arrivals = []
-            for group, logweight in self._thin(groups, threshold):
-                survivor = self._survivor(group)
-                kept = self._hypothesis(self._context(survivor), survivor[3])
-                kept.logweight = logweight
-                if group.drafted:
-                    self._carry_draft(kept, survivor[3])
-                arrivals += [
-                    (logweight + mass, kept.context, token, site[1])
-                    for (token, site), mass in zip(
-                        kept.walk.silent, kept.masses.silent, strict=True
-                    )
-                    if self._matters(logweight + mass, site[1])
-                ]
-            self._generation += 1
-
-    def _threshold(self) -> float:
-        crowding = len(self.kept) / (self._source.max_live / 4)
-        overload = max(1.0, self._generation / _PATIENCE, crowding)
-        return max(self._settings.threshold, _LEAST_THRESHOLD) + _RISE * (overload**4 - 1)
-
-    def _merge(self, arrivals: list[Arrival], threshold: float) -> list[_Group]:
-        """Groups arrivals by the rule that a search without a seed merges them by."""
-        groups: list[_Group] = []
-        suffixes: Suffixes[_Group] = Suffixes()
-        for arrival in sorted(arrivals, key=lambda arrival: -arrival[0]):
-            logweight, before, token, frontier = arrival
-            group, shared = suffixes.closest((token, frontier), before) if before else (None, 0)
-            share = self._share(logweight)
-            if group is None or self._risk(arrival, share, shared) >= threshold:
-                caution = self._caution if self._settings.merge and not shared else 1.0
-                group = _Group(self._gain(frontier) * caution)
-                groups.append(group)
-                if before and self._settings.merge:
-                    suffixes.add((token, frontier), before, group)
-            else:
-                self.approximate = True
-                self.merged += share
-            group.members.append(arrival)
-            group.logweight = log_add(group.logweight, logweight)
-            group.drafted |= self._is_drafted(arrival)
-        for group in groups:
-            if group.drafted:
-                group.priority = math.inf
-            elif group.priority < math.inf:
-                group.priority *= math.exp(min(group.logweight - self._logprob, 700.0))
-        return groups
-
-    def _gain(self, frontier: Frontier) -> float:
-        """Favours the heaviest arrival at each frontier."""
-        if frontier in self._frontiers:
-            return 1.0
-        self._frontiers.add(frontier)
-        return math.inf if self._on_draft(frontier) else pending_gain(frontier)
-
-    def _thin(self, groups: list[_Group], threshold: float) -> Iterator[tuple[_Group, float]]:
-        """Keeps each light group with a chance in proportion to its weight, and makes up for it."""
-        limit = self._settings.max_hypotheses
-        priorities = [group.priority for group in groups if group.priority < math.inf]
-        cutoff = max(threshold, _cutoff(priorities, limit) if limit else 0.0)
-        light = [group for group in groups if group.priority < cutoff]
-        yield from ((group, group.logweight) for group in groups if group.priority >= cutoff)
-        self.approximate |= bool(light)
-        places = sum(group.priority for group in light) / cutoff
-        crowded = places > _CROWD or bool(limit and len(priorities) > limit)
-        for group, kept in (self._systematic if crowded else self._independent)(light, cutoff):
-            if kept:
-                yield group, group.logweight - math.log(group.priority / cutoff)
-            else:
-                self.dropped += self._share(group.logweight)
-
-    def _systematic(self, groups: list[_Group], cutoff: float) -> Iterator[tuple[_Group, bool]]:
-        """One draw for all. Like groups are neighbours, so each kind keeps about its due."""
-        # By weight and not by hash, which differs between processes for named symbols.
-        frontiers = {f: i for i, f in enumerate({g.members[0][3]: None for g in groups})}
-        point = self._uniform("thin", groups[0]) if groups else 0.0
-        for group in sorted(groups, key=lambda g: (frontiers[g.members[0][3]], g.members[0][2])):
-            crossed, point = divmod(point + group.priority / cutoff, 1)
-            yield group, crossed > 0
-
-    def _independent(self, groups: list[_Group], cutoff: float) -> Iterator[tuple[_Group, bool]]:
-        return ((group, self._uniform("thin", group) < group.priority / cutoff) for group in groups)
-
-    def _survivor(self, group: _Group) -> Arrival:
-        """A member, drawn in proportion to its weight."""
-        if len(group.members) > 1:
-            point = self._uniform("merge", group)
-            for member in group.members:
-                point -= math.exp(member[0] - group.logweight)
-                if point < 0:
-                    return member
-        return group.members[0]
-
-    def _uniform(self, purpose: str, group: _Group) -> float:
-        _, before, token, _ = group.members[0]
-        place = self._position, self._generation, before and before.digest, token
-        key = repr((self._settings.seed, purpose, place)).encode()
-        return int.from_bytes(blake2b(key, digest_size=6).digest()) / (1 << 48)
+    heaviest: int  # the first of their list
+    lightest: int
+    logweight: float
+    priority: float  # its share times a gain; inf if it must be kept
+    is_drafted: bool
 
 
-def _cutoff(priorities: list[float], limit: int) -> float:
+@layout
+class Resampler(Struct):
+    generation: int
+    clusters: Table[Cluster]
+    order: Table[HeapItem]
+
+
+@compiled
+def _uniform(r: Resampler, h: Hypotheses, purpose: int, cluster: Cluster) -> float:
+    x = h.candidates[cluster.heaviest]
+    digest = mix(mix(h.policy.seed, purpose), pair(r.generation, h.position))
+    digest = mix(mix(digest, h.masses.contexts.rows[x.context].digest), x.token)
+    return (digest & (1 << 53) - 1) / (1 << 53)
+
+
+@compiled
+def _cluster(r: Resampler, h: Hypotheses, threshold: float) -> None:
+    """Takes the candidates off the heap, by the rule that a search without a seed merges by."""
+    policy = h.policy
+    r.clusters.size = h.suffixes.size = h.suffix_children.entries.size = 0
+    while len(h.heap):
+        index = pop(h.heap)
+        x = h.candidates[index]
+        group, share = h.groups[x.group], share_of(h, x.logweight)
+        home = closest(h, x, NONE)
+        if home == NONE or risk(policy, share, h.shared_tokens, is_drafted(h, x), 1.0) >= threshold:
+            gain = policy.vocabulary_factor if policy.merges and home == NONE else 1.0
+            if not group.has_hypothesis:  # the heaviest at each frontier is favoured
+                gain *= pending_gain(pending_symbols(h, group))
+                gain, group.has_hypothesis = gain if group.drafted == NONE else math.inf, True
+            home = add(r.clusters, index, index, -math.inf, gain)
+            if policy.merges and x.token != NO_TOKEN:
+                closest(h, x, home)
+        else:
+            h.is_approximate, h.merged = True, h.merged + share
+            h.candidates[r.clusters[home].lightest].next = index
+        cluster = r.clusters[home]
+        cluster.lightest, cluster.logweight = index, log_add(cluster.logweight, x.logweight)
+        cluster.is_drafted = cluster.is_drafted or is_drafted(h, x)
+    for index in range(len(r.clusters)):
+        cluster = r.clusters[index]
+        if cluster.is_drafted:
+            cluster.priority = math.inf
+        elif cluster.priority < math.inf:
+            cluster.priority *= math.exp(min(cluster.logweight - h.logprob, 700.0))
+
+
+@compiled
+def _cutoff(r: Resampler, limit: int) -> float:
     """The c at which min(1, priority / c) sums to `limit`; 0 if all fit."""
-    if len(priorities) <= limit:
+    r.order.size = 0
+    for index in range(len(r.clusters) if limit else 0):
+        if r.clusters[index].priority < math.inf:
+            push(r.order, r.clusters[index].priority, index)
+    if len(r.order) <= limit:
         return 0.0
-    ordered = sorted(priorities)
-    light = len(ordered) - limit
-    total = math.fsum(ordered[:light])
-    for places, priority in enumerate(ordered[light:]):
-        if places and priority >= total / places:
+    total = 0.0
+    while len(r.order):
+        places = limit - len(r.order)
+        priority = r.clusters[pop(r.order)].priority
+        if places > 0 and priority >= total / places:
             return total / places
         total += priority
     return total / limit
+
+
+@compiled
+def _thin(r: Resampler, h: Hypotheses, threshold: float) -> None:
+    """Keeps each light cluster with a chance in proportion to its weight, and makes up for it."""
+    cutoff = _cutoff(r, h.policy.max_hypotheses)
+    is_limited, cutoff, places = cutoff > 0, max(cutoff, threshold), 0.0
+    r.order.size = 0
+    for index in range(len(r.clusters)):
+        if r.clusters[index].priority < cutoff:
+            # Like clusters are neighbours, so one draw for all keeps about its due of each kind.
+            x = h.candidates[r.clusters[index].heaviest]
+            push(r.order, float(pair(x.group, x.token)), index)
+            h.is_approximate, places = True, places + r.clusters[index].priority / cutoff
+    is_systematic, point = is_limited or places > h.policy.systematic_from, -1.0
+    while len(r.order):
+        cluster = r.clusters[pop(r.order)]
+        chance = cluster.priority / cutoff
+        if point < 0 or not is_systematic:
+            point = _uniform(r, h, _THINNING, cluster)
+        point += chance
+        if point >= 1:
+            point, cluster.logweight = point - 1, cluster.logweight - math.log(chance)
+        else:
+            h.dropped += share_of(h, cluster.logweight)
+            cluster.heaviest = NONE
+
+
+@compiled
+def _survivor(r: Resampler, h: Hypotheses, cluster: Cluster) -> int:
+    """A member, drawn in proportion to its weight."""
+    index, total = cluster.heaviest, 0.0
+    top = h.candidates[index].logweight
+    while index != NONE:
+        x = h.candidates[index]
+        x.share = math.exp(x.logweight - top)
+        index, total = x.next, total + x.share
+    index, point = cluster.heaviest, _uniform(r, h, _MERGING, cluster) * total
+    while point >= h.candidates[index].share and index != cluster.lightest:
+        index, point = h.candidates[index].next, point - h.candidates[index].share
+    return index
+
+
+@compiled
+def resample(r: Resampler, h: Hypotheses) -> None:
+    r.generation = 0
+    while len(h.heap):
+        threshold = seeded_threshold(h.policy, r.generation, len(h.kept))
+        _cluster(r, h, threshold)
+        _thin(r, h, threshold)
+        for index in range(len(r.clusters)):
+            cluster = r.clusters[index]
+            if cluster.heaviest != NONE:
+                x = h.candidates[_survivor(r, h, cluster)]
+                home = keep(h, x, cluster.logweight)
+                h.graph.vertices[home].logweight = cluster.logweight
+                if cluster.is_drafted:
+                    carry_draft(h, home, h.groups[x.group])
+        r.generation += 1

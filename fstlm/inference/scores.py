@@ -5,10 +5,13 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fstlm.inference.pool import Hypothesis, Pool
+from fstlm.automata.arrays import Codes
+from fstlm.inference.pool import Numbering, Pool
+from fstlm.inference.sweep import Sweep
 from fstlm.inference.target import Event, Target
-from fstlm.inference.walk import Site
+from fstlm.inference.traversal import Site
 from fstlm.sources.source import SMALLEST
 from fstlm.strings import BOUNDARY, Label
 
@@ -21,30 +24,54 @@ _FALL, _TOKEN = 650.0, 16  # nats within symbols that show a token at the smalle
 class Checkpoint:
     """The part of a search that holds for every target that starts with its own."""
 
+    numbering: Numbering | None = None
     pool: Pool | None = None  # just before the first hypothesis whose walk saw the end
     sites: list[Site] | None = None  # the same for all sites, even where no hypothesis is left
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Its tables cannot be copied, so a copy is empty, and its search starts afresh."""
+        return Checkpoint, ()
+
+    def renumbered(self, new: Numbering) -> "Checkpoint":
+        old = self.numbering
+        if old is None or old is new:
+            return Checkpoint(new, self.pool, self.sites)
+        sites = self.sites and [new.site(site, old) for site in self.sites]
+        return Checkpoint(new, self.pool and self.pool.renumbered(new, old), sites)
 
 
 class Scores:
     """Log probabilities along a target. The arrays start at `first`, where the search began."""
 
-    def __init__(self, first: int, length: int) -> None:
+    def __init__(self, sweep: Sweep, first: int, length: int, codes: Codes) -> None:
         self.first = first
-        self.prefixes = np.full(length + 1 - first, -math.inf)
-        self.dropped = np.zeros(length + 1 - first)  # as shares of each prefix's probability
-        self.merged = np.zeros(length + 1 - first)
-        self.boundaries: dict[int, float] = {}
-        self.following: dict[Label, float] = {}
-        self.rivals: list[dict[Label, float]] = []  # each position's events, if asked for
-        self.last: list[Hypothesis] = []  # those whose next token may pass the end
-        self.approximate = False
+        found = sweep.scores.read()
+        rows = np.zeros(length + 1 - first, found.dtype)
+        rows["logprob"] = rows["boundary"] = -math.inf
+        rows[: len(found)] = found
+        self.prefixes: NDArray[np.float64] = rows["logprob"]
+        self.dropped: NDArray[np.float64] = rows["dropped"]  # as shares of each prefix's own
+        self.merged: NDArray[np.float64] = rows["merged"]
+        self._boundaries: NDArray[np.float64] = rows["boundary"]
+        self.events: dict[int, dict[Label, float]] = {}  # with rivals, and after the target
+        for position, symbol, logp in sweep.events.read().tolist():
+            self.events.setdefault(position, {})[codes.label(symbol)] = logp
+        self.following = self.events.get(length, {})
+        self.last = sweep.last.read()  # rows of `LastHypothesis`
+        self.approximate = sweep.pool.is_approximate
         self.drawn = False  # by chance, so that a zero may be bad luck
         self.checkpoint = Checkpoint()
+
+    @property
+    def numbering(self) -> Numbering:
+        """That of `last`."""
+        assert self.checkpoint.numbering is not None
+        return self.checkpoint.numbering
 
     def logprob(self, event: Event, target: Target) -> float:
         position, symbol = event
         if symbol == BOUNDARY:
-            return self.boundaries.get(position, -math.inf)
+            return float(self._boundaries[position - self.first])
         if position == target.length:
             return self.following.get(symbol, -math.inf)
         return float(self.prefixes[max(position + 1 - self.first, 0)])

@@ -1,37 +1,54 @@
-"""One target's search: draft, sweep, ask the source for what is missing, and sweep again."""
+"""One target's search: draft, sweep, ask the source for what is missing, and sweep on."""
 
 import math
 from collections.abc import Callable, Generator
 from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fstlm.errors import LimitError
-from fstlm.inference.forward import Forward
-from fstlm.inference.lookahead import Lookahead, Request
+from fstlm.inference import policy, traversal
+from fstlm.inference.acceptor import TargetAcceptor
+from fstlm.inference.drafts import Draft, DraftTable, Routes
+from fstlm.inference.hypotheses import Hypotheses
+from fstlm.inference.masses import Masses, OverBudget
 from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.pool import NO_TOKEN, Pool
-from fstlm.inference.pruning import Pruning
-from fstlm.inference.resampling import Resampling
-from fstlm.inference.routes import Draft, Routes
+from fstlm.inference.policy import Policy
+from fstlm.inference.pool import Numbering, Pool
 from fstlm.inference.scores import Checkpoint, Scores
 from fstlm.inference.settings import Settings
-from fstlm.inference.settling import GRAMMAR_MERGE_RISK, RISK, Settlement
-from fstlm.inference.splits import Splits
+from fstlm.inference.sweep import NEEDS_MASSES, Sweep, sweep
 from fstlm.inference.target import Event, Target
-from fstlm.inference.walk import Masses, Site, Walk, Walker
-from fstlm.sources.source import Context
-from fstlm.strings import BOUNDARY
+from fstlm.inference.traversal import Walker
+from fstlm.inference.trie import trie_of
+from fstlm.sources.source import Queries
 
-_SPARE_CONTEXTS = 5_000  # what widening may spend on the next symbols that seem impossible
+Run: TypeAlias = Generator[Queries, NDArray[np.float64], Scores]
+"""Yields what it asks of the source, and is sent the log masses."""
+
+STRIDE = 1024  # positions between looks at the size of the numbering, and reports of progress
+
+
+def walker_for(
+    numbering: Numbering, target: Target, first: int = 0, *, keeps_nodes: bool = False
+) -> Walker:
+    """For sites at the position `first` or later."""
+    determinizer, trie = numbering.determinizer, trie_of(numbering.contexts.source.vocabulary)
+    acceptor = TargetAcceptor(target, determinizer.codes, first)
+    return Walker(determinizer, trie, acceptor, keeps_nodes)
 
 
 class Search:
-    """`run` yields the contexts that it needs, and expects their masses in `Walk.known`.
+    """`batching.run_searches` runs it.
 
     Args:
         raw: A text whose output starts with the target, if one is known.
         resume: From the search of a prefix of the target.
         thorough: Whether a next symbol that seems impossible must be shown to be.
-        progress: Told of each position that is finished.
+        progress: Told now and then of a position that is finished.
+        max_live: A work limit below the source's own.
     """
 
     def __init__(
@@ -44,72 +61,80 @@ class Search:
         resume: Checkpoint | None = None,
         thorough: bool = True,
         progress: Callable[[int], None] | None = None,
+        max_live: int | None = None,
     ) -> None:
-        self._source, self._determinizer = pipeline.source, pipeline.determinizer
+        self._pipeline, self._source = pipeline, pipeline.source
         if self._source.finite_state or settings.exact:
             settings = Settings(threshold=0)
         self._settings, self.target, self._raw = settings, target, raw
         self._resume = resume or Checkpoint()
-        self.left = target.length - (resume.pool.position if resume and resume.pool else 0)
-        self._thorough, self._progress = thorough, progress
-        self._walker = Walker(self._determinizer, self._source.vocabulary, target)
-        self._ahead = Lookahead(self._source.batch_size, self._settings.threshold)
+        self.left = target.length - (self._resume.pool.position if self._resume.pool else 0)
+        self._thorough, self._progress, self._max_live = thorough, progress, max_live
         self._draft: Draft = {}
         self._budget = math.inf
-        self._risk = RISK if pipeline.transducer is None else GRAMMAR_MERGE_RISK
 
-    def run(self) -> Generator[list[Request], None, Scores]:
-        pool = self._resume.pool.copy() if self._resume.pool else self._first_pool()
+    def run(self) -> Run:
+        self._numbering = self._pipeline.numbering()
+        with self._numbering.determinizer.lock:
+            self._numbering.contexts.forget_distributions()  # only the source knows if they hold
+        resume = self._resume = self._resume.renumbered(self._numbering)
+        first = min([self.target.length - self.left, *(at for at, _ in resume.sites or ())])
+        self.walker = walker_for(self._numbering, self.target, first)
+        pool = resume.pool.copy() if resume.pool else None
         settings = self._settings
-        if not self._source.finite_state:
-            self._draft = self._find_draft(pool)
-        scores = yield from self._sweep(pool, settings)
-        scores.checkpoint = replace(scores.checkpoint, sites=self._resume.sites)
+        scores = yield from self._sweep(pool, settings, drafts=not self._source.finite_state)
         if scores.approximate and settings.seed is None and self._thorough:
             scores = yield from self._recover(scores)
-        if settings.seed is None:
-            scores.warn_of_loss()
+        if scores.approximate and settings.seed is None:
+            self._check_loss(scores)
         if self._source.floored and not self._source.finite_state:
             scores.warn_of_floor()
         return scores
 
-    def _first_pool(self) -> Pool:
-        events, site, _ = self._walker.start()
-        pool = Pool()
-        for event in events:
-            pool.record(event, 0.0)
-        if site is not None:
-            pool.arrivals[site[0]] = [(0.0, None, NO_TOKEN, site[1])]
-        return pool
+    def _check_loss(self, scores: Scores) -> None:
+        scores.warn_of_loss()
 
     def _find_draft(self, pool: Pool) -> Draft:
         """Tokens that write the target. Many grammars leave their own output as it is."""
         source, target = self._source, self.target
         origins = pool.sites()
-        if not origins:
+        if not origins or (self._settings.exact and not source.batch_size):
             return {}
-        routes = Routes(self._walker, origins)
+        routes = Routes(self.walker, origins)
         text = target.symbols[origins[0][0] :] if self._raw is None else self._raw
         if isinstance(text, bytes):
             begun = self._raw is None and origins[0][0] > 0
-            tokens = source.tokenize_rest(text) if begun else source.tokenize(text)
-            routes.suggest(tokens, source.vocabulary)
+            routes.suggest(source.tokenize_rest(text) if begun else source.tokenize(text))
         if not self._settings.exact:  # an exact search loses no route
             routes.explore(target.last_events())
         last = max((position for position, _ in routes.found), default=0)
         return routes.draft(event for event in routes.found if event[0] == last)
 
-    def _recover(self, scores: Scores) -> Generator[list[Request], None, Scores]:
+    def _explore_all(self) -> Routes:
+        """Finds every event that tokens can bring about, and where to go on from with that."""
+        origins, sees_end = self._resume.sites, False
+        if not origins:
+            if self.walker.acceptor.first:
+                self.walker = walker_for(self._numbering, self.target)
+            start = self.walker.start()
+            origins, sees_end = start.sites(), start.sees_end
+        routes = Routes(self.walker, origins)
+        routes.explore(None)
+        sites = routes.edge_of_target() if routes.complete and not sees_end else None
+        self._resume = replace(self._resume, sites=sites)
+        return routes
+
+    def _recover(self, scores: Scores) -> Run:
         """Starts again, wider each time, while an event that is possible has no mass."""
         target = self.target
         goals = target.last_events()
         if goals is not None and all(scores.logprob(goal, target) > -math.inf for goal in goals):
             return scores
-        _, start, saw_end = self._walker.start()
-        origins = [start] if start else []
-        routes = Routes(self._walker, self._resume.sites or origins)
-        routes.explore(None)
-        sites = routes.edge_of_target() if routes.complete and not saw_end else None
+        if goals is None and self._pipeline.unit == "byte" and len(scores.following) > 256:
+            scores.checkpoint = replace(scores.checkpoint, sites=None)
+            return scores  # every byte has mass, and so has the end
+        routes = self._explore_all()
+        scores.checkpoint = replace(scores.checkpoint, sites=self._resume.sites)
         possible = {*routes.found, *(goals or () if not routes.complete else ())}
         if target.rivals:  # they are only estimated, and a search for each would never end
             possible = {
@@ -119,104 +144,89 @@ class Search:
         def lost() -> list[Event]:
             return [event for event in possible if scores.logprob(event, target) == -math.inf]
 
-        settings = self._settings
-        while scores.approximate and lost():
+        for settings in policy.widening(self._settings):
+            if not (scores.approximate and lost()):
+                break
             if goals is None and scores.prefixes[-1] > -math.inf and not self._source.batch_size:
                 # A function's own zeros look the same, and proving each takes the exact sum.
-                self._budget = min(self._budget, _SPARE_CONTEXTS)
-            self._walker = Walker(self._determinizer, self._source.vocabulary, target)
+                self._budget = min(self._budget, policy.SPARE_CONTEXTS)
             if self._budget < target.length:
                 break
-            routes = Routes(self._walker, origins)
+            self.walker = walker_for(self._numbering, target)
+            routes = Routes(self.walker, self.walker.start().sites())
             routes.explore(lost())
             self._draft = routes.draft(lost()) | self._draft
-            settings = settings.wider()
             try:
-                scores = yield from self._sweep(self._first_pool(), settings)
+                scores = yield from self._sweep(None, settings, drafts=False)
             except LimitError as error:
-                if self._budget < math.inf:
+                if isinstance(error, OverBudget) or self._budget < math.inf:
                     break
                 raise LimitError(
                     "the search found no source text for this output, and cannot tell whether "
                     f"there is none: {error}"
                 ) from None
-        scores.checkpoint = replace(scores.checkpoint, sites=sites)
         return scores
 
-    def _sweep(self, pool: Pool, settings: Settings) -> Generator[list[Request], None, Scores]:
-        target, walker = self.target, self._walker
-        scores = Scores(pool.position, target.length)
-        pool.horizon = target.length + (target.wanted(target.length) != frozenset())
-        forward = Forward(self._source, walker) if Forward.suits(self._source) else None
-        saw_end = walker.start()[2]
-        while pool.logprob > -math.inf:
-            position = pool.position
-            if not (forward and forward.expand(pool)) and position in pool.arrivals:
-                settled = self._settle(pool, settings)
-                if self._ahead.requests:
-                    yield self._requests(pool.copy(), settled, settings)
-                    continue
-                if not saw_end and self._sees_end(pool, settled):
-                    saw_end = True
-                    scores.checkpoint = Checkpoint(pool.copy())
-                scores.dropped[position - scores.first] = settled.dropped
-                scores.merged[position - scores.first] = settled.merged
-                scores.last += [kept for kept in settled.kept if kept.walk.sees_end]
-                pool.expand(settled)
-            scores.prefixes[position - scores.first] = pool.logprob
-            events = pool.advance(target)
-            if BOUNDARY in events:
-                scores.boundaries[position] = events.pop(BOUNDARY)
-            if position == target.length:
-                scores.following = events
-            elif target.rivals:
-                scores.rivals.append(events)
-            walker.release(position)
+    def _sweep(self, pool: Pool | None, settings: Settings, *, drafts: bool) -> Run:
+        """From a pool, or from the start."""
+        target, sees_end = self.target, False
+        if pool is None:
+            start = self.walker.start()
+            pool, sees_end = Pool.first(start, self._numbering), start.sees_end
+        if drafts:
+            self._draft = self._find_draft(pool)
+        has_grammar = self._pipeline.transducer is not None
+        rules = Policy(self._source, settings, target, has_grammar=has_grammar)
+        rules.max_live = min(self._max_live or rules.max_live, rules.max_live)
+        first, state = pool.position, Sweep(self._hypotheses(rules), pool)
+        state.wants_checkpoint, state.has_checkpoint = target.asked is None, sees_end
+        roomy = first  # the position at which room was last made
+        while why := self._go_on(state):
             if self._progress:
-                self._progress(position)
-        if not saw_end and settings.seed is not None:
-            scores.checkpoint = Checkpoint(pool)  # a second try for the dead would be a bias
-        scores.approximate = pool.approximate
-        scores.drawn = pool.approximate and settings.seed is not None
+                self._progress(pool.position)
+            if pool.position > roomy and self._make_room(state):  # which drops the requests too
+                pool = state.pool
+                roomy = pool.position
+            elif why == NEEDS_MASSES:
+                state.hypotheses.masses.answer((yield self._question(state)))
+        self._budget = state.hypotheses.masses.budget
+        scores = Scores(state, first, target.length, self._numbering.determinizer.codes)
+        scores.drawn = scores.approximate and settings.seed is not None
+        kept = state.checkpoint if state.has_checkpoint and not sees_end else None
+        if settings.seed is not None and state.wants_checkpoint and not state.has_checkpoint:
+            kept = state.pool  # retrying a run whose estimate is zero would bias the mean
+        scores.checkpoint = Checkpoint(self._numbering, kept, self._resume.sites)
         return scores
 
-    def _sees_end(self, pool: Pool, settled: Settlement) -> bool:
-        if self._settings.seed is None:
-            return any(hypothesis.walk.sees_end for hypothesis in settled.kept)
-        # To resume at a position because of its own draws would bias the estimate.
-        arrivals = pool.arrivals.get(pool.position, ())
-        return self._walker.may_see_end(pool.position, (arrival[3] for arrival in arrivals))
+    def _go_on(self, state: Sweep) -> int:
+        with self._numbering.determinizer.lock:
+            return sweep(
+                state,
+                state.pool.position + STRIDE,
+                traversal.CACHED_ROWS,
+                self._numbering.max_words,
+            )
 
-    def _requests(self, pool: Pool, settled: Settlement, settings: Settings) -> list[Request]:
-        """Sweeps on with guessed masses, only to learn which contexts will be needed."""
-        floor = settings.threshold / 10 if settings.seed is None else 0.0
-        while True:
-            pool.expand(settled)
-            pool.advance(self.target)
-            while pool.position not in pool.arrivals and pool.logprob > -math.inf:
-                pool.advance(self.target)
-            if pool.logprob == -math.inf or self._ahead.full:
-                break
-            settled = self._settle(pool, settings, floor)
-        return self._ahead.take()
+    def _question(self, state: Sweep) -> Queries:
+        return state.hypotheses.masses.question(None)
 
-    def _settle(self, pool: Pool, settings: Settings, floor: float = 0.0) -> Settlement:
-        source, draft = self._source, self._draft
-        if settings.seed is not None:
-            return Resampling(pool, source, settings, draft, self._lookup, floor)
-        if not Splits.suits(source, self._walker, settings.threshold):
-            return Pruning(pool, source, settings, draft, self._lookup, floor)
-        discount = Splits(pool, source, draft, self._walker).discount
-        return Pruning(pool, source, settings, draft, self._lookup, floor, discount, self._risk)
+    def _hypotheses(self, rules: Policy) -> Hypotheses:
+        masses = Masses(self.walker, self._numbering.contexts, DraftTable(self._draft))
+        masses.budget = self._budget
+        return Hypotheses(rules, masses)
 
-    def _lookup(self, context: Context, site: Site) -> tuple[Walk, Masses]:
-        walk = self._walker.shared(site)
-        if context in walk.known:
-            return walk, walk.known[context]
-        if self._source.batch_size:
-            return walk, self._ahead.guess(context, walk, self._draft.get(site, ()))
-        self._budget -= 1
-        if self._budget < 0:
-            raise LimitError("no contexts to spare")
-        ((_, distribution),) = self._source.distributions([context])
-        return walk, walk.measure(distribution)
+    def _make_room(self, state: Sweep) -> bool:
+        """Drops walks and masses if they are many, and takes a new numbering if that is full."""
+        old, masses = self._numbering, state.hypotheses.masses
+        # What a search keeps for its caller must stay in one numbering.
+        if old.is_full and not state.has_checkpoint and self._budget == math.inf:
+            new = self._numbering = self._pipeline.numbering()
+            self._resume = self._resume.renumbered(new)
+            self._draft = {new.site(site, old): tokens for site, tokens in self._draft.items()}
+            self.walker = walker_for(new, self.target, self.walker.acceptor.first)
+            state.pool = state.pool.renumbered(new, old)
+        elif not self.walker.make_room(len(masses.logs)):
+            return False
+        self._budget = masses.budget
+        state.hypotheses = self._hypotheses(state.hypotheses.policy)
+        return True

@@ -1,6 +1,6 @@
 """How wide a search is."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 
 from fstlm.errors import Error, whole_number
@@ -30,14 +30,6 @@ class Settings:
             else whole_number("max_hypotheses", max_hypotheses, least=1),
             self.seed if seed is None else whole_number("seed", seed, least=0),
         )
-
-    def wider(self) -> "Settings":
-        """The next settings to try. A few steps lead to the exact search."""
-        threshold = self.threshold / 100
-        if threshold < 1e-12:
-            return Settings(threshold=0)
-        limit = self.max_hypotheses and 8 * self.max_hypotheses
-        return replace(self, threshold=threshold, max_hypotheses=limit)
 
 
 def _fraction(name: str, value: object) -> float:

@@ -1,20 +1,17 @@
 """The weight of every next symbol at each position of a stretch of output, from one search."""
 
 import math
-from collections.abc import Generator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from fstlm.inference.batching import run_search, run_searches
-from fstlm.inference.lookahead import Request
+from fstlm.inference.drafts import Draft, Routes
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.pool import Pool
-from fstlm.inference.routes import Draft, Routes
-from fstlm.inference.scores import Checkpoint, Scores
-from fstlm.inference.search import Search
+from fstlm.inference.scores import Checkpoint
+from fstlm.inference.search import Run, Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Event, Target
-from fstlm.inference.walk import Site, Walk, Walker
 from fstlm.strings import Label, Output
 
 Weights: TypeAlias = dict[Label, float]
@@ -44,9 +41,8 @@ def weigh(
         rows: list[Weights] = []
         if index in found:
             scores, missed = found[index], searches[index].missed
-            swept = dict(enumerate(scores.rivals, scores.first)) | {len(output): scores.following}
             for position in range(start, len(output) + 1):
-                row = swept.get(position, {})
+                row = scores.events.get(position, {})
                 if position in missed:
                     row = _thorough(pipeline, settings, output[: position + 1], position, resume)
                 rows.append(row)
@@ -80,51 +76,22 @@ class _Survey(Search):
     def __init__(self, pipeline: Pipeline, settings: Settings, stretch: Stretch) -> None:
         target = Target(stretch.output, following=None, rivals=True)
         super().__init__(pipeline, settings, target, resume=stretch.resume, thorough=False)
-        self._walker = _KeptWalks(pipeline, target)
         self._writable: set[Event] = set()
         self.missed: set[int] = set()  # the positions of such events
 
-    def run(self) -> Generator[list[Request], None, Scores]:
+    def run(self) -> Run:
         scores = yield from super().run()
         if scores.approximate:
-            found = {
-                (position, symbol)
-                for position, row in enumerate(scores.rivals, scores.first)
-                for symbol in row
-            }
-            found |= {(self.target.length, symbol) for symbol in scores.following}
-            self.missed = {position for position, _ in self._writable - found}
+            self.missed = {at for at, x in self._writable if x not in scores.events.get(at, ())}
         return scores
 
     def _find_draft(self, pool: Pool) -> Draft:
         draft = super()._find_draft(pool)
         if self._settings.exact:
             return draft
-        _, start, saw_end = self._walker.start()
-        routes = Routes(self._walker, self._resume.sites or ([start] if start else []))
-        routes.explore(None)
-        self._writable = set(routes.found)
-        sites = routes.edge_of_target() if routes.complete and not saw_end else None
-        self._resume = replace(self._resume, sites=sites)
+        self._writable = set(self._explore_all().found)
         # A route must start where there is a hypothesis to take it.
-        live = Routes(self._walker, pool.sites())
+        live = Routes(self.walker, pool.sites())
         live.explore(None)
         # No tokens are expected from these, or looking ahead would request them all.
         return dict.fromkeys(live.draft(live.found), ()) | draft
-
-
-class _KeptWalks(Walker):
-    """A walk with rivals is dear, and the routes and the sweep need the same ones."""
-
-    def __init__(self, pipeline: Pipeline, target: Target) -> None:
-        super().__init__(pipeline.determinizer, pipeline.source.vocabulary, target)
-        self._kept: dict[Site, Walk] = {}
-
-    def walk(self, origin: Site) -> Walk:
-        if origin not in self._kept:
-            self._kept[origin] = super().walk(origin)
-        return self._kept[origin]
-
-    def release(self, position: int) -> None:
-        for frontier in self._walks.pop(position, ()):
-            self._kept.pop((position, frontier), None)

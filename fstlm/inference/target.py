@@ -1,20 +1,16 @@
 """The output that a search scores, and the questions asked along it."""
 
 from collections.abc import Collection, Sequence
-from functools import cache
+from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
-from fstlm.strings import BOUNDARIES, BOUNDARY, CUT, Label, String
+from fstlm.strings import BOUNDARY, Label
 
 Event: TypeAlias = tuple[int, Label]
 """(i, s): the output starts with the target's first i symbols, and then comes s."""
 
 
-@cache
-def _only(symbol: Label) -> frozenset[Label]:
-    return frozenset([symbol])
-
-
+@dataclass(frozen=True, eq=False)
 class Target:
     """Asks for the probability of each prefix of `symbols`.
 
@@ -23,61 +19,25 @@ class Target:
             must have whitespace or its end there.
         following: What it also asks about after the last symbol; None for everything.
         rivals: Whether it also asks about every symbol that could replace one of its own.
-        asked: The only lengths of prefixes that will be read, which lets a search do less.
+        rivals_from: The first position at which it does.
+        asked: The only lengths of prefixes that will be read. A search then does less, and
+            cannot be resumed.
+        is_open: Whether pending output beyond its end is kept, for a caller that goes on from
+            there.
     """
 
-    def __init__(
-        self,
-        symbols: Sequence[Label],
-        boundaries: Collection[int] = (),
-        following: frozenset[Label] | None = frozenset(),
-        rivals: bool = False,
-        asked: Collection[int] | None = None,
-    ) -> None:
-        self.symbols, self.length = symbols, len(symbols)
-        self.boundaries, self.following, self.rivals = boundaries, following, rivals
-        self.asked = asked
+    symbols: Sequence[Label]
+    boundaries: Collection[int] = ()
+    _: KW_ONLY
+    following: frozenset[Label] | None = frozenset()
+    rivals: bool = False
+    rivals_from: int = 0
+    asked: Collection[int] | None = None
+    is_open: bool = False
 
-    def wanted(self, position: int) -> frozenset[Label] | None:
-        """The output symbols that matter at a position; None if all do."""
-        if self.rivals and position < self.length:
-            return None
-        if position in self.boundaries:
-            return BOUNDARIES
-        return _only(self.symbols[position]) if position < self.length else self.following
-
-    def question(self, position: int) -> tuple[Label, bool] | None:
-        """All that a walk can learn of a position before the end."""
-        if position >= self.length:
-            return None
-        return self.symbols[position], position in self.boundaries
-
-    def match(self, position: int, output: String) -> tuple[list[Event], int | None]:
-        """The events that writing `output` brings about, and where it ends if on target."""
-        events: list[Event] = []
-        for symbol in output:
-            if position in self.boundaries and symbol in BOUNDARIES:
-                events.append((position, BOUNDARY))
-            if position == self.length:
-                if symbol != CUT and (self.following is None or symbol in self.following):
-                    events.append((position, symbol))
-                return events, None
-            if symbol != self.symbols[position]:
-                if self.rivals and symbol != CUT:
-                    events.append((position, symbol))
-                return events, None
-            events.append((position, symbol))
-            position += 1
-        return events, position
-
-    def cut(self, position: int, pending: String) -> String:
-        """Pending output, up to the last symbol that can bring about an event."""
-        for offset, symbol in enumerate(pending):
-            if position + offset == self.length or symbol != self.symbols[position + offset]:
-                wanted = self.wanted(position + offset)
-                matters = symbol != CUT and (wanted is None or symbol in wanted)
-                return (*pending[: offset + matters], CUT)
-        return pending
+    @property
+    def length(self) -> int:
+        return len(self.symbols)
 
     def last_events(self) -> set[Event] | None:
         """The events that a search must reach to have reached them all; None if not known ahead."""

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fstlm.inference.batching import run_search
+from fstlm.inference.prefix import Branch, Prefix, choose
 from fstlm.inference.search import Search
 from fstlm.inference.target import Target
-from fstlm.queries.prefix import Branch, Prefix, choose
+from fstlm.inference.trie import ROOT
 from fstlm.queries.words import RAREST, WordTrie, word_probabilities
 from fstlm.strings import BOUNDARIES, END
 
@@ -76,12 +77,12 @@ def _first_tokens(
     picks = choose([branch.mass for branch in branches], generator.random(count))
     for index, times in Counter(picks).items():
         branch = branches[index]
-        if branch.node is None:
+        if branch.node == ROOT:
             drawn += [branch] * times
             continue
-        weights = prefix.distributions[branch.context][branch.node.low : branch.node.high]
+        weights = prefix.distributions[branch.context][branch.tokens]
         scale = branch.mass / float(weights.sum())
         for offset in choose(weights, generator.random(times)):
             token = branch._replace(mass=scale * float(weights[offset]))
-            drawn.append(prefix.after(token, branch.node.low + offset))
+            drawn.append(prefix.after(token, branch.tokens.start + offset))
     return sorted(drawn, key=lambda branch: branch.mass)

@@ -9,22 +9,23 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fstlm.automata.determinize import Frontier
-from fstlm.automata.patterns import Pattern, Progress
+from fstlm.automata.patterns import Pattern
+from fstlm.compiled.structs import NONE
 from fstlm.errors import Error, LimitError
+from fstlm.inference import policy
+from fstlm.inference.acceptor import COVERED, PatternAcceptor, decide_pattern
 from fstlm.inference.loops import total_weights
-from fstlm.queries.prefix import MAX_TOKENS, Branch, Prefix, choose
+from fstlm.inference.prefix import MAX_TOKENS, Branch, Prefix, choose
+from fstlm.inference.traversal import Walker
+from fstlm.inference.trie import ROOT, trie_of
 from fstlm.sources.source import Context, Distribution
-from fstlm.sources.vocabulary import Node
-from fstlm.strings import Label, String
+from fstlm.strings import String
 
-WIDTH = 128  # paths at a time through a network; 16 times as many through a function
 MAX_PATHS = 200_000
-_MAX_WALKED = 30_000_000  # nodes of the token trie
+_MAX_WALKED = 30_000_000  # tokens
 _MAX_UNDECIDED = 40_000_000  # tokens after the paths of one step
 _MAX_PENDING = 200  # symbols
 _NOISY = 0.1  # a relative standard error that is worth a warning
-_YES, _NO = -1, -2  # in place of a site's number
 
 
 class _Moves(NamedTuple):
@@ -36,63 +37,39 @@ class _Moves(NamedTuple):
 
 
 class _Sites:
-    """Numbers the pairs of a frontier and the pattern's progress, and walks the trie from them."""
+    """Traverses the trie against the pattern. A site is its position and frontier in one number."""
 
     def __init__(self, prefix: Prefix, pattern: Pattern) -> None:
-        self._determinizer, self._pattern = prefix.determinizer, pattern
-        self._vocabulary = prefix.source.vocabulary
-        self._numbers: dict[tuple[Frontier, Progress], int] = {}
-        self._sites: list[tuple[Frontier, Progress, dict[Label, int]]] = []
-        self._moves: dict[tuple[int, Node | None], _Moves] = {}
+        self._acceptor = PatternAcceptor(pattern, prefix.determinizer.codes)
+        self._walker = Walker(
+            prefix.determinizer, trie_of(prefix.source.vocabulary), self._acceptor
+        )
+        self._moves: dict[tuple[int, int], _Moves] = {}
         self._walked = 0
 
-    def number(self, frontier: Frontier, progress: Progress) -> int:
-        if (frontier, progress) not in self._numbers:
-            outcomes = {self._pattern.read(progress, pending) for pending, _ in frontier}
-            if outcomes in ({True}, {False}):
-                number = _YES if True in outcomes else _NO
-            else:
-                if max(len(pending) for pending, _ in frontier) > _MAX_PENDING:
-                    raise _too_much(f"{_MAX_PENDING} symbols that the transducer holds back")
-                number = len(self._sites)
-                self._sites.append((frontier, progress, {}))
-            self._numbers[frontier, progress] = number
-        return self._numbers[frontier, progress]
+    def number(self, branch: Branch) -> int:
+        """COVERED if it is sure to match, and NONE if it cannot."""
+        position = self._acceptor.position(branch.output)
+        if position >= 0:
+            determinizer = self._walker.determinizer
+            position = decide_pattern(self._acceptor, determinizer, position, branch.frontier)
+        return position if position < 0 else position << 32 | branch.frontier
 
-    def moves(self, site: int, node: Node | None) -> _Moves:
-        """For the tokens of a node; or for all, and the end."""
+    def moves(self, site: int, node: int) -> _Moves:
+        """For the tokens under a node; for the root, the end too."""
         if (site, node) not in self._moves:
-            self._moves[site, node] = self._walk(site, node)
+            self._walker.make_room()
+            edges, _, quotient, _ = self._walker.walk((site >> 32, site & 0xFFFFFFFF), node)
+            sizes = quotient["high"] - quotient["low"]
+            matching = np.repeat(quotient["high"] - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+            sites = edges["position"] << 32 | edges["frontier"]
+            self._moves[site, node] = _Moves(matching, edges["token"].copy(), sites)
+            self._walked += len(edges) + len(matching)
+            if self._walked > _MAX_WALKED:
+                raise _too_much(f"{_MAX_WALKED:,} steps through the vocabulary")
+            if self._acceptor.overhang > _MAX_PENDING:
+                raise _too_much(f"{_MAX_PENDING} symbols that the transducer holds back")
         return self._moves[site, node]
-
-    def _walk(self, origin: int, first: Node | None) -> _Moves:
-        matching: list[int] = []
-        undecided: list[int] = []
-        sites: list[int] = []
-        frontier, progress, _ = self._sites[origin]
-        ending = self._determinizer.row(frontier).ending
-        if first is None and ending and self._pattern.read(progress, ending) is True:
-            matching.append(self._vocabulary.eos)
-        stack = [(first or self._vocabulary.root, origin)]
-        while stack:
-            node, site = stack.pop()
-            self._walked += 1
-            undecided += range(node.low, node.split)
-            sites += [site] * (node.split - node.low)
-            frontier, progress, steps = self._sites[site]
-            for label, child in node.children.items():
-                if label not in steps:
-                    move = self._determinizer.step(self._determinizer.row(frontier), label)
-                    steps[label] = (
-                        self.number(move[1], self._pattern.read(progress, move[0])) if move else _NO
-                    )
-                if steps[label] == _YES:
-                    matching += range(child.low, child.high)
-                elif steps[label] != _NO:
-                    stack.append((child, steps[label]))
-        if self._walked > _MAX_WALKED:
-            raise _too_much(f"{_MAX_WALKED:,} steps through the vocabulary")
-        return _Moves(*(np.array(found, np.intp) for found in (matching, undecided, sites)))
 
 
 @dataclass(eq=False)
@@ -104,8 +81,13 @@ class _Path:
     branch: Branch | None = None
     logweight: float = -math.inf
     logmatch: float = -math.inf  # the chance that its next token makes a match certain
+    leak: float = 1.0  # the chance that it decides; one minus the rest would lose a rare exit
     kept: float = 1.0  # the chance that the search had of keeping it
     entering: list["tuple[_Path, int, float]"] = field(default_factory=list)  # token, log factor
+
+    @property
+    def node(self) -> int:
+        return self.branch.node if self.branch else ROOT
 
 
 _Fan: TypeAlias = tuple[_Path, _Moves, NDArray[np.float64]]
@@ -128,7 +110,8 @@ class Matches:
         if self._source.finite_state:
             self._solve()
             return
-        width = prefix.settings.max_hypotheses or WIDTH * (1 if self._source.batch_size else 16)
+        usual = policy.MATCH_WIDTH if self._source.batch_size else policy.CHEAP_MATCH_WIDTH
+        width = prefix.settings.max_hypotheses or usual
         self._sweep(width)
         while self._thinned and self.logprob == -math.inf:  # which must mean impossible
             width *= 8
@@ -144,9 +127,8 @@ class Matches:
     def _first_paths(self) -> list[_Path]:
         paths = []
         for branch in self._prefix.branches:
-            progress = self._pattern.read(self._pattern.start, branch.output)
-            site = self._sites.number(branch.frontier, progress)
-            if site != _NO and branch.mass:
+            site = self._sites.number(branch)
+            if site != NONE and branch.mass:
                 paths.append(_Path(branch.context, site, branch, math.log(branch.mass)))
         return paths
 
@@ -156,13 +138,15 @@ class Matches:
             raise _too_much(f"{MAX_PATHS:,} paths")
         fans, size = {}, 0
         for path in paths:
-            if path.site == _YES:
+            if path.site == COVERED:
                 path.logmatch = 0.0
-        for path, distribution in self._evaluate([p for p in paths if p.site != _YES]):
-            node = path.branch.node if path.branch else None
-            moves = self._sites.moves(path.site, node)
-            whole = distribution[node.low : node.high].sum(dtype=np.float64) if node else 1.0
+        for path, distribution in self._evaluate([p for p in paths if p.site != COVERED]):
+            moves, whole = self._sites.moves(path.site, path.node), 1.0
+            if path.branch and path.node != ROOT:
+                whole = distribution[path.branch.tokens].sum(dtype=np.float64)
             path.logmatch = _log(distribution[moves.matching].sum(dtype=np.float64) / whole)
+            if self._source.finite_state:
+                path.leak = float(np.delete(distribution, moves.undecided).sum())
             fans[path] = path, moves, distribution[moves.undecided].astype(np.float64) / whole
             size += len(moves.undecided)
             if size > _MAX_UNDECIDED:
@@ -197,15 +181,10 @@ class Matches:
             for before, _, logp in path.entering:
                 links[numbers[before]].append((number, logp))
         inflow = [path.logweight for path in self._paths]
-        weights = total_weights(inflow, links, lambda number: self._leak(self._paths[number]))
+        weights = total_weights(inflow, links, [path.leak for path in self._paths])
         for path, logweight in zip(self._paths, weights, strict=True):
             path.logweight = logweight
         self.logprob = _total(self._paths)
-
-    def _leak(self, path: _Path) -> float:
-        """The chance that the next token decides. One minus the rest would lose a rare exit."""
-        ((_, distribution),) = self._evaluate([path])
-        return float(np.delete(distribution, self._sites.moves(path.site, None).undecided).sum())
 
     def _sweep(self, width: int) -> None:
         self._paths, self._thinned = [], False
@@ -272,14 +251,13 @@ class Matches:
         branches = [self._trace(path) for path in lasts]
         points: dict[_Path, list[tuple[int, float]]] = {}
         for index, path in enumerate(lasts):
-            if path.site != _YES or branches[index].node:
+            if path.site != COVERED or branches[index].node != ROOT:
                 points.setdefault(path, []).append((index, generator.random()))
         for path, distribution in self._evaluate(list(points)):
-            node = path.branch.node if path.branch else None
-            if node and path.site == _YES:
-                tokens = np.arange(node.low, node.high)
+            if path.branch and path.site == COVERED:
+                tokens = np.arange(path.branch.tokens.start, path.branch.tokens.stop)
             else:
-                tokens = self._sites.moves(path.site, node).matching
+                tokens = self._sites.moves(path.site, path.node).matching
             indices, chances = zip(*points[path], strict=True)
             for index, pick in zip(indices, choose(distribution[tokens], chances), strict=True):
                 branches[index] = prefix.after(branches[index], int(tokens[pick]))

@@ -7,10 +7,10 @@ import numpy as np
 from fstlm.automata.patterns import FollowedBy, Pattern
 from fstlm.errors import whole_number
 from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.prefix import Prefix
 from fstlm.inference.settings import Settings
 from fstlm.queries import entropy, posterior
 from fstlm.queries.matches import Matches
-from fstlm.queries.prefix import Prefix
 from fstlm.queries.words import WordTrie, before_word
 from fstlm.strings import Output, Text, as_string, decode, pack
 

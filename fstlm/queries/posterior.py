@@ -8,16 +8,18 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fstlm.automata.determinize import Frontier
+from fstlm.automata.determinize import Frontier, longest_pending
 from fstlm.errors import Error, LimitError
+from fstlm.inference import policy
 from fstlm.inference.batching import run_search, run_searches
 from fstlm.inference.loops import log_add
 from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.search import Search
+from fstlm.inference.policy import pending_gain
+from fstlm.inference.prefix import MAX_TOKENS
+from fstlm.inference.search import Search, walker_for
 from fstlm.inference.settings import Settings
-from fstlm.inference.settling import pending_gain
 from fstlm.inference.target import Target
-from fstlm.inference.walk import Site, Walker
+from fstlm.inference.traversal import REMAINDER, Site, Walk
 from fstlm.sources.source import Context, Distribution
 from fstlm.strings import END, Output, decode, quote
 
@@ -29,9 +31,6 @@ _String: TypeAlias = tuple[_Labels, bool]
 """A source string, and whether the source ends with it."""
 
 MAX_PATHS = 200_000  # expanded by one beam
-MAX_SILENT_TOKENS = 1_000
-_FIRST_CUTOFF = 1e-3  # of an exact search, which widens until nothing that it left can matter
-_MARGIN = 3.0  # between the cutoff and the last string's share of the first's probability
 
 
 class SourceString(NamedTuple):
@@ -55,8 +54,9 @@ def top_sources(
             "what the model writes, as `transform` does"
         )
 
-    cutoff = math.log(settings.threshold or _FIRST_CUTOFF)
-    width = settings.max_hypotheses or max(4 * top, 32 if source.batch_size else 256)
+    cutoff = math.log(settings.threshold or policy.SOURCE_CUTOFF)
+    usual = policy.SOURCE_WIDTH if source.batch_size else policy.CHEAP_SOURCE_WIDTH
+    width = settings.max_hypotheses or max(4 * top, usual)
     while True:
         beam = _Beam(pipeline, target, top, tokens, width, cutoff)
         ranked = sorted(beam.found.items(), key=lambda item: -item[1])
@@ -67,7 +67,7 @@ def top_sources(
         if beam.dropped == -math.inf or doubt < last:
             break
         if last and not settings.exact:
-            needed = ranked[top - 1][1] - ranked[0][1] - math.log(_MARGIN)
+            needed = ranked[top - 1][1] - ranked[0][1] - math.log(policy.SOURCE_MARGIN)
             if cutoff <= needed:
                 break
             cutoff = needed - 1
@@ -118,12 +118,14 @@ class _Beam:
         self.dropped = -math.inf  # the weight of the heaviest path that was
         self._source, self._top, self._tokens = pipeline.source, top, tokens
         self._width, self._cutoff, self._work = width, cutoff, 0
-        self._walker = Walker(pipeline.determinizer, self._source.vocabulary, target)
+        self._walker = walker_for(pipeline.numbering(), target, keeps_nodes=True)
+        self._walks: dict[Site, Walk] = {}
         self._goal = next(iter(target.last_events() or ()), None)
         self._arrivals: dict[int, dict[_Path, float]] = {}
         self._best = [-math.inf] * (target.length + 2)  # of one path, up to each position
-        events, site, _ = self._walker.start()
-        if self._goal is None or self._goal in events:
+        start = self._walker.start()
+        site = next(iter(start.sites()), None)
+        if self._goal is None or self._goal in start.events:
             self.found[(), False] = self.explained = 0.0
         elif site is not None:
             self._arrivals[site[0]] = {((), self._source.start, site[1]): 0.0}
@@ -132,7 +134,7 @@ class _Beam:
                 self._leave(min(self._arrivals))
 
     def _leave(self, position: int) -> None:
-        for _ in range(MAX_SILENT_TOKENS):
+        for _ in range(MAX_TOKENS):
             paths = self._prune(position, self._arrivals.pop(position))
             self._work += len(paths)
             if self._work > MAX_PATHS:
@@ -146,14 +148,16 @@ class _Beam:
                 for path, logweight in contexts[context]:
                     self._expand(position, path, logweight, distribution)
             if position not in self._arrivals:
-                self._walker.release(position)
+                self._walks.clear()
+                self._walker.make_room()
                 return
-        raise _too_much(f"{MAX_SILENT_TOKENS:,} tokens in a row that write nothing")
+        raise _too_much(f"{MAX_TOKENS:,} tokens in a row that write nothing")
 
     def _prune(self, position: int, arrivals: dict[_Path, float]) -> list[tuple[_Path, float]]:
         kept: list[tuple[_Path, float]] = []
         alike = Counter[tuple[Context, Frontier]]()
-        gains = {path[2]: math.log(pending_gain(path[2])) for path in arrivals}
+        pending = {x: longest_pending(self._walker.determinizer, x, True) for _, _, x in arrivals}
+        gains = {frontier: math.log(pending_gain(length)) for frontier, length in pending.items()}
         for path, logweight in sorted(arrivals.items(), key=lambda x: -x[1] - gains[x[0][2]]):
             alike[path[1:]] += 1
             if self._tokens and alike[path[1:]] > self._top:
@@ -169,38 +173,34 @@ class _Beam:
         self, position: int, path: _Path, logweight: float, distribution: Distribution
     ) -> None:
         labels, context, frontier = path
-        walk = self._walker.shared((position, frontier))
-        masses, data = walk.measure(distribution), self._source.vocabulary.data
-        for (reached, _), logp in zip(walk.events, masses.events, strict=True):
-            self._best[reached + 1] = max(self._best[reached + 1], logweight + logp)
-        edges = zip(walk.silent + walk.edges, masses.silent + masses.edges, strict=True)
-        for (token, (reached, successor)), logp in edges:
-            if logp > -math.inf:
+        if (position, frontier) not in self._walks:
+            self._walks[position, frontier] = self._walker.walk((position, frontier))
+        walk, data = self._walks[position, frontier], self._source.vocabulary.data
+        sums = walk.sums(distribution)
+        masses = np.bincount(walk.ranges["event"], sums, len(walk.events)).tolist()
+        for (reached, _), mass in zip(walk.events, masses, strict=True):
+            if mass:
+                self._best[reached + 1] = max(self._best[reached + 1], logweight + math.log(mass))
+        for token, reached, successor in walk.edges.tolist():
+            if p := float(distribution[token]):
                 longer = labels + ((token,) if self._tokens else tuple(data[token]))
                 key = longer, self._source.extend(context, token), successor
                 there = self._arrivals.setdefault(reached, {})
-                there[key] = log_add(there.get(key, -math.inf), logweight + logp)
-        assert self._goal is not None
-        for low, high in walk.ranges.get(self._goal, ()):
-            if mass := float(distribution[low:high].sum(dtype=np.float64)):
-                self.explained = log_add(self.explained, logweight + math.log(mass))
-                if low == self._source.vocabulary.eos:
-                    self._record(labels, True, logweight, mass)
-                elif self._tokens:
-                    ranked = heapq.nlargest(self._top, range(low, high), distribution.__getitem__)
-                    for token in ranked:
-                        self._record((*labels, token), False, logweight, float(distribution[token]))
-                else:
-                    rest = self._until_covered((position, frontier), data[low])
-                    self._record((*labels, *rest), False, logweight, mass)
-
-    def _until_covered(self, origin: Site, spelling: bytes) -> bytes:
-        site: Site | None = origin
-        for length, label in enumerate(spelling, 1):
-            site = self._walker.follow(site, [label])
-            if site is None:
-                return spelling[:length]
-        return spelling
+                there[key] = log_add(there.get(key, -math.inf), logweight + math.log(p))
+        if self._goal is None or self._goal not in walk.events:
+            return
+        covers = (walk.ranges["event"] == walk.events.index(self._goal)) & (sums > 0)
+        quotient = walk.ranges[covers][["low", "high", "node"]].tolist()
+        for (low, high, node), mass in zip(quotient, sums[covers].tolist(), strict=True):
+            self.explained = log_add(self.explained, logweight + math.log(mass))
+            if node == REMAINDER:
+                self._record(labels, True, logweight, mass)
+            elif self._tokens:
+                for token in heapq.nlargest(self._top, range(low, high), distribution.__getitem__):
+                    self._record((*labels, token), False, logweight, float(distribution[token]))
+            else:
+                rest = data[low][: self._walker.trie.nodes[node].depth]
+                self._record((*labels, *rest), False, logweight, mass)
 
     def _record(self, labels: _Labels, ends: bool, logweight: float, p: float) -> None:
         if self._source.dummy_prefix and not self._tokens and labels[:1] == tuple(b" "):

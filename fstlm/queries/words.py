@@ -6,16 +6,18 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 
 from fstlm.automata.determinize import Frontier
+from fstlm.compiled.structs import NONE
 from fstlm.errors import Error, LimitError
 from fstlm.inference.batching import run_searches
 from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.prefix import MAX_TOKENS, Branch, Impossible, Prefix
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
+from fstlm.inference.trie import ROOT
 from fstlm.queries.alignment import align
-from fstlm.queries.prefix import MAX_TOKENS, Branch, Impossible, Prefix
 from fstlm.sources.source import Context
-from fstlm.strings import BOUNDARIES, END, WHITESPACE, Label, Text, as_bytes, quote
+from fstlm.strings import BOUNDARIES, BOUNDARY, END, WHITESPACE, Label, Text, as_bytes, quote
 
 RAREST = 1e-12  # without a floor, a loop that writes nothing would be followed for ever
 MAX_BRANCHES = 1_000_000
@@ -112,7 +114,7 @@ class WordTrie:
             yield from stem.inside
             yield from stem.waiting.values()
             if stem.done and stem.text not in known:
-                yield Branch(stem.done, self._prefix.source.start, frozenset(), (*stem.text, END))
+                yield Branch(stem.done, self._prefix.source.start, NONE, (*stem.text, END))
 
     def _file(self, stem: _Stem, branch: Branch) -> None:
         """Takes a branch from a stem that has counted it to the one that it has written."""
@@ -127,7 +129,7 @@ class WordTrie:
                 stem.children[label] = _Stem(stem.text + bytes([int(label)]))
             stem = stem.children[label]
             stem.mass += branch.mass
-        if branch.node:
+        if branch.node != ROOT:
             stem.inside.append(branch)
             return
         key = branch.context, branch.frontier
@@ -198,13 +200,14 @@ class WordTrie:
 def word_probabilities(prefix: Prefix, words: Iterable[bytes]) -> dict[bytes, float]:
     """P(the word, then a boundary | the prefix) for each, likeliest first."""
     before, listed = as_bytes(prefix.output), sorted(words)
-    targets = (Target(before + word, {len(before) + len(word)}) for word in listed)
+    targets = [Target(before + word, {len(before) + len(word)}) for word in listed]
     searches = (
         Search(prefix.pipeline, prefix.settings, target, resume=prefix.checkpoint)
         for target in targets
     )
     found = {}
-    for word, scores in zip(listed, run_searches(prefix.source, searches), strict=True):
-        joint = scores.boundaries.get(len(before) + len(word), -math.inf)
+    results = run_searches(prefix.source, searches)
+    for word, target, scores in zip(listed, targets, results, strict=True):
+        joint = scores.logprob((len(before) + len(word), BOUNDARY), target)
         found[word] = math.exp(min(joint - scores.prefixes[len(before) - scores.first], 0.0))
     return dict(sorted(found.items(), key=lambda item: -item[1]))

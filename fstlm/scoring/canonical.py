@@ -68,7 +68,7 @@ class _Path:
     def __init__(self, source: Source, raw: bytes, questions: Sequence[Question]) -> None:
         vocabulary = source.vocabulary
         self.tokens, self._questions = source.tokenize(raw), questions
-        self.silent = range(vocabulary.root.low, vocabulary.root.split)
+        self.silent = range(bisect_right(vocabulary.data, b""))
         spelled = vocabulary.spell(self.tokens)
         shift = len(spelled) - len(source.text(self.tokens))  # the dummy prefix
         ends = list(accumulate(len(vocabulary.data[token]) for token in self.tokens))
@@ -117,10 +117,12 @@ class _Path:
 
 
 def _starting_with(vocabulary: Vocabulary, data: bytes, bounded: bool) -> list[Span]:
-    node = vocabulary.root
-    for byte in data:
-        node = node.children[byte]
+    def span(prefix: bytes) -> Span:
+        low = bisect_left(vocabulary.data, prefix)
+        return low, bisect_right(vocabulary.data, prefix, low, key=lambda x: x[: len(prefix)])
+
     if not bounded:
-        return [(node.low, node.high)]
-    ranges = [(x.low, x.high) for byte in WHITESPACE if (x := node.children.get(byte))]
+        return [span(data)]
+    spans = (span(data + bytes([byte])) for byte in WHITESPACE)
+    ranges = [(low, high) for low, high in spans if low < high]
     return ranges if data else [*ranges, (vocabulary.eos, vocabulary.eos + 1)]

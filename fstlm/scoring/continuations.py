@@ -9,24 +9,7 @@ from fstlm.inference.averaging import Job, run_jobs
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
-from fstlm.strings import Label, String, common_prefix, pack, quote
-
-
-class _Continuation(Target):
-    """Asks for rivals only from `start` on, since they make a long context several times dearer."""
-
-    def __init__(self, symbols: String, start: int) -> None:
-        super().__init__(pack(symbols, "byte"), rivals=True)
-        self.start = start
-
-    def wanted(self, position: int) -> frozenset[Label] | None:
-        if position < self.start:
-            return frozenset([self.symbols[position]])
-        return super().wanted(position)
-
-    def question(self, position: int) -> tuple[Label, bool] | None:
-        # There are no boundaries, so the flag is free to tell the two kinds of walk apart.
-        return (self.symbols[position], position >= self.start) if position < self.length else None
+from fstlm.strings import String, common_prefix, pack, quote
 
 
 def score_continuations(
@@ -48,7 +31,9 @@ def score_continuations(
             given = len(common_prefix(_certain(pipeline, context), output))
             decoded = len(common_prefix(tuple(pipeline.apply(context).output), output))
             waiting.append((given, decoded))
-            yield Job(_Continuation(output, decoded), context + rest)
+            # Rivals would make a long context several times as expensive.
+            target = Target(pack(output, "byte"), rivals=True, rivals_from=decoded)
+            yield Job(target, context + rest)
 
     for found in run_jobs(pipeline, [settings], jobs()):
         given, decoded = waiting.popleft()
@@ -57,7 +42,7 @@ def score_continuations(
             shown = quote(target.symbols[: found.reach + 1][-40:], "byte")
             raise Error(f"a context has probability zero, from the end of {shown} on")
         logprob = found.between(given, target.length).logprob
-        rivals = found.scores[0].rivals
+        rivals = found.scores[0].events
         greedy = logprob > -math.inf and all(
             max(rivals[i], key=rivals[i].__getitem__) == target.symbols[i]
             for i in range(decoded, target.length)
@@ -69,14 +54,9 @@ def _certain(pipeline: Pipeline, raw: bytes) -> String:
     """The output that has been written once `raw` is read, whatever comes next."""
     if pipeline.transducer is None:
         return tuple(raw)
-    determinizer = pipeline.determinizer
-    assert determinizer.start is not None
-    written, frontier = determinizer.start
-    output = list(written)
-    for label in b" " + raw if pipeline.strips_dummy_prefix else raw:
-        move = determinizer.step(determinizer.row(frontier), label)
-        if move is None:  # the source cannot write this, though it may write the same output
-            return tuple(pipeline.apply(raw).output)
-        written, frontier = move
-        output += written
-    return tuple(output)
+    determinizer = pipeline.numbering().determinizer
+    opening, frontier = determinizer.start
+    move = determinizer.read(frontier, b" " + raw if pipeline.strips_dummy_prefix else raw)
+    if move is None:  # the source cannot write this, though it may write the same output
+        return tuple(pipeline.apply(raw).output)
+    return opening + move[0]

@@ -12,9 +12,9 @@ from fstlm.automata.core import Core
 from fstlm.errors import Error, whole_number
 from fstlm.inference.averaging import Quality, Runs, seeded
 from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.prefix import Prefix
 from fstlm.inference.settings import Settings
 from fstlm.queries.entropy import word_entropy
-from fstlm.queries.prefix import Prefix
 from fstlm.scoring.canonical import Question, canonical_logprobs
 from fstlm.scoring.cutting import CONTEXT, Cut, Passage, RowKind, cut
 from fstlm.scoring.surprisal import Aligned, next_byte_entropy, score_words

@@ -63,7 +63,7 @@ def next_byte_entropy(found: Runs, position: int) -> float:
     """In nats, from searches with rivals. Seeds' probabilities are averaged first."""
     logs: dict[Label, float] = {}
     for run in found.scores:
-        for label, logp in run.rivals[position].items() if position < len(run.rivals) else ():
+        for label, logp in run.events.get(position, {}).items():
             logs[label] = float(np.logaddexp(logs.get(label, -math.inf), logp))
     if not logs:
         return math.nan

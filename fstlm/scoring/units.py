@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import NamedTuple
 
 from fstlm.inference.pipeline import Pipeline
@@ -58,6 +59,7 @@ def align_units(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
     return output, sorted(rows, key=lambda row: row.characters)
 
 
+@lru_cache(4096)
 def keys_of(character: str) -> str:
     if character.isspace():
         return ""

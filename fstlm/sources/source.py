@@ -25,12 +25,11 @@ _SUMMED_AT_ONCE = 1 << 18  # probabilities, so that they stay in the processor's
 class Context:
     """The tokens that a source can see, as a node in a tree. Equal contexts are one object."""
 
-    __slots__ = ("__weakref__", "depth", "digest", "parent", "token")
+    __slots__ = ("__weakref__", "depth", "parent", "token")
 
     def __init__(self, parent: "Context | None", token: int) -> None:
         self.parent, self.token = parent, token
         self.depth: int = parent.depth + 1 if parent else 0
-        self.digest: int = hash((parent.digest, token)) if parent else 0  # the same in any process
 
     def tokens(self, count: int) -> list[int]:
         """The last `count` tokens, or as many as there are."""
@@ -40,13 +39,6 @@ class Context:
             tokens.append(node.token)
             node = node.parent
         return tokens[::-1]
-
-    def common_suffix(self, other: "Context") -> int:
-        """How many tokens the two contexts end with in common."""
-        node, length = self, 0
-        while node.token == other.token and node.parent and other.parent:
-            node, other, length = node.parent, other.parent, length + 1
-        return length
 
 
 class Queries(NamedTuple):

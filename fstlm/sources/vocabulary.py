@@ -3,34 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import groupby
 
 from fstlm.strings import Label, Output, Unit
-
-
-class Node:
-    """The tokens `low` to `high` share a prefix, and those before `split` end with it."""
-
-    __slots__ = ("_children", "_depth", "_spellings", "high", "low", "split")
-
-    def __init__(self, spellings: Sequence[Output], low: int, high: int, depth: int) -> None:
-        self._spellings, self._depth = spellings, depth
-        self._children: dict[Label, Node] | None = None
-        self.low, self.split, self.high = low, low, high
-        while self.split < high and len(spellings[self.split]) == depth:
-            self.split += 1
-
-    @property
-    def children(self) -> "dict[Label, Node]":
-        if self._children is None:
-            children = {}
-            low, depth = self.split, self._depth
-            for label, run in groupby(word[depth] for word in self._spellings[low : self.high]):
-                high = low + len(list(run))
-                children[label] = Node(self._spellings, low, high, depth + 1)
-                low = high
-            self._children = children
-        return self._children
 
 
 class Vocabulary:
@@ -45,7 +19,6 @@ class Vocabulary:
         self.spellings = [spellings[index] for index in self.order]
         self.alphabet: set[Label] = set().union(*spellings)
         self.eos = len(names)
-        self.root = Node(self.spellings, 0, self.eos, 0)
 
     @cached_property
     def _by_data(self) -> tuple[list[bytes], Sequence[int]]:

@@ -8,7 +8,7 @@ from pynini.lib import byte, pynutil, utf8
 
 import fstlm
 from fstlm import Transducer, grammars
-from fstlm.automata import determinize
+from fstlm.inference import pool
 from fstlm.model import pipeline_of
 from fstlm.testing.strategies import strings, transducers
 from tests.zoo import texts
@@ -179,11 +179,11 @@ def test_an_explosion_of_states_stops_at_a_limit():
 
 
 def test_the_cache_stays_within_its_bound(monkeypatch):
-    monkeypatch.setattr(determinize, "CACHE_SIZE", 10)
+    monkeypatch.setattr(pool, "CACHED_WORDS", 2_000)
     letter = pynini.union("a", "b")
     lm = uniform(["a", "b"]) >> (letter**40).star + letter ** (0, 39)
     assert lm.prefix_logprob("ab" * 30) == pytest.approx(60 * uniform("ab").prefix_logprob("a"))
-    assert len(pipeline_of(lm).determinizer._rows) <= 11
+    assert 0 < pipeline_of(lm)._numbering.determinizer.size < 3_000  # all would take 15,000
 
 
 @pytest.mark.parametrize(

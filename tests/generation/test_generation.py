@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 
 import fstlm
 from fstlm import EOS, grammars
-from fstlm.generation import ancestral, branches, stages
-from fstlm.generation.belief import Belief
+from fstlm.generation import ancestral
+from fstlm.inference import policy
 from fstlm.model import pipeline_of
 from fstlm.sources.function import FunctionSource
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
 from fstlm.testing.strategies import sources, transducers
+from tests.conftest import starve
 from tests.zoo import ZOO
 
 SOURCE = RandomSource(("a", "b", "ab", "bab"), seed=3, max_length=3, memory=None, sparse=False)
@@ -137,18 +138,15 @@ def test_a_choice_that_is_made_before_every_hypothesis_is_known(batched):
 
 @pytest.mark.parametrize("shape", [{}, {"temperature": 0.6}], ids=str)
 def test_a_search_takes_over_where_frontiers_multiply(shape, batched, monkeypatch):
-    monkeypatch.setattr(stages, "_MAX_FRONTIERS", 2)
+    monkeypatch.setattr(ancestral, "_SHARE_OF_LIMIT", FunctionSource.max_live)
     hard = ZOO["first output decided by the last input"]
     samples = draw(SOURCE.model(threshold=0) >> hard.transducer, b"b", 120, max_symbols=2, **shape)
     assert fits(samples, outputs(Oracle(SOURCE, hard), b"b", 2, **shape))
 
 
-@pytest.mark.parametrize("eager", [1, 16])
-def test_light_frontiers_wait_after_a_finite_state_source(eager, monkeypatch):
-    monkeypatch.setattr(stages, "_EAGER_FRONTIERS", eager)
+def test_a_grammar_of_whole_characters_after_a_finite_state_source():
     lm = fstlm.fit_ngram(["the colour grey"] * 2, order=4)
     lm >>= grammars.replace({"colour": "color", "grey": "gray"})
-    monkeypatch.delattr(Belief, "_search")  # which would visit every character of Unicode
     assert lm.sample(temperature=0) == b"the color gray"
 
 
@@ -161,7 +159,7 @@ def test_unbounded_delay_after_a_source_that_need_not_end():
 
 @pytest.mark.parametrize("patience", [0, 5000])
 def test_a_finite_state_source_with_a_silent_loop(patience, monkeypatch):
-    monkeypatch.setattr(ancestral, "MAX_SILENT_TOKENS", patience)
+    monkeypatch.setattr(policy, "MAX_SILENT_TOKENS", patience)
     lm = unigram({"a": 0.1, "ba": 0.1, "b": 0.6, EOS: 0.2}) >> DELETE_B
     expected = {b"a": 1 / 2, b"aa": 1 / 4, b"aaa": 1 / 4}
     assert fits(draw(lm, b"a", 200, max_symbols=2), expected)
@@ -280,7 +278,7 @@ def test_a_stream_is_the_sample_and_computes_only_what_is_read(shape, monkeypatc
     assert max(map(len, asked)) <= 1
     sample = b"b" + first + b"".join(pieces)
     assert len(sample) == 41
-    monkeypatch.setattr(branches, "CACHE_SIZE", 0)
+    starve(monkeypatch)
     assert fstlm.from_function(source, ["a", "bb"]).sample("b", 7, 40, **shape) == sample
 
 

@@ -12,7 +12,7 @@ from sources import bigram_model, dna_model
 
 import fstlm
 from fstlm import EOS, grammars
-from fstlm.inference import forward
+from tests.conftest import starve
 
 # Model-written.
 TEXTS = [
@@ -26,18 +26,16 @@ def close(expected):
     return pytest.approx(expected, abs=1e-9, rel=0)
 
 
-@pytest.fixture(params=["forward", "starved", "general"])
-def sweep(request, monkeypatch):
+@pytest.fixture(params=["roomy", "starved"])
+def caches(request, monkeypatch):
     if request.param == "starved":
-        monkeypatch.setattr(forward, "CACHE_SIZE", 5)
-    if request.param == "general":
-        monkeypatch.setattr(forward, "MAX_TOKENS", 0)
+        starve(monkeypatch)
     return request.param
 
 
-def test_a_long_protein(sweep):
+def test_a_long_protein(caches):
     table = oracle.random_dna_model(5)
-    length = 2000 if sweep == "forward" else 100
+    length = 2000 if caches == "roomy" else 100
     protein = "".join(random.Random(0).choices("ACDEFGHIKLMNPQRSTVWY*", k=length))
     lm = dna_model(table, 5) >> grammars.translate()
     assert lm.prefix_logprob(protein) == close(oracle.protein_logprob(table, 5, protein))
@@ -49,14 +47,14 @@ def treebank_fst():
 
 
 @pytest.mark.parametrize("text", TEXTS, ids=["quotes", "accents"])
-def test_treebank_under_a_byte_bigram(sweep, treebank_fst, text):
+def test_treebank_under_a_byte_bigram(caches, treebank_fst, text):
     lm = bigram_model(BIGRAM) >> grammars.treebank()
     output = lm.transform(text)
     assert lm.logprob(output) == close(oracle.bigram_logprob(BIGRAM, treebank_fst, output))
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_walk_is_reused_only_where_the_target_looks_the_same(sweep, seed):
+def test_a_walk_is_reused_only_where_the_target_looks_the_same(caches, seed):
     generator = random.Random(seed)
 
     def string(low, high):
@@ -70,13 +68,13 @@ def test_a_walk_is_reused_only_where_the_target_looks_the_same(sweep, seed):
     assert lm.logprob(output) == close(oracle.bigram_logprob(bigram, fst, output))
 
 
-def test_a_word_boundary_is_part_of_what_a_walk_sees(sweep):
+def test_a_word_boundary_is_part_of_what_a_walk_sees(caches):
     lm = fstlm.from_function(lambda _: {"a": 0.5, " ": 0.25, "\n": 0.125, EOS: 0.125}, "a \n", 0)
     assert list(lm.surprisal("a a  a   aa a").surprisal_bits) == close([2, 2, 2, 3, 2])
 
 
 @pytest.mark.parametrize("rare", [1e-100, 1e-200, 1e-300])
-def test_a_rare_path_that_wins_in_the_end_does_not_underflow(sweep, rare):
+def test_a_rare_path_that_wins_in_the_end_does_not_underflow(caches, rare):
     def source(history):
         if history == ("A",):
             return {"A": rare, "!": 0.5, EOS: 0.5}

@@ -12,7 +12,9 @@ from transformers import AutoTokenizer
 
 import fstlm
 from fstlm import grammars
-from fstlm.inference import splits
+from fstlm.inference import policy
+from fstlm.inference.settings import Settings
+from fstlm.inference.target import Target
 from fstlm.model import pipeline_of
 
 PARAGRAPH = (
@@ -111,7 +113,7 @@ def test_discounting_splits_saves_contexts_and_changes_little(gpt2, monkeypatch)
         return bits, source.counts.tokens - before
 
     (words, few), (characters, more) = cold("words"), cold("characters")
-    monkeypatch.setattr(splits.Splits, "discount", lambda *_: 1.0)
+    monkeypatch.setattr(policy, "WIDE", 1.0)
     all_words, most = cold("words")
     assert few < more < most
     assert few < 0.8 * most
@@ -119,12 +121,11 @@ def test_discounting_splits_saves_contexts_and_changes_little(gpt2, monkeypatch)
     assert (characters - cold("characters")[0]).abs().mean() < 0.002
 
 
-def test_a_wide_search_discounts_no_split(gpt2, monkeypatch):
-    asked = []
-    monkeypatch.setattr(splits.Splits, "discount", lambda *_: asked.append(1) or 1.0)
-    for threshold, discounts in (1e-5, False), (1e-4, True):
-        fstlm.transduce(gpt2, grammars.words(), threshold=threshold).prefix_logprob("cats and ")
-        assert bool(asked) == discounts
+@pytest.mark.parametrize(("threshold", "discounts"), [(1e-5, False), (1e-4, True)])
+def test_a_wide_search_takes_no_shortcut(gpt2, threshold, discounts):
+    source, target = pipeline_of(gpt2).source, Target(b"cats")
+    rules = policy.Policy(source, Settings(threshold), target, has_grammar=False)
+    assert rules.takes_shortcuts == discounts
 
 
 def test_contexts_share_passes(gpt2, tokenizer):
@@ -233,3 +234,60 @@ def test_neighbouring_tokens_with_one_output_are_different_sources(gpt2):
     shares = table.probability / table.probability.sum()  # other scripts have digits too
     found = dict(zip(table.source, shares, strict=True))
     assert found == pytest.approx(dict(zip(names, masses / masses.sum(), strict=True)), abs=1e-5)
+
+
+def test_stepping_speculates_and_gets_the_same_numbers(gpt2, monkeypatch):
+    source, text = pipeline_of(gpt2).source, PARAGRAPH.encode()[:100]
+
+    def step():
+        source.forget()
+        state, logs, before = gpt2.start(), [], source.counts.passes
+        for symbol in text:
+            logs.append(state.next_logprobs()[symbol])
+            state = state.advance(symbol)
+        return logs, (source.counts.passes - before) / len(source.tokenize(text))
+
+    logs, few = step()
+    monkeypatch.setattr(source, "spare_contexts", 0)
+    plain_logs, many = step()
+    assert logs == pytest.approx(plain_logs, abs=1e-3)
+    assert few < 2.2 < 3.5 < many
+
+
+def test_generate_through_the_adapter_speculates(gpt2):
+    source, (model, tokenizer) = pipeline_of(gpt2).source, gpt2.to_transformers()
+    source.forget()
+    before = source.counts.passes
+    ids = model.generate(**tokenizer("The united", return_tensors="pt"), max_new_tokens=40)
+    tokens = source.tokenize(tokenizer.decode(ids[0], skip_special_tokens=True).encode())
+    assert source.counts.passes - before < 2 * len(tokens)
+
+
+def test_only_masses_leave_the_device(folded):
+    source = pipeline_of(folded).source
+    source.forget()
+    before = source.counts.copied_bytes
+    folded.surprisal(PARAGRAPH)
+    assert 0 < source.counts.copied_bytes - before < 2000 * len(source.tokenize(PARAGRAPH.encode()))
+
+
+def test_punctuation_that_leads_no_further_reuses_an_earlier_context(gpt2, monkeypatch):
+    source, lm = pipeline_of(gpt2).source, gpt2 >> grammars.treebank()
+
+    def cold():
+        source.forget()
+        before = source.counts.tokens
+        return lm.surprisal(PARAGRAPH).surprisal_bits, source.counts.tokens - before
+
+    bits, few = cold()
+    monkeypatch.setattr(policy, "REUSE_RATIO", 0.0)
+    plain_bits, many = cold()
+    assert few < 0.9 * many
+    assert (bits - plain_bits).abs().max() < 0.01
+
+
+def test_a_comma_after_a_digit_is_not_scored_like_one_after_a_word(gpt2, monkeypatch):
+    lm, text = gpt2 >> grammars.treebank(), "However, they sent the 1 RAR, and later some 20 more."
+    bits = lm.surprisal(text).surprisal_bits
+    monkeypatch.setattr(policy, "REUSE_RATIO", 0.0)
+    assert (bits - lm.surprisal(text).surprisal_bits).abs().max() < 0.01

@@ -14,7 +14,7 @@ from sources import bigram_model, dna_model
 
 import fstlm
 from fstlm import EOS, grammars
-from fstlm.inference import resampling
+from fstlm.inference import policy, search
 from fstlm.model import pipeline_of, settings_of
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
@@ -55,7 +55,7 @@ def test_an_infinite_quotient(settings):
 
 @pytest.mark.parametrize("crowd", [0, 32], ids=["systematic", "independent"])
 def test_a_protein_with_the_memory_hidden(crowd, monkeypatch):
-    monkeypatch.setattr(resampling, "_CROWD", crowd)
+    monkeypatch.setattr(policy, "SYSTEMATIC_FROM", crowd)
     lm = dna_model(DNA, 5, hidden=True, threshold=0.01) >> grammars.translate()
     exact = oracle.protein_logprob(DNA, 5, "MLRSAK")
     assert_unbiased((run.prefix_logprob("MLRSAK") for run in reseeded(lm, 300)), exact)
@@ -84,14 +84,14 @@ def test_a_merged_group_goes_on_as_a_member_drawn_by_weight():
 
 
 def test_a_loop_that_is_seldom_left(monkeypatch):
-    monkeypatch.setattr(resampling, "_PATIENCE", 32)
+    monkeypatch.setattr(policy, "PATIENCE", 32)
     lm = fstlm.from_function(lambda _: {"b": 0.98, "a": 0.018, EOS: 0.002}, "ab") >> DELETE_B
     assert_unbiased((run.prefix_logprob("a") for run in reseeded(lm, 200)), math.log(0.9))
 
 
 @pytest.mark.parametrize("settings", [{}, {"threshold": 0, "max_hypotheses": 10}], ids=str)
 def test_a_loop_that_is_never_left_is_given_up(settings, monkeypatch):
-    monkeypatch.setattr(resampling, "_PATIENCE", 32)
+    monkeypatch.setattr(policy, "PATIENCE", 32)
 
     def source(history):
         return {"b": 1.0} if history else {"a": 0.5, "b": 0.5}
@@ -153,13 +153,15 @@ def test_a_run_that_dies_does_not_call_the_output_impossible():
 
 
 def test_states_do_not_start_afresh(monkeypatch):
-    settle, calls = resampling.Resampling._settle, []
-    monkeypatch.setattr(resampling.Resampling, "_settle", lambda *a: calls.append(settle(*a)))
+    scores, swept = search.Scores, []
+    monkeypatch.setattr(
+        search, "Scores", lambda s, *a: swept.append(len(s.scores)) or scores(s, *a)
+    )
     state = (dna_model(DNA, 5, hidden=True, threshold=0.03, seed=0) >> grammars.translate()).start()
     for residue in "MK" * 25:
         state = state.advance(residue)
         assert state.prefix_logprob > -math.inf
-    assert len(calls) < 4 * 50
+    assert 50 <= sum(swept) < 5 * 50
 
 
 def test_batching_changes_nothing_and_hundreds_of_hypotheses_share_each_call(monkeypatch):

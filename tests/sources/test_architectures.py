@@ -75,7 +75,9 @@ def assert_plain(model, lm, *, tolerance=2e-4, opening=(0,)):
     source._recent.clear()
     source._logprobs.forget()
     asked = {*branches, *twigs, *trunk[::4]}
-    together = list(source.distributions(sorted(asked, key=lambda context: context.digest)))
+    together = list(
+        source.distributions(sorted(asked, key=lambda context: hash(tuple(context.tokens(99)))))
+    )
     assert len(together) == len(asked)
     for context, distribution in alone[1::2] + together:
         expected = plain(model, source, context, opening)

@@ -10,6 +10,7 @@ from tokenizers import decoders
 
 import fstlm
 from fstlm import EOS, grammars
+from fstlm.inference import pool, search
 from fstlm.model import pipeline_of
 from tests import tiny
 
@@ -75,6 +76,8 @@ def test_an_interrupted_pass_leaves_the_cache_sound(tmp_path):
 
 def test_contexts_are_released_as_a_long_text_goes_on(tmp_path, monkeypatch):
     tiny.starve(monkeypatch, pass_tokens=64)
+    monkeypatch.setattr(pool, "CACHED_CONTEXTS", 200)
+    monkeypatch.setattr(search, "STRIDE", 100)
     tiny.save(tmp_path)
     lm = fstlm.load(tmp_path, threshold=0.1)
     alive = []
@@ -125,3 +128,8 @@ def test_missing_or_damaged_weights_are_refused(tmp_path):
     (tmp_path / "model.safetensors").write_bytes(b"half")
     with pytest.raises(fstlm.Error, match="cannot load"):
         fstlm.load(tmp_path)
+
+
+def test_guesses_about_silent_tokens_end_where_a_short_window_repeats_its_contexts():
+    lm = fstlm.load(tiny.network(), tiny.byte_level()) >> grammars.words()
+    assert lm.score(["a b  "]).logprob_nats[0] == pytest.approx(lm.logprob("a b "), abs=0.01)

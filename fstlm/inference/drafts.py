@@ -1,18 +1,53 @@
 """Which outputs are possible at all, and by which tokens. No probability is looked at."""
 
 import heapq
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import count
 from typing import TypeAlias
 
+from fstlm.compiled.containers import Map, get, pair, put
+from fstlm.compiled.kernels import compiled, kernel
+from fstlm.compiled.structs import NONE, Struct, Table, layout
+from fstlm.inference.policy import MAX_SITES
 from fstlm.inference.target import Event
-from fstlm.inference.walk import Site, Walker
-from fstlm.sources.vocabulary import Vocabulary
+from fstlm.inference.traversal import NO_TOKEN, EdgeRow, Site, Walker
 
 Draft: TypeAlias = dict[Site, tuple[int, ...]]
 """Sites that a search must not lose, each with the tokens expected to leave it."""
 
-_MAX_SITES = 300  # at one position; a step function may have no end of them
+
+@layout
+class DraftTable(Struct):
+    """A draft for compiled code: each site's tokens are neighbouring rows, ended by NO_TOKEN."""
+
+    rows: Table[EdgeRow]
+    by_site: Map
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__()
+        if draft:
+            self.rows.extend([(x, *site) for site in draft for x in (*draft[site], NO_TOKEN)])
+            _index(self)
+
+
+@kernel
+def _index(draft: DraftTable) -> None:
+    for index in range(len(draft.rows)):
+        row = draft.rows[index]
+        if get(draft.by_site, pair(row.position, row.frontier)) == NONE:
+            put(draft.by_site, pair(row.position, row.frontier), index)
+
+
+@compiled
+def drafts_any(draft: DraftTable, first_row: int, low: int, high: int) -> bool:
+    """Whether a token in a range is expected to leave a site."""
+    index = first_row
+    while index != NONE and draft.rows[index].token != NO_TOKEN:
+        if low <= draft.rows[index].token < high:
+            return True
+        index += 1
+    return False
 
 
 class Routes:
@@ -27,13 +62,10 @@ class Routes:
         self.found: dict[Event, Site] = {}
         self._leads_to: dict[Site, list[Site] | None] = {}  # None where the walk sees the end
 
-    def suggest(self, tokens: Sequence[int], vocabulary: Vocabulary) -> None:
+    def suggest(self, tokens: Sequence[int]) -> None:
         """Prefers these tokens from the first origin, as far as they stay on target."""
         site = self._origins[0]
-        for token in tokens:
-            successor = self._walker.follow(site, vocabulary.spellings[token])
-            if successor is None:
-                break
+        for token, successor in zip(tokens, self._walker.follow(site, tokens), strict=False):
             # A suggestion's site is better reached by it than taken as an origin.
             if successor != self._origins[0] and successor not in self._last_tokens:
                 self._previous[successor] = site, token
@@ -46,17 +78,18 @@ class Routes:
         ties = count()
         heap = [(-site[0], next(ties), site) for site in self._previous]
         heapq.heapify(heap)
-        crowds: dict[int, int] = {}
+        explored = Counter[int]()
         while heap and (goals is None or not all(goal in self.found for goal in goals)):
             site = heapq.heappop(heap)[2]
-            crowds[site[0]] = crowds.get(site[0], 0) + 1
-            if crowds[site[0]] > _MAX_SITES:
+            explored[site[0]] += 1
+            if explored[site[0]] > MAX_SITES:
                 self.complete = False
                 continue
+            self._walker.make_room()
             walk = self._walker.walk(site)
             for event in walk.events:
                 self.found.setdefault(event, site)
-            edges = walk.silent + walk.edges
+            edges = [(token, (at, frontier)) for token, at, frontier in walk.edges.tolist()]
             self._leads_to[site] = None if walk.sees_end else [to for _, to in edges]
             for token, successor in edges:
                 if successor not in self._previous:

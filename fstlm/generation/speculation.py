@@ -1,0 +1,69 @@
+"""Putting the contexts that the next symbols will probably need into a pass that is running anyway.
+
+Stepping needs a context for each prefix of the token that is being written. The likely tokens are
+known from the contexts before it. This changes only what a source has cached, and never a result.
+"""
+
+import math
+from collections import Counter
+from functools import reduce
+
+import numpy as np
+
+from fstlm.inference import policy
+from fstlm.inference.search import Search
+from fstlm.inference.sweep import Sweep
+from fstlm.sources.source import Context, Queries
+
+
+class SpeculatingSearch(Search):
+    spare_contexts = 0
+
+    def _question(self, state: Sweep) -> Queries:
+        question, is_cached = super()._question(state), self._source.is_cached
+        needed = sum(not is_cached(context) for context in question.contexts)
+        if not (needed and self.spare_contexts and self._source.vocabulary.unit == "byte"):
+            return question
+        asked = set(question.contexts)
+        likely = self._likely_contexts(state).most_common()
+        more = [
+            x for x, p in likely if p > policy.LEAST_LIKELY and not (x in asked or is_cached(x))
+        ]
+        contexts = [*question.contexts, *more[: self.spare_contexts]]
+        return question._replace(contexts=contexts, texts=np.zeros(len(contexts), np.int64))
+
+    def _likely_contexts(self, state: Sweep) -> Counter[Context]:
+        """Each with the chance that it will be needed. None comes before its parent."""
+        source, objects, target = self._source, self._numbering.contexts.objects, self.target
+        sites: dict[tuple[int, int], list[tuple[float, Context]]] = {}
+        for position, frontier, context, logweight, _ in state.last.read().tolist():
+            sites.setdefault((position, frontier), []).append((logweight, objects[context]))
+        chances = Counter[Context]()
+        for site, hypotheses in sites.items():
+            logweight, heaviest = max(hypotheses, key=lambda hypothesis: hypothesis[0])
+            share = math.exp(min(logweight - state.pool.logprob, 100.0))
+            walk, covered = self.walker.walk(site), (target.length - 1, target.symbols[-1])
+            if share < policy.LEAST_LIKELY or covered not in walk.events:
+                continue
+            quotient = walk.ranges[walk.ranges["event"] == walk.events.index(covered)]
+            widest = quotient[
+                np.argsort(quotient["low"] - quotient["high"])[: policy.LIKELY_RANGES]
+            ]
+            for low, high in widest[["low", "high"]].tolist() if source.is_cached(heaviest) else ():
+                tokens, logs = source.top_tokens(heaviest, low, high, self.spare_contexts)
+                for token, chance in zip(tokens.tolist(), share * np.exp(logs), strict=True):
+                    if chance > policy.LEAST_LIKELY / 2:
+                        needs = self._prefixes(heaviest, token, target.length - site[0])
+                        needs += [source.extend(context, token) for _, context in hypotheses]
+                        chances.update(dict.fromkeys(needs, chance))
+        return chances
+
+    def _prefixes(self, context: Context, token: int, written: int) -> list[Context]:
+        """What the drafts will need as the rest of a token is written, and then a space."""
+        source = self._source
+        data = source.vocabulary.data[token] + b" "
+        found: list[Context] = []
+        for length in range(min(written + 1, len(data)), len(data) + 1):
+            tokens = source.tokenize_rest(data[:length])
+            found += [reduce(source.extend, tokens[: i + 1], context) for i in range(len(tokens))]
+        return found

@@ -1,0 +1,266 @@
+"""The hypotheses at one position, and what both ways of choosing them need.
+
+A *hypothesis* is source prefixes that end at a token, and are scored with one context from here on.
+Each arrival is a *candidate* for becoming one. Silent tokens add candidates on the way.
+"""
+
+import math
+from typing import Final
+
+from fstlm.automata.determinize import longest_pending
+from fstlm.compiled.containers import HeapItem, Map, get, pair, push, put
+from fstlm.compiled.kernels import compiled
+from fstlm.compiled.structs import NONE, Row, Struct, Table, add, allow_interrupt, ask, layout
+from fstlm.errors import LimitError
+from fstlm.inference.contexts import extend
+from fstlm.inference.loops import WeightGraph
+from fstlm.inference.masses import REQUESTED, WAITING, Masses, evaluate
+from fstlm.inference.policy import LIGHT_THRESHOLDS, MAX_SITES, Policy
+from fstlm.inference.pool import Pool
+from fstlm.inference.traversal import NO_TOKEN, WalkRow, walk_from
+
+_LIVE: Final = 0
+_SILENT: Final = 1
+
+
+@layout
+class Candidate(Row):
+    logweight: float
+    context: int
+    token: int
+    group: int
+    parent: int  # the hypothesis of this position that it left by a silent token; or NONE
+    logp: float  # its weight, relative to the parent's if it has one
+    share: float  # after any discount
+    next: int  # in a list of candidates that go together
+
+
+@layout
+class FrontierGroup(Row):
+    """The candidates at one frontier."""
+
+    frontier: int
+    drafted: int  # its first row in the draft; or NONE
+    has_hypothesis: bool
+    has_left_draft: bool
+    discount: float  # negative until it is known
+    # The light candidates that end like no hypothesis here.
+    heaviest_light: int
+    other_light: int
+    light_share: float
+    light_needed: float  # the share at which the heaviest is kept, to stand for all
+    light_home: int
+
+
+@layout
+class Hypothesis(Row):
+    """Its weight is in the vertex of the same index."""
+
+    context: int
+    frontier: int
+    walk: int
+    first_mass: int
+    silent_tokens: int  # in a row, before it
+    is_waiting: bool
+
+
+@layout
+class SuffixNode(Row):
+    """In a trie of histories read backwards, each spelled out only as far as it is needed."""
+
+    value: int  # the first that was added at or below it
+    unread: int  # the rest of that one's history; or NONE
+
+
+@layout
+class Hypotheses(Struct):
+    policy: Policy
+    masses: Masses
+    graph: WeightGraph
+    position: int
+    logprob: float
+    floor: float  # the log weight below which a candidate is ignored, unless it is at the draft
+    drafted_context: int
+    drafted_token: int
+    is_approximate: bool
+    gain: float  # for the share of a candidate that would be dropped
+    dropped: float  # as shares
+    merged: float
+    candidates: Table[Candidate]
+    heap: Table[HeapItem]  # the heaviest first; an exact search needs no order
+    groups: Table[FrontierGroup]
+    by_frontier: Map
+    kept: Table[Hypothesis]
+    by_context: Map
+    suffixes: Table[SuffixNode]
+    suffix_children: Map
+    silent_frontiers: Map
+    shared_tokens: int  # found by `closest`
+
+    def __init__(self, policy: Policy, masses: Masses) -> None:
+        super().__init__()
+        self.policy, self.masses, self.graph = policy, masses, WeightGraph()
+
+    def refuse(self, limit: int) -> int:
+        source, policy = self.masses.contexts.source, self.policy
+        remedy = f"raise the threshold from {policy.threshold:g}"
+        if source.finite_state:
+            remedy = "use a source with less memory"
+        elif not source.batch_size:
+            remedy += ", or declare the source's memory"
+        what = f"{policy.max_live:,} hypotheses"
+        if limit == _SILENT:
+            what = f"{policy.max_silent_tokens:,} tokens in a row that write nothing"
+        raise LimitError(
+            f"the sum passes the work limit of {what} at position {self.position} of the "
+            f"output; {remedy}"
+        )
+
+
+@compiled
+def _propose(
+    h: Hypotheses, logweight: float, context: int, token: int, frontier: int, parent: int
+) -> int:
+    """Adds a candidate, unless it is too light to matter."""
+    group = get(h.by_frontier, frontier)
+    if group == NONE:
+        drafted = get(h.masses.draft.by_site, pair(h.position, frontier))
+        needed = LIGHT_THRESHOLDS * h.policy.threshold
+        group = add(h.groups, frontier, drafted, False, False, -1.0, NONE, NONE, 0.0, needed, NONE)
+        put(h.by_frontier, frontier, group)
+    if logweight <= (h.floor if h.groups[group].drafted == NONE else -math.inf):
+        return NONE
+    index = add(h.candidates, logweight, context, token, group, parent, logweight, next=NONE)
+    if not h.policy.is_exact:
+        is_draft = context == h.drafted_context and token == h.drafted_token
+        push(h.heap, -logweight - h.policy.draft_rank * is_draft, index)
+    return index
+
+
+@compiled
+def gather(h: Hypotheses, pool: Pool, is_guessing: bool) -> None:
+    """Starts afresh, with the arrivals at the pool's position as the candidates."""
+    h.position, h.logprob = pool.position, pool.logprob
+    ignored = h.policy.ignored_share / max(h.gain, 1.0) if is_guessing else 0.0
+    h.floor = pool.logprob + math.log(ignored)
+    h.drafted_context, h.drafted_token = pool.drafted_context, pool.drafted_token
+    h.is_approximate, h.dropped, h.merged = False, 0.0, 0.0
+    h.candidates.size = h.heap.size = h.groups.size = h.kept.size = h.suffixes.size = 0
+    h.by_frontier.entries.size = h.by_context.entries.size = h.suffix_children.entries.size = 0
+    h.graph.vertices.size = h.graph.links.size = 0
+    if not h.masses.batch_size:
+        h.masses.logs.size = h.masses.evaluations.size = 0
+    for index in range(len(pool.arrivals)):
+        x = pool.arrivals[index]
+        if x.position == pool.position:
+            _propose(h, x.logweight, x.context, x.token, x.frontier, NONE)
+
+
+@compiled
+def share_of(h: Hypotheses, logweight: float) -> float:
+    return math.exp(logweight - h.logprob) if logweight < h.logprob else 1.0
+
+
+@compiled
+def is_drafted(h: Hypotheses, x: Candidate) -> bool:
+    return x.token == NO_TOKEN or (x.context == h.drafted_context and x.token == h.drafted_token)
+
+
+@compiled
+def pending_symbols(h: Hypotheses, group: FrontierGroup) -> int:
+    return longest_pending(h.masses.walker.determinizer, group.frontier, True)
+
+
+@compiled
+def walk_of(h: Hypotheses, group: FrontierGroup) -> WalkRow:
+    return h.masses.walker.walks[walk_from(h.masses.walker, h.position, group.frontier)]
+
+
+@compiled
+def looks_beyond(h: Hypotheses, first_group: int, end_group: int, by_writing: bool) -> bool:
+    """Whether some groups' candidates can see the target's end, at once or after silent tokens.
+
+    With `by_writing`, a token that leads to a later position counts too.
+    """
+    w, found, index = h.masses.walker, h.silent_frontiers, 0
+    found.entries.size = 0
+    for group in range(first_group, end_group):
+        put(found, h.groups[group].frontier, 0)
+    while index < len(found.entries):
+        walk = w.walks[walk_from(w, h.position, found.entries[index].key)]
+        writes = by_writing and walk.edges > walk.silent
+        if writes or walk.sees_end or len(found.entries) > MAX_SITES:
+            return True
+        for offset in range(walk.first_edge, walk.first_edge + walk.edges):
+            edge = w.edges[offset]
+            if edge.position == h.position and get(found, edge.frontier) == NONE:
+                put(found, edge.frontier, 0)
+        index += 1
+    return False
+
+
+@compiled
+def carry_draft(h: Hypotheses, home: int, group: FrontierGroup) -> None:
+    """Once from each site, since a text that ends in silent tokens drafts a loop."""
+    h.drafted_context = NONE
+    if group.drafted != NONE and not group.has_left_draft:
+        h.drafted_context = h.kept[home].context
+        h.drafted_token = h.masses.draft.rows[group.drafted].token
+    group.has_left_draft = True
+
+
+@compiled
+def keep(h: Hypotheses, x: Candidate, logweight: float) -> int:
+    """Makes a hypothesis, with no weight yet. Its silent tokens are ranked by `logweight`."""
+    allow_interrupt()
+    m, group = h.masses, h.groups[x.group]
+    silent_tokens = 0 if x.parent == NONE else h.kept[x.parent].silent_tokens + 1
+    if len(h.kept) >= h.policy.max_live:
+        ask(h, "refuse", _LIVE)
+    if 0 < h.policy.max_silent_tokens < silent_tokens:
+        ask(h, "refuse", _SILENT)
+    context = extend(m.contexts, x.context, x.token)
+    found = evaluate(m, context, walk_from(m.walker, h.position, group.frontier), group.drafted)
+    walk, first, is_waiting = m.walker.walks[found.walk], found.first_mass, found.state == WAITING
+    index = add(h.kept, context, group.frontier, found.walk, first, silent_tokens, is_waiting)
+    vertex = h.graph.vertices[add(h.graph.vertices, -math.inf, link=NONE)]
+    group.has_hypothesis = True
+    # Guessed silent tokens could go on for ever.
+    is_crowded = len(h.kept) > min(2 * m.batch_size, h.policy.max_live // 4)
+    if walk.silent and not (is_crowded and found.state == REQUESTED):
+        vertex.leak = math.exp(m.logs[first + walk.edges + walk.events])
+        for offset in range(walk.edges):
+            edge, logp = m.walker.edges[walk.first_edge + offset], m.logs[first + offset]
+            if edge.position == h.position and logp > -math.inf:
+                child = _propose(h, logweight + logp, context, edge.token, edge.frontier, index)
+                if child == NONE:
+                    vertex.leak += math.exp(logp)
+                else:
+                    h.candidates[child].logp = logp
+    return index
+
+
+@compiled
+def closest(h: Hypotheses, x: Candidate, value: int) -> int:
+    """Of the values filed under the same frontier and last token, the one that ends most like it.
+
+    Its time does not grow with their number. It sets `shared_tokens`, and unless `value` is NONE it
+    files that under the candidate.
+    """
+    rows, children = h.masses.contexts.rows, h.suffix_children
+    key, rest, node = pair(-1 - x.group, x.token), x.context, NONE
+    h.shared_tokens = 0
+    child = get(children, key)
+    while child != NONE:
+        node, h.shared_tokens = child, h.shared_tokens + 1
+        if rows[rest].parent == NONE:
+            return h.suffixes[node].value
+        unread, h.suffixes[node].unread = h.suffixes[node].unread, NONE
+        if unread != NONE and rows[unread].parent != NONE:
+            child = add(h.suffixes, h.suffixes[node].value, rows[unread].parent)
+            put(children, pair(node, rows[unread].token), child)
+        key, rest = pair(node, rows[rest].token), rows[rest].parent
+        child = get(children, key)
+    if value != NONE:
+        put(children, key, add(h.suffixes, value, rest))
+    return NONE if node == NONE else h.suffixes[node].value

@@ -1,0 +1,231 @@
+"""The policy: which hypotheses are kept, merged or dropped, and when a search is made wider.
+
+Scoring, seeded runs and generation all follow it. A hypothesis's *share* is its weight over the
+probability of the target so far. Measurements are of GPT-2 on English prose unless they say
+otherwise, on other paragraphs than those that docs/figures.md reports.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from hashlib import blake2b
+from typing import Final
+
+from fstlm.compiled.kernels import compiled, kernel
+from fstlm.compiled.structs import Struct, layout
+from fstlm.inference.settings import Settings
+from fstlm.inference.target import Target
+from fstlm.sources.source import Source
+
+# Keeping and merging.
+
+# Scoring a hypothesis as another that ends in the same L tokens errs by about RISK / L of its
+# share. Dropping one that ends like no other errs no more than L = 1, since few such go on.
+RISK: Final = 0.3
+# With few tokens there are few endings, so one that ends like no other is cheap to keep, and often
+# goes on. Without this factor, a model with 64 BPE pieces of DNA lost 18 nats in 100 residues.
+LARGE_VOCABULARY, MAX_VOCABULARY_FACTOR = 50_000, 30
+# The draft is how the text was really written. However light it is now, it may predict the rest
+# far better than its rivals: ' Head' against ' head', before 'lam'.
+DRAFT_SHARE = 0.03
+# Output that is on target but still pending has been paid for: ' for', on its way to 'e.g.'. Its
+# rivals have yet to pay, up to about this factor a symbol.
+PENDING_GAIN: Final = 7.0
+# Hundreds of tokens, each too light to keep, may together be most of the mass. Once those at one
+# frontier come to this many thresholds, the heaviest is kept for them all.
+LIGHT_THRESHOLDS: Final = 20
+
+# Shortcuts, for a network with a large subword vocabulary. They rest on how such networks behave.
+
+LEAST_SUBWORDS = 30_000
+WIDE = 1e-5  # a search this wide is run to check the others, so it takes no shortcut
+# Through a grammar, rival texts are many and heavy, so this takes the place of RISK for merging.
+# Through lowercase and words, 0.14 costs a tenth more contexts and saves 3% of the error.
+GRAMMAR_MERGE_RISK = 0.1
+# There the draft also ranks as if it were so many nats heavier, so that rivals merge into it. That
+# saves a fifth of the contexts, and a tenth of the error.
+GRAMMAR_DRAFT_RANK = 1.8
+# With no grammar, this takes the place of DRAFT_SHARE. It costs nothing, and saves 5% of the error.
+PLAIN_DRAFT_SHARE = 1.0
+# The chance that a token is finished in pieces, as by 'nd' after ' a'. It has a median of 5e-5.
+FINISHES: Final = 1e-3
+# A long token is rare, and the network may know its pieces better: ' fl' 'atter' 'ing'.
+LONG_TOKEN, FINISHES_LONG = 8, 0.01
+# Inside a rare word any pieces will do: ' Hall' 'or' 'an'. And where a prefix inside the token is
+# asked for, pieces that later leave the target count too.
+CONTINUES: Final = 0.1
+# A dropped hypothesis matters where the survivors are about to meet a surprise. Its share counts as
+# it is when the draft spends this many nats on the rest of the word, and up to so many times more.
+USUAL_SURPRISE, MOST_GAIN = 4.0, 50.0
+SURPRISE_TOKENS: Final = 8  # the most that count as the rest of a word
+# Where only whole words are asked for, with no grammar, it counts less in an easy word. That saves
+# 6% of the contexts and adds 4% to the error; for single bytes it would add 18%.
+LEAST_GAIN = 0.4
+# A silent token that leads no further is scored as the last time that it came: a comma, which ends
+# a word unless a digit follows. It must be this much less likely than the tokens that go on at
+# once, which bounds the error. Through Treebank that saves a fifth of the contexts.
+REUSE_RATIO = 0.5
+REUSE_TOKENS: Final = 128  # how far back it looks, since the source must still have that row
+
+# Keeping by chance, with a seed.
+
+# Past this many silent tokens in a row the threshold rises, so that even a loop that is never left
+# is given up with probability one. It rises as a power, not exponentially, which keeps the variance
+# finite for every loop that is left.
+PATIENCE = 1024
+RISE: Final = 1e-3
+# Systematic sampling varies less, but any change of weight changes all its choices, so looking
+# ahead fails: Treebank took several times the passes. This many survivors fill a pass anyway.
+SYSTEMATIC_FROM = 32
+
+# Looking ahead, which decides only what a pass evaluates and never a result.
+
+# Beyond this many guessed tokens in a row, another path has usually taken the lead. The shortcuts
+# keep the draft for longer.
+MAX_CHAIN, MAX_CHAIN_WITH_SHORTCUTS = 64, 256
+COARSE = 0.01  # from this threshold on, so few rivals are kept that the lead seldom changes
+# A guess is doubted in full after a pass with this many requests, and less after a smaller one,
+# where a wasted context costs less than another pass. That takes a quarter off the passes.
+FULL_DOUBT: Final = 128
+SILENT_DOUBT: Final = 2.0  # nats; one newline predicts a second, but two do not predict a third
+IGNORED = 0.01  # of the threshold; a lighter arrival is not followed
+
+# Generation.
+
+# Scoring fills large passes, where a rival costs little. In generation a CPU takes twice as long
+# for three contexts as for one, so choosing a symbol multiplies the threshold by this.
+CHOOSING_FACTOR = 10
+LIGHTEST_IN_PASS = 1e-4  # beside the heaviest hypothesis that waits; a lighter one waits on
+MAX_LOSS = 0.5  # of the weight that a chosen symbol had; after more, the search is made wider
+# Stepping speculates on a context with this chance of being needed, from so many ranges of tokens.
+LEAST_LIKELY, LIKELY_RANGES = 0.05, 3
+
+# The queries that follow paths of their own, since they cannot merge them.
+
+MATCH_WIDTH, CHEAP_MATCH_WIDTH = 128, 2048  # paths at a time through a network, and a function
+SOURCE_WIDTH, CHEAP_SOURCE_WIDTH = 32, 256
+SOURCE_CUTOFF = 1e-3  # the first of an exact search, which widens until nothing left can matter
+SOURCE_MARGIN = 3.0  # between the cutoff and the last string's share of the first's probability
+
+# Widening, and the limits on work.
+
+NEGLIGIBLE: Final = 1e-12  # a share that is lost in rounding
+SPARE_CONTEXTS = 5_000  # what widening may spend on next symbols that seem impossible
+MAX_SILENT_TOKENS = 5_000
+MAX_SITES: Final = 300  # to explore at one position; a step function may have no end of them
+
+
+def widening(settings: Settings) -> Iterator[Settings]:
+    """Ever wider settings to try after these. A few steps lead to the exact search."""
+    while not settings.exact:
+        threshold, limit = settings.threshold / 100, settings.max_hypotheses
+        settings = replace(settings, threshold=threshold, max_hypotheses=limit and 8 * limit)
+        if threshold < NEGLIGIBLE:
+            settings = Settings(threshold=0)
+        yield settings
+
+
+@layout
+class Policy(Struct):
+    """The numbers above, worked out for one sweep."""
+
+    threshold: float
+    max_hypotheses: int  # 0 for any number
+    is_exact: bool
+    is_seeded: bool
+    seed: int
+    merges: bool
+    merge_risk: float
+    vocabulary_factor: float
+    takes_shortcuts: bool
+    draft_rank: float
+    weighs_surprise: bool
+    draft_share: float
+    least_gain: float
+    reuse_ratio: float
+    patience: int
+    systematic_from: int
+    ignored_share: float
+    max_chain: int
+    max_live: int
+    max_silent_tokens: int  # 0 for any number
+
+    def __init__(
+        self, source: Source, settings: Settings, target: Target, *, has_grammar: bool
+    ) -> None:
+        super().__init__()
+        tokens, threshold = source.vocabulary.eos, settings.threshold
+        self.threshold, self.max_hypotheses = threshold, min(settings.max_hypotheses or 0, 1 << 62)
+        self.is_exact, self.merges, self.merge_risk = settings.exact, settings.merge, RISK
+        self.vocabulary_factor = min(max(LARGE_VOCABULARY / (tokens + 1), 1), MAX_VOCABULARY_FACTOR)
+        self.patience, self.systematic_from = PATIENCE, SYSTEMATIC_FROM
+        self.max_chain, self.max_live = MAX_CHAIN, source.max_live
+        if settings.seed is not None:
+            digest = blake2b(str(settings.seed).encode(), digest_size=7).digest()
+            self.is_seeded, self.seed = True, int.from_bytes(digest)
+        else:
+            self.ignored_share = IGNORED * threshold
+            self.max_silent_tokens = 0 if source.finite_state else MAX_SILENT_TOKENS
+            is_large_network = source.batch_size > 0 and tokens >= LEAST_SUBWORDS
+            self.takes_shortcuts = is_large_network and threshold > WIDE and not target.rivals
+        self.draft_share, self.least_gain = DRAFT_SHARE, 1.0
+        if self.takes_shortcuts:
+            self.max_chain = MAX_CHAIN_WITH_SHORTCUTS
+            # This needs the output that is to come.
+            self.weighs_surprise = target.following is not None and not target.is_open
+            if has_grammar:
+                self.merge_risk, self.draft_rank = GRAMMAR_MERGE_RISK, GRAMMAR_DRAFT_RANK
+                self.reuse_ratio = 0.0 if target.asked is None else REUSE_RATIO
+            else:
+                self.draft_share = PLAIN_DRAFT_SHARE
+                if target.asked is not None and 2 * len(target.asked) < target.length:
+                    self.least_gain = LEAST_GAIN
+        if threshold >= COARSE:
+            self.max_chain = source.batch_size
+
+
+@compiled
+def risk(policy: Policy, share: float, shared_tokens: int, is_drafted: bool, gain: float) -> float:
+    """What is lost by merging an arrival into one that ends in the same tokens, or by dropping it.
+
+    The arrival is kept if this reaches the threshold. `gain` is from `surprise_gain`.
+    """
+    if is_drafted:
+        share = max(share, policy.draft_share)
+    if shared_tokens:
+        return share * policy.merge_risk / shared_tokens
+    return share * gain * RISK * policy.vocabulary_factor
+
+
+@compiled
+def surprise_gain(policy: Policy, nats: float) -> float:
+    """A factor for the share of an arrival that would be dropped before a surprise."""
+    return min(max(math.exp((nats - USUAL_SURPRISE) / 2), policy.least_gain), MOST_GAIN)
+
+
+@kernel
+def pending_gain(symbols: int) -> float:
+    """A factor for the share of the heaviest arrival at a frontier with so much pending output."""
+    return math.pow(PENDING_GAIN, min(symbols, 16)) if symbols > 1 else 1.0
+
+
+@compiled
+def split_chance(length: int, starts_word: bool, is_asked_inside: bool) -> float:
+    """The chance that a network goes on with the rest of a drafted token, after part of it."""
+    if is_asked_inside or not starts_word:
+        return CONTINUES
+    return FINISHES_LONG if length > LONG_TOKEN else FINISHES
+
+
+@compiled
+def seeded_threshold(policy: Policy, silent_tokens: int, kept: int) -> float:
+    """It rises in a long loop, and well before the work limit."""
+    overload = max(1.0, silent_tokens / policy.patience, 4 * kept / policy.max_live)
+    return max(policy.threshold, NEGLIGIBLE) + RISE * (math.pow(overload, 4) - 1)
+
+
+@compiled
+def doubt(shared_tokens: int, is_silent: bool, last_requests: int) -> float:
+    """In nats, how much worse a context is guessed to do than a known one that ends like it."""
+    scale = min(last_requests / FULL_DOUBT, 1.0)
+    return scale / (1 + shared_tokens) + (SILENT_DOUBT if is_silent else 0.0)

@@ -1,0 +1,172 @@
+"""The one sweep: the hypotheses of a search, taken from each position of its target to the next."""
+
+import math
+from typing import Final
+
+from fstlm.automata.determinize import words_held
+from fstlm.compiled.containers import Map, get, put
+from fstlm.compiled.kernels import compiled, kernel
+from fstlm.compiled.structs import NONE, Row, Struct, Table, add, allow_interrupt, layout
+from fstlm.inference.acceptor import at
+from fstlm.inference.hypotheses import Hypotheses, gather, looks_beyond
+from fstlm.inference.loops import log_add
+from fstlm.inference.pool import EventMass, Pool, copy_pool
+from fstlm.inference.pruning import prune
+from fstlm.inference.resampling import Resampler, resample
+from fstlm.inference.shortcuts import draft_gain
+from fstlm.strings import BOUNDARY
+
+# Why a sweep returns.
+FINISHED: Final = 0
+NEEDS_MASSES: Final = 1
+PAUSED: Final = 2
+
+
+@layout
+class PositionScore(Row):
+    logprob: float  # of the target up to here
+    dropped: float  # as shares of that
+    merged: float
+    boundary: float  # the log probability of that event here
+
+
+@layout
+class LastHypothesis(Row):
+    """One whose next token may pass the target's end, or that waits to be evaluated."""
+
+    position: int
+    frontier: int
+    context: int
+    logweight: float
+    is_waiting: bool
+
+
+@layout
+class Sweep(Struct):
+    hypotheses: Hypotheses
+    resampler: Resampler
+    pool: Pool
+    ahead: Pool  # a copy, which goes on with guessed masses
+    checkpoint: Pool  # just before the first of `last`
+    wants_checkpoint: bool
+    has_checkpoint: bool
+    scores: Table[PositionScore]  # from the position where it began
+    events: Table[EventMass]  # those with rivals, and after the target
+    last: Table[LastHypothesis]
+    by_symbol: Map
+
+    def __init__(self, hypotheses: Hypotheses, pool: Pool) -> None:
+        super().__init__()
+        self.hypotheses, self.resampler, self.pool = hypotheses, Resampler(), pool
+        self.ahead, self.checkpoint = Pool(), Pool()
+
+
+@compiled
+def _note_last(s: Sweep) -> None:
+    h = s.hypotheses
+    for index in range(len(h.kept)):
+        kept, logweight = h.kept[index], h.graph.vertices[index].logweight
+        walk = h.masses.walker.walks[kept.walk]
+        is_waiting = kept.is_waiting and walk.edges + walk.events > 0
+        if walk.sees_end or is_waiting:
+            add(s.last, h.position, kept.frontier, kept.context, logweight, is_waiting)
+
+
+@compiled
+def _send_on(h: Hypotheses, pool: Pool) -> None:
+    """Adds what the hypotheses lead to: arrivals, and the masses of quotients and remainders."""
+    w, logs = h.masses.walker, h.masses.logs
+    pool.drafted_context, pool.drafted_token = h.drafted_context, h.drafted_token
+    pool.is_approximate = pool.is_approximate or h.is_approximate
+    for index in range(len(h.kept)):
+        kept, logweight = h.kept[index], h.graph.vertices[index].logweight
+        walk = w.walks[kept.walk]
+        for offset in range(walk.edges):
+            edge, logp = w.edges[walk.first_edge + offset], logs[kept.first_mass + offset]
+            if edge.position > h.position and logweight + logp > -math.inf:
+                logp += logweight
+                add(pool.arrivals, edge.position, edge.frontier, kept.context, edge.token, logp)
+        for offset in range(walk.events):
+            event = w.events[walk.first_event + offset]
+            logp = logweight + logs[kept.first_mass + walk.edges + offset]
+            if logp > -math.inf:
+                add(pool.events, event.position, event.symbol, logp)
+
+
+@compiled
+def _advance(s: Sweep, pool: Pool, is_guessing: bool) -> None:
+    """Leaves a position, whose events are now complete."""
+    h, count = s.hypotheses, 0
+    row = at(h.masses.walker.acceptor, pool.position)
+    is_listed = row.has_rivals or pool.position == h.masses.walker.acceptor.length
+    for index in range(len(pool.arrivals)):
+        x, into = pool.arrivals[index], pool.arrivals[count]
+        if x.position > pool.position:
+            into.position, into.frontier, into.context = x.position, x.frontier, x.context
+            into.token, into.logweight, count = x.token, x.logweight, count + 1
+    pool.arrivals.size, count = count, 0
+    own = boundary = -math.inf
+    s.by_symbol.entries.size = 0
+    for index in range(len(pool.events)):
+        event, later = pool.events[index], pool.events[count]
+        if event.position > pool.position:
+            later.position, later.symbol, later.logp = event.position, event.symbol, event.logp
+            count += 1
+        elif event.symbol == BOUNDARY:
+            boundary = log_add(boundary, event.logp)
+        else:
+            if event.symbol == row.symbol:
+                own = log_add(own, event.logp)
+            if is_listed and not is_guessing:
+                found = get(s.by_symbol, event.symbol)
+                if found == NONE:
+                    found = add(s.events, event.position, event.symbol, -math.inf)
+                    put(s.by_symbol, event.symbol, found)
+                s.events[found].logp = log_add(s.events[found].logp, event.logp)
+    if not is_guessing:
+        add(s.scores, pool.logprob, h.dropped, h.merged, boundary)
+    pool.events.size, pool.logprob = count, own
+    pool.position += 1
+
+
+@kernel
+def sweep(s: Sweep, stop: int, max_rows: int, max_words: int) -> int:
+    """Goes on until the target is finished, or the source must be asked.
+
+    It pauses at the position `stop`, or once the determinizer holds more than `max_words`. With a
+    cheap source it also pauses once its walks have more than `max_rows`.
+    """
+    h, pool, is_guessing = s.hypotheses, s.pool, False
+    m, policy, first = h.masses, h.policy, pool.position
+    while pool.logprob > -math.inf:
+        allow_interrupt()
+        if is_guessing:
+            if len(m.requests) >= m.batch_size or m.longest_chain >= policy.max_chain:
+                break
+        elif pool.position > first and (
+            pool.position >= stop
+            or words_held(m.walker.determinizer) > max_words
+            or (len(m.walker.edges) + len(m.walker.ranges) > max_rows and not m.batch_size)
+        ):
+            return PAUSED
+        h.gain = draft_gain(h, pool) if policy.weighs_surprise else 1.0
+        gather(h, pool, is_guessing)
+        may_resume = s.wants_checkpoint and not (s.has_checkpoint or is_guessing)
+        # To resume at a position because of its own draws would bias the estimate.
+        resumes = may_resume and policy.is_seeded and looks_beyond(h, 0, len(h.groups), False)
+        if policy.is_seeded:
+            resample(s.resampler, h)
+        else:
+            prune(h, pool)
+        if len(m.requests) and not is_guessing:
+            m.certain_requests = len(m.requests)
+            copy_pool(pool, s.ahead)
+            pool, is_guessing = s.ahead, True
+        if s.wants_checkpoint and not is_guessing:
+            _note_last(s)
+            if may_resume and (resumes or len(s.last) > 0):
+                copy_pool(pool, s.checkpoint)
+                s.has_checkpoint = True
+        _send_on(h, pool)
+        _advance(s, pool, is_guessing)
+    return NEEDS_MASSES if is_guessing else FINISHED
