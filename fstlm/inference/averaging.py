@@ -52,9 +52,9 @@ class Runs:
     def between(self, start: int, end: int, then: Label | None = None) -> Quality:
         """The target up to `end`, and `then` a symbol, given the target up to `start`."""
         runs = self.scores
-        before = [float(run.prefixes[start]) for run in runs]
+        before = [run.prefixes.item(start) for run in runs]
         after = [
-            float(run.prefixes[end]) if then is None else run.logprob((end, then), self.target)
+            run.prefixes.item(end) if then is None else run.logprob((end, then), self.target)
             for run in runs
         ]
         if max(after) == -math.inf:

@@ -87,6 +87,7 @@ COARSE = 0.01  # from this threshold on, so few rivals are kept that the lead se
 # A guess is doubted in full after a pass with this many requests, and less after a smaller one,
 # where a wasted context costs less than another pass. That takes a quarter off the passes.
 FULL_DOUBT: Final = 128
+LEAST_DOUBT: Final = 0.1  # nats, however alike two contexts end; it saves 3% of the contexts
 SILENT_DOUBT: Final = 2.0  # nats; one newline predicts a second, but two do not predict a third
 IGNORED = 0.01  # of the threshold; a lighter arrival is not followed
 
@@ -228,4 +229,4 @@ def seeded_threshold(policy: Policy, silent_tokens: int, kept: int) -> float:
 def doubt(shared_tokens: int, is_silent: bool, last_requests: int) -> float:
     """In nats, how much worse a context is guessed to do than a known one that ends like it."""
     scale = min(last_requests / FULL_DOUBT, 1.0)
-    return scale / (1 + shared_tokens) + (SILENT_DOUBT if is_silent else 0.0)
+    return scale * (LEAST_DOUBT + 1 / (1 + shared_tokens)) + (SILENT_DOUBT if is_silent else 0.0)

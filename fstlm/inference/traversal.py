@@ -279,6 +279,16 @@ def _write(w: Walker, position: int, move: int, node: int) -> int:
 
 
 @compiled
+def _leaves_target(w: Walker, position: int, move: int) -> bool:
+    """Whether a move's first symbol is plainly wrong, as most are. It only saves `_write` time."""
+    acceptor, output = w.acceptor, w.determinizer.sequences[move & 0xFFFFFFFF]
+    if acceptor.is_pattern or output.start == output.end or position == acceptor.length:
+        return False
+    row, symbol = at(acceptor, position), w.determinizer.numbers[output.start]
+    return not (symbol == row.symbol or row.has_rivals or is_boundary(symbol))
+
+
+@compiled
 def _add_rest(w: Walker, walk: WalkRow) -> None:
     """The ranges between the silent tokens, which a loop of those is left by."""
     rest, low = len(w.events) - walk.first_event, 0
@@ -303,7 +313,8 @@ def traverse(w: Walker, position: int, frontier: int, root: int) -> int:
         if index > root:
             parent = w.stack[node.depth - 1]
             move = step(d, parent.frontier, node.label)
-            site = NONE if move == NONE else _write(w, parent.position, move, index)
+            is_dead = move == NONE or _leaves_target(w, parent.position, move)
+            site = NONE if is_dead else _write(w, parent.position, move, index)
         if site == NONE:
             index += node.size
             continue

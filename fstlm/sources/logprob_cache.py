@@ -83,7 +83,7 @@ class LogprobCache:
     def _reserve(self, rows: int, device: torch.device) -> None:
         if not len(self._table):
             self._table = self._table.to(device)
-            self._ids = torch.from_numpy(self._columns.ids).to(device)
+            self._ids = torch.from_numpy(self._columns.ids).to(device, torch.int32)
             self._starts = torch.tensor(self._levels, device=device)[:, None]
             self._spans = torch.tensor([1, _BLOCK, _BLOCK**2], device=device)[:, None]
         if len(self._table) < rows:
@@ -102,7 +102,8 @@ class LogprobCache:
         scores[:, columns.eos + bool(columns.ends) :] = -math.inf
         tokens, blocks = rows[:, :second], rows[:, second:third]
         if least > UNDERFLOW:
-            sums = scores.exp().view(len(rows), -1, _BLOCK).sum(2)
+            terms = scores.mul(math.log2(math.e)).exp2_()  # twice as fast as exp on a CPU
+            sums = terms.view(len(rows), -1, _BLOCK).sum(2)
             total = sums.sum(1, keepdim=True).log_()
             torch.sub(scores, total, out=tokens)
             torch.sub(sums.log_(), total, out=blocks)

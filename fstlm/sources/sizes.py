@@ -23,7 +23,9 @@ class Sizes(NamedTuple):
 
 
 CPU = Sizes(
-    batch_size=256,
+    # Twice this looks so far ahead that more contexts are wasted, and makes logits too large for
+    # the allocator to reuse their memory. With GPT-2 it takes a tenth more time.
+    batch_size=128,
     shared_symbols=4096,
     spare_contexts=8,  # with GPT-2, a pass of 8 tokens takes 1.6 times as long as a pass of one
     pass_tokens=512,
