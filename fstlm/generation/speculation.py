@@ -12,12 +12,18 @@ import numpy as np
 
 from fstlm.inference import policy
 from fstlm.inference.search import Search
+from fstlm.inference.settings import Settings
 from fstlm.inference.sweep import Sweep
 from fstlm.sources.source import Context, Queries
 
 
 class SpeculatingSearch(Search):
     spare_contexts = 0
+
+    def _policy(self, settings: Settings) -> policy.Policy:
+        rules = super()._policy(settings)
+        rules.keeps_heaviest = rules.takes_shortcuts
+        return rules
 
     def _question(self, state: Sweep) -> Queries:
         question, is_cached = super()._question(state), self._source.is_cached
@@ -38,7 +44,7 @@ class SpeculatingSearch(Search):
         sites: dict[tuple[int, int], list[tuple[float, Context]]] = {}
         for position, frontier, context, logweight, _ in state.last.read().tolist():
             sites.setdefault((position, frontier), []).append((logweight, objects[context]))
-        chances = Counter[Context]()
+        chances, data = Counter[Context](), source.vocabulary.data
         for site, hypotheses in sites.items():
             logweight, heaviest = max(hypotheses, key=lambda hypothesis: hypothesis[0])
             share = math.exp(min(logweight - state.pool.logprob, 100.0))
@@ -55,6 +61,8 @@ class SpeculatingSearch(Search):
                     if chance > policy.LEAST_LIKELY / 2:
                         needs = self._prefixes(heaviest, token, target.length - site[0])
                         needs += [source.extend(context, token) for _, context in hypotheses]
+                        for _, context in hypotheses:  # the draft's need not be the heaviest
+                            needs += self._prefixes(context, token, len(data[token]))
                         chances.update(dict.fromkeys(needs, chance))
         return chances
 

@@ -59,7 +59,8 @@ CONTINUES: Final = 0.1
 USUAL_SURPRISE, MOST_GAIN = 4.0, 50.0
 SURPRISE_TOKENS: Final = 8  # the most that count as the rest of a word
 # Where only whole words are asked for, with no grammar, it counts less in an easy word. That saves
-# 6% of the contexts and adds 4% to the error; for single bytes it would add 18%.
+# 6% of the contexts and adds 4% to the error; for single bytes it would add 18%. At a coarse
+# threshold it would save almost nothing.
 LEAST_GAIN = 0.4
 # A silent token that leads no further is scored as the last time that it came: a comma, which ends
 # a word unless a digit follows. It must be this much less likely than the tokens that go on at
@@ -144,6 +145,9 @@ class Policy(Struct):
     draft_share: float
     least_gain: float
     reuse_ratio: float
+    # For stepping, which has evaluated that arrival already, when the output ended there. The next
+    # symbol may depend on it: ' mo' 'ors', though ' moor' is drafted as ' m' 'oor'.
+    keeps_heaviest: bool
     patience: int
     systematic_from: int
     ignored_share: float
@@ -179,7 +183,8 @@ class Policy(Struct):
                 self.reuse_ratio = 0.0 if target.asked is None else REUSE_RATIO
             else:
                 self.draft_share = PLAIN_DRAFT_SHARE
-                if target.asked is not None and 2 * len(target.asked) < target.length:
+                asks_words = target.asked is not None and 2 * len(target.asked) < target.length
+                if asks_words and threshold < COARSE:
                     self.least_gain = LEAST_GAIN
         if threshold >= COARSE:
             self.max_chain = source.batch_size

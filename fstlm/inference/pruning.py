@@ -66,6 +66,8 @@ def _is_worth_keeping(h: Hypotheses, x: Candidate, group: FrontierGroup, twin: i
     is_first = not group.has_hypothesis
     if (twin == NONE and is_drafted(h, x)) or (is_first and group.drafted != NONE):
         return True
+    if policy.keeps_heaviest and not len(h.kept):
+        return True
     loss = risk(policy, x.share, h.shared_tokens, is_drafted(h, x), h.gain)
     if is_first and group.heaviest_light == NONE:
         # Output beyond the last position that is asked about is worth nothing.

@@ -175,9 +175,7 @@ class Search:
             pool, sees_end = Pool.first(start, self._numbering), start.sees_end
         if drafts:
             self._draft = self._find_draft(pool)
-        has_grammar = self._pipeline.transducer is not None
-        rules = Policy(self._source, settings, target, has_grammar=has_grammar)
-        rules.max_live = min(self._max_live or rules.max_live, rules.max_live)
+        rules = self._policy(settings)
         first, state = pool.position, Sweep(self._hypotheses(rules), pool)
         state.wants_checkpoint, state.has_checkpoint = target.asked is None, sees_end
         roomy = first  # the position at which room was last made
@@ -197,6 +195,12 @@ class Search:
             kept = state.pool  # retrying a run whose estimate is zero would bias the mean
         scores.checkpoint = Checkpoint(self._numbering, kept, self._resume.sites)
         return scores
+
+    def _policy(self, settings: Settings) -> Policy:
+        has_grammar = self._pipeline.transducer is not None
+        rules = Policy(self._source, settings, self.target, has_grammar=has_grammar)
+        rules.max_live = min(self._max_live or rules.max_live, rules.max_live)
+        return rules
 
     def _go_on(self, state: Sweep) -> int:
         with self._numbering.determinizer.lock:

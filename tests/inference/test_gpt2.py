@@ -291,3 +291,13 @@ def test_a_comma_after_a_digit_is_not_scored_like_one_after_a_word(gpt2, monkeyp
     bits = lm.surprisal(text).surprisal_bits
     monkeypatch.setattr(policy, "REUSE_RATIO", 0.0)
     assert (bits - lm.surprisal(text).surprisal_bits).abs().max() < 0.01
+
+
+def test_the_next_byte_may_finish_a_token_that_the_draft_splits_elsewhere(gpt2):
+    text = b"a valley that is surrounded by moors"  # ' mo' 'ors', but ' moor' is ' m' 'oor'
+    expected = gpt2.symbol_logprobs(text)[-1]
+    state = gpt2.start().advance(text[:-6])
+    for symbol in text[-6:-1]:
+        state.next_logprobs()
+        state = state.advance(symbol)
+    assert state.next_logprobs()["s"] == pytest.approx(expected, abs=0.2)
