@@ -90,6 +90,7 @@ def main() -> None:
     parser.add_argument("--threshold", type=float, default=1e-3)
     arguments = parser.parse_args()
     base = fstlm.load(MODEL, device="cpu", threshold=arguments.threshold)
+    base.sample("Imports and first calls are not timed", max_symbols=1)
     for grammar in arguments.grammar or ["none", "words"]:
         lm = base >> grammars.lowercase() >> grammars.words() if grammar == "words" else base
         prefixes = [lm.transform(text).rstrip() for text in PREFIXES[: arguments.texts]]

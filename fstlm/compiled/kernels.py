@@ -4,6 +4,7 @@ A `kernel` can be called from Python and from compiled code, and a `compiled` fu
 compiled code. Their annotations are their signatures. Constants are fixed when they are compiled.
 """
 
+import gc
 import hashlib
 import inspect
 import sys
@@ -80,9 +81,15 @@ def compiled(function: F) -> F:
 @cache
 def load_kernels() -> None:
     """All at once, so that a user waits for the compiler only one time."""
-    for function in _FUNCTIONS:
-        if function.is_kernel:
-            function.dispatcher()
+    was_collecting = gc.isenabled()
+    gc.disable()  # Numba makes millions of objects, and each collection would read them all
+    try:
+        for function in _FUNCTIONS:
+            if function.is_kernel:
+                function.dispatcher()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 @cache
@@ -95,7 +102,7 @@ def _digest() -> str:
 
 
 def _announce() -> None:
-    _say("compiling the search for this machine, which takes about 20 seconds the first time")
+    _say("compiling the search for this machine, which takes up to half a minute, once")
 
 
 @cache
