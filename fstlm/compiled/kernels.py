@@ -107,4 +107,6 @@ def _announce() -> None:
 
 @cache
 def _say(message: str) -> None:
-    print(f"fstlm: {message}", file=sys.stderr, flush=True)
+    from tqdm import tqdm
+
+    tqdm.write(f"fstlm: {message}", file=sys.stderr)  # on a line of its own, above any progress bar
