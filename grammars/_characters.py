@@ -7,7 +7,7 @@ from functools import cache
 from itertools import zip_longest
 from typing import Any
 
-WORD, OTHER = b"wo"
+from fstlm.automata.tables import OTHER, WORD
 
 
 @cache
@@ -60,7 +60,7 @@ def byte_for_byte(pairs: Iterable[tuple[str, str]]) -> Any:
 
 
 def kinds_source() -> Any:
-    """On a character's first byte, writes WORD for a letter, a mark or a number, or else OTHER."""
+    """The source of `tables.character_kinds`."""
     import pynini
 
     word = any_of(in_categories("L", "M", "N"))

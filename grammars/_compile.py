@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from fstlm.automata import tables
 from fstlm.automata.openfst import require_pynini
 from fstlm.automata.transducer import Transducer, core_of
 from fstlm.errors import Error
@@ -44,13 +45,13 @@ def main() -> None:
         core_of(f).require_function()
         if not f.is_total():
             raise Error(f"{name} rejects {f.find_rejected()!r}, and must be total")
-        table = _tables.tabulate(core_of(f).whole)
+        table = tables.tabulate(core_of(f).whole)
         with suppress(Error):
-            if _tables.read(name) == table:  # another zlib might change the file for nothing
+            if tables.read(_tables.file(name)) == table:  # another zlib might change the file
                 print(f"{name}: unchanged")
                 continue
         data = gzip.compress(json.dumps(table, separators=(",", ":")).encode(), mtime=0)
-        replace_file(str(_tables.FOLDER / f"{name}.json.gz"), data)
+        replace_file(str(_tables.file(name)), data)
         print(f"{name}: {len(table['arcs']):,} states, {len(data):,} bytes")
 
 

@@ -5,11 +5,11 @@ from functools import cache
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from fstlm.automata.machine import build
+from fstlm.automata.machine import LabelledArc, build
 from fstlm.automata.transducer import Transducer
 from fstlm.errors import Error
 from fstlm.grammars._tables import proven
-from fstlm.strings import WHITESPACE, Label, String
+from fstlm.strings import WHITESPACE, String
 
 _BASES = "ACGTRYSWKMBDHVNX?"  # IUPAC's codes, Biopython's X for any base, and ? for other bytes
 
@@ -84,12 +84,12 @@ def _translate(code: Any, frame: int, alternative_starts: bool) -> Transducer:
             states.append(following)
         return output, numbers[following]
 
-    def leaving(state: int) -> Iterator[tuple[Label, String, int]]:
+    def leaving(state: int) -> Iterator[LabelledArc]:
         arcs = list(map(arc, states[state]))
         for byte, base in enumerate(bases):
-            yield (byte, (), state) if byte in WHITESPACE else (byte, *arcs[base])
+            yield (byte, (), state, 0) if byte in WHITESPACE else (byte, *arcs[base], 0)
 
-    return proven(build([((), 0)], leaving, lambda _: True))
+    return proven(build([((), 0, 0)], leaving, lambda _: True))
 
 
 def _outcomes(residue: Callable[[str], str], prefix: str = "") -> _Outcomes:

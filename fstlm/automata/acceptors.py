@@ -20,7 +20,7 @@ def shortest_first(acceptor: Machine) -> Iterator[String]:
     ready = [set(acceptor.finals)]  # the states with a string of exactly each length
     while ready[-1]:
         length = len(ready) - 1
-        stack: list[tuple[String, int]] = [path for path in acceptor.starts if path[1] in ready[-1]]
+        stack: list[tuple[String, int]] = [((), q) for q in acceptor.start_states() & ready[-1]]
         while stack:
             string, state = stack.pop()
             if len(string) == length:
@@ -28,5 +28,5 @@ def shortest_first(acceptor: Machine) -> Iterator[String]:
                 continue
             ahead = ready[length - len(string) - 1]
             arcs = sorted(acceptor.leaving(state), reverse=True)
-            stack += [((*string, label), to) for label, _, to in arcs if to in ahead]
+            stack += [((*string, label), to) for label, _, to, _ in arcs if to in ahead]
         ready.append({state for state, successor in transitions if successor in ready[-1]})

@@ -2,20 +2,29 @@
 
 from collections.abc import Hashable, Iterable
 from functools import cache, reduce
+from itertools import chain
 from operator import or_
 from threading import RLock
 from typing import Final
 
-from fstlm.automata.bundles import COPY, Labels, classes
-from fstlm.automata.lazy import AnyMachine
-from fstlm.automata.machine import Machine, push
+import numpy as np
+from numpy.typing import NDArray
+
+from fstlm.automata.bundles import COPY, Arc, Labels, classes
+from fstlm.automata.lazy import AnyMachine, LazyMachine
+from fstlm.automata.machine import Machine, S, push
 from fstlm.compiled.containers import Map, get, pair, put
-from fstlm.compiled.kernels import compiled
+from fstlm.compiled.kernels import compiled, without_collection
 from fstlm.compiled.structs import NONE, Row, Struct, Table, ask, layout
+from fstlm.errors import LimitError
 from fstlm.strings import END, Label, String
 
 FIRST_NAME: Final = 256
 BITS: Final = 63  # in a set of symbols that is one integer; symbols share them
+
+MAX_COST: Final = 1 << 62
+_LENGTH_BITS: Final = 20
+_MAX_WEIGHT: Final = 2_000_000  # about half of what is left
 
 
 class Codes:
@@ -61,69 +70,67 @@ class ArcRow(Row):
 
 @layout
 class MachineArrays(Struct):
-    """A whole machine is laid out at once. A lazy one grows by a state and a label at a time."""
+    """A whole machine, or for None the one that copies any symbol.
 
-    is_lazy: bool
+    If it `chooses`, an arc's cost holds the length of its output too, in the low bits, so that one
+    comparison orders paths by both. Otherwise every cost is 0.
+    """
+
+    chooses: bool
     states: Table[StateRow]
     arcs: Table[ArcRow]
     outputs: Table[int]
     label_classes: Table[int]  # by code; labels of one class take the same arcs from every state
-    visited: Map  # for a lazy machine, the first arc of a state and a label
 
-    def __init__(self, machine: AnyMachine, codes: Codes) -> None:
+    def __init__(self, machine: Machine | None, codes: Codes, *, chooses: bool = False) -> None:
         super().__init__()
-        self.machine = push(machine) if isinstance(machine, Machine) else machine
-        self.codes, self.is_lazy = codes, not isinstance(machine, Machine)
-        self._outputs: dict[String, int] = {}
-        self._numbers: dict[Hashable, int] = {}
-        self._states: list[Hashable] = []
-        if isinstance(self.machine, Machine):
-            self._lay_out(self.machine)
+        self.codes, self.chooses = codes, chooses
+        self.machine: AnyMachine = COPIER
+        if machine is None:
+            self.arcs.extend([(0, 0, self.cost(0, 1), self.outputs.extend([COPY]), 1, 0)])
+            self.states.extend([(True, 0, 1, -1)])
+        else:
+            self.machine = machine = push(machine)
+            self._lay_out(machine)
 
-    def number(self, state: Hashable) -> int:
-        if isinstance(state, int) and not self.is_lazy:
-            return state
-        if state not in self._numbers:
-            is_final = self.machine.is_final(state)  # type: ignore[arg-type]
-            self.states.size = len(self._states)  # in case Ctrl-C came between the next two lines
-            self.states.extend([(is_final, 0, 0, -1)])
-            self._states.append(state)
-            self._numbers[state] = len(self._states) - 1
-        return self._numbers[state]
+    def cost(self, cost: int, length: int) -> int:
+        if not self.chooses:
+            return 0
+        if abs(cost) > MAX_COST >> _LENGTH_BITS + 1:
+            raise too_costly()
+        return (cost << _LENGTH_BITS) + length
 
-    def state(self, number: int) -> Hashable:
-        return self._states[number] if self.is_lazy else number
-
-    def add_arcs(self, state: int, code: int) -> int:
-        """Asks a lazy machine for a state's arcs on a label. Returns the first one's index."""
-        found = self.machine.successors(self._states[state], self.codes.label(code))  # type: ignore[arg-type]
-        return self.arcs.extend(
-            [(state, code, 0, self._output(out), len(out), self.number(to)) for out, to in found]
-        )
-
-    def _output(self, output: String) -> int:
-        if output not in self._outputs:
-            self._outputs[output] = self.outputs.extend(list(map(self.codes.code, output)))
-        return self._outputs[output]
-
+    @without_collection()
     def _lay_out(self, machine: Machine) -> None:
-        numbers = classes({labels for row in machine.bundles for labels, _, _ in row})
-        by_code = map(self.codes.label, range(self.codes.width))
-        self.label_classes.extend([numbers.get(label, 0) for label in by_code])
-        classes_of = cache(lambda labels: {numbers[label] for label in labels})
-        arcs: list[tuple[int, ...]] = []
-        states = []
-        for state, (row, firsts) in enumerate(
-            zip(machine.bundles, self._firsts(machine), strict=True)
-        ):
-            first = len(arcs)
-            arcs += sorted(
-                (state, label_class, 0, self._output(output), len(output), successor)
-                for labels, output, successor in row
-                for label_class in classes_of(labels)
-            )
-            states.append((state in machine.finals, first, len(arcs), firsts))
-        self.arcs.extend(arcs)
+        bundles = [bundle for row in machine.bundles for bundle in row]
+        sets = _numbered(labels for labels, _, _, _ in bundles)
+        numbers = {self.codes.code(label): number for label, number in classes(sets).items()}
+        self.label_classes.extend([numbers.get(x, 0) for x in range(max(numbers, default=0) + 1)])
+        members = [sorted({numbers[self.codes.code(x)] for x in labels}) for labels in sets]
+        outputs = _numbered(output for _, output, _, _ in bundles)
+        self.outputs.extend([self.codes.code(label) for output in outputs for label in output])
+        lengths = np.array(list(map(len, outputs)), np.int64)
+
+        arcs = np.zeros(len(bundles), self.arcs.dtype)
+        arcs["state"] = np.repeat(range(len(machine.bundles)), list(map(len, machine.bundles)))
+        arcs["successor"] = [successor for _, _, successor, _ in bundles]
+        written = [outputs[output] for _, output, _, _ in bundles]
+        arcs["output"], arcs["length"] = _starts(lengths)[written], lengths[written]
+        if self.chooses:
+            arcs["cost"] = [self.cost(cost, len(output)) for _, output, _, cost in bundles]
+        # A bundle becomes an arc for each class among its labels.
+        read = [sets[labels] for labels, _, _, _ in bundles]
+        sizes = np.array(list(map(len, members)), np.int64)
+        arcs, offsets = np.repeat(arcs, sizes[read]), _starts(sizes)[read] - _starts(sizes[read])
+        places = np.repeat(offsets, sizes[read]) + np.arange(len(arcs))
+        arcs["label_class"] = np.fromiter(chain.from_iterable(members), np.int64)[places]
+        self.arcs.extend(arcs[np.lexsort((arcs["label_class"], arcs["state"]))])
+
+        states = np.zeros(len(machine.bundles), self.states.dtype)
+        bounds = np.searchsorted(arcs["state"], np.arange(len(states) + 1))
+        states["first_arc"], states["end_arc"] = bounds[:-1], bounds[1:]
+        states["is_final"][list(machine.finals)] = True
+        states["firsts"] = self._firsts(machine)
         self.states.extend(states)
 
     def _firsts(self, machine: Machine) -> list[int]:
@@ -134,7 +141,7 @@ class MachineArrays(Struct):
         firsts = [bits((END,)) * machine.is_final(q) for q in range(len(machine.bundles))]
         silent: dict[int, list[int]] = {}  # the states that reach each without writing
         for state, row in enumerate(machine.bundles):
-            for labels, output, successor in row:
+            for labels, output, successor, _ in row:
                 if output:
                     firsts[state] |= bits(labels if output[0] == COPY else output[:1])
                 else:
@@ -149,22 +156,92 @@ class MachineArrays(Struct):
         return firsts
 
 
+class _Copier(LazyMachine):
+    starts = (((), 0, 0),)
+
+    def successors(self, state: int, label: Label) -> list[Arc]:
+        return [((label,), 0, 0)]
+
+    def is_final(self, state: int) -> bool:
+        return True
+
+
+COPIER: Final = _Copier()
+
+
+def too_costly() -> LimitError:
+    return LimitError(
+        f"the weights of the transducer's paths differ by over {_MAX_WEIGHT:,}, which a search "
+        "cannot hold; scale them down"
+    )
+
+
+def _numbered(values: Iterable[S]) -> dict[S, int]:
+    return {value: number for number, value in enumerate(dict.fromkeys(values))}
+
+
+def _starts(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.cumsum(sizes) - sizes
+
+
+@layout
+class LazyArrays(Struct):
+    """A machine that grows by a state and a label at a time. Its output is the input of `after`."""
+
+    is_final: Table[int]  # by state
+    arcs: Table[ArcRow]  # with the label's code for its class
+    outputs: Table[int]
+    visited: Map  # the first arc of a state and a label
+
+    def __init__(self, machine: AnyMachine, after: MachineArrays) -> None:
+        super().__init__()
+        self.machine, self._codes, self._cost = machine, after.codes, after.cost
+        self._outputs: dict[String, int] = {}
+        self._numbers: dict[Hashable, int] = {}
+        self.states: list[Hashable] = []
+
+    def number(self, state: Hashable) -> int:
+        number = self._numbers.get(state)
+        if number is None:
+            is_final = self.machine.is_final(state)  # type: ignore[arg-type]
+            self.is_final.size = len(self.states)  # in case Ctrl-C came between the next two lines
+            self.is_final.extend([is_final])
+            self.states.append(state)
+            number = self._numbers[state] = len(self.states) - 1
+        return number
+
+    def add_arcs(self, state: int, code: int) -> int:
+        """Asks the machine for a state's arcs on a label. Returns the first one's index."""
+        found = self.machine.successors(self.states[state], self._codes.label(code))  # type: ignore[arg-type]
+        rows = [
+            (state, code, self._cost(cost, 0), self._output(out), len(out), self.number(to))
+            for out, to, cost in found
+        ]
+        return self.arcs.extend(rows) if rows else len(self.arcs)
+
+    def _output(self, output: String) -> int:
+        if output not in self._outputs:
+            self._outputs[output] = self.outputs.extend(list(map(self._codes.code, output)))
+        return self._outputs[output]
+
+
+@compiled
+def first_lazy_arc(machine: LazyArrays, state: int, code: int) -> int:
+    """Where a state's arcs for a label start, if it has any. The others follow it."""
+    arc = get(machine.visited, pair(state, code))
+    if arc == NONE:
+        arc = put(machine.visited, pair(state, code), ask(machine, "add_arcs", state, code))
+    return arc
+
+
 @compiled
 def class_of(machine: MachineArrays, code: int) -> int:
-    if machine.is_lazy:
-        return code
     return machine.label_classes[code] if 0 <= code < len(machine.label_classes) else 0
 
 
 @compiled
 def first_arc(machine: MachineArrays, state: int, label_class: int) -> int:
     """Where a state's arcs for a class start, if it has any. The others follow it."""
-    if machine.is_lazy:
-        arc = get(machine.visited, pair(state, label_class))
-        if arc == NONE:
-            arc = ask(machine, "add_arcs", state, label_class)
-            put(machine.visited, pair(state, label_class), arc)
-        return arc
     low, high = machine.states[state].first_arc, machine.states[state].end_arc
     while low < high:
         middle = (low + high) >> 1

@@ -1,17 +1,18 @@
 """Arcs that differ only in their label, held as one. Over bytes, most arcs of a state do."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import Any, Final, TypeAlias
 
-from fstlm.strings import Label, String
+from fstlm.strings import Label, String, readable_first
 
-Arc: TypeAlias = tuple[String, Any]
-"""What an arc writes, and the state that it leads to."""
+Arc: TypeAlias = tuple[String, Any, int]
+"""What an arc writes, the state that it leads to, and its cost."""
 
 Labels: TypeAlias = frozenset[Label]
-Bundle: TypeAlias = tuple[Labels, String, int]
+Bundle: TypeAlias = tuple[Labels, String, int, int]
 """An arc for each label. The output may hold COPY, but only if there are several labels."""
 
 COPY: Final = -6  # in a bundle's output, the label that was read
@@ -29,20 +30,35 @@ def settle(labels: Labels, output: String) -> String:
     return fill(output, *labels) if len(labels) == 1 else output
 
 
-def bundle(rows: Iterable[Mapping[Label, Iterable[Arc]]]) -> list[list[Bundle]]:
-    """Each state's arcs as bundles. Equal sets of labels are one object, to compare quickly."""
-    interned: dict[Labels, Labels] = {}
-    states = []
-    for row in rows:
-        alike: dict[Arc, list[Label]] = {}
-        for label, arcs in row.items():
-            for output, successor in arcs:
-                if label in output:
-                    output = tuple([COPY if y == label else y for y in output])
-                alike.setdefault((output, successor), []).append(label)
-        sets = (interned.setdefault(labels, labels) for labels in map(frozenset, alike.values()))
-        states.append([(x, settle(x, out), to) for x, (out, to) in zip(sets, alike, strict=True)])
-    return states
+@lru_cache(maxsize=1 << 16)
+def label_set(*labels: Label) -> Labels:
+    """Equal sets are mostly one object, which saves memory and compares quickly."""
+    return frozenset(labels)
+
+
+@lru_cache(maxsize=1 << 16)
+def in_order(labels: Labels) -> list[Label]:
+    """A set of names has another order in each process."""
+    return sorted(labels, key=lambda label: (isinstance(label, str), label))
+
+
+@lru_cache(maxsize=1 << 16)
+def most_readable(labels: Labels) -> Label:
+    return min(labels, key=readable_first)
+
+
+def bundle_row(arcs: Iterable[tuple[Label | None, String, int, int]]) -> list[Bundle]:
+    """One state's arcs as bundles. Those that read nothing are left out."""
+    alike: dict[Arc, list[Label]] = {}
+    for label, output, successor, cost in arcs:
+        if label is not None:
+            if label in output:
+                output = tuple([COPY if y == label else y for y in output])
+            alike.setdefault((output, successor, cost), []).append(label)
+    return [
+        (labels := label_set(*listed), settle(labels, output), successor, cost)
+        for (output, successor, cost), listed in alike.items()
+    ]
 
 
 def classes(sets: Iterable[Labels]) -> dict[Label, int]:
@@ -54,6 +70,15 @@ def classes(sets: Iterable[Labels]) -> dict[Label, int]:
         for label in labels:
             numbers[label] = renumbered[numbers.get(label, 0)]
     return numbers
+
+
+def partition(labels: Labels, sets: Iterable[Labels]) -> list[Labels]:
+    """The labels in groups, whose members are in just the same sets."""
+    numbers = classes(sets)
+    groups: dict[int, list[Label]] = {}
+    for label in in_order(labels):
+        groups.setdefault(numbers.get(label, 0), []).append(label)
+    return [label_set(*group) for group in groups.values()]
 
 
 class Rows(Sequence[dict[Label, tuple[Arc, ...]]]):
@@ -70,10 +95,9 @@ class Rows(Sequence[dict[Label, tuple[Arc, ...]]]):
         row = self._rows[state]
         if row is None:
             row = {}
-            for labels, output, successor in self.bundles[state]:
-                # A set of names has another order in each process.
-                for label in sorted(labels, key=lambda x: (isinstance(x, str), x)):
-                    arc, known = (fill(output, label), successor), row.get(label, ())
+            for labels, output, successor, cost in self.bundles[state]:
+                for label in in_order(labels):
+                    arc, known = (fill(output, label), successor, cost), row.get(label, ())
                     if arc not in known:
                         row[label] = (*known, arc)
             self._rows[state] = row

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
+from fstlm.automata.bundles import Rows, bundle_row
 from fstlm.automata.graph import Graph
-from fstlm.automata.lazy import AnyMachine, LazyMachine, compose
-from fstlm.automata.machine import Machine, build, identity
+from fstlm.automata.lazy import AnyMachine, CallbackMachine, Composed, compose
+from fstlm.automata.machine import LabelledArc, Machine, build, identity
+from fstlm.automata.paths import run
 from fstlm.automata.universality import shortest_rejected
+from fstlm.errors import LimitError
 from fstlm.strings import Label, String, encode
 
 _INVALID = 256  # added to a byte that is part of no valid character
@@ -47,8 +50,8 @@ def _all_bytes() -> Machine:
 def valid_utf8() -> Machine:
     """Without NUL."""
     return build(
-        [((), 0)],
-        lambda state: ((byte, (byte,), to) for byte, to in _UTF8[state].items() if byte),
+        [((), 0, 0)],
+        lambda state: ((byte, (byte,), to, 0) for byte, to in _UTF8[state].items() if byte),
         lambda state: state == 0,
     )
 
@@ -57,41 +60,43 @@ def valid_utf8() -> Machine:
 def _mark_invalid() -> Machine:
     """Marks invalid bytes. State -s has guessed that the character begun will not be finished."""
 
-    def leaving(state: int) -> Iterator[tuple[Label, String, int]]:
+    def leaving(state: int) -> Iterator[LabelledArc]:
         if state > 0:
-            yield from ((byte, (byte,), successor) for byte, successor in _UTF8[state].items())
+            yield from ((byte, (byte,), to, 0) for byte, to in _UTF8[state].items())
             return
         for byte in range(256):
             if state < 0 and byte in _UTF8[-state]:
                 if _UTF8[-state][byte] != 0:
-                    yield byte, (_INVALID + byte,), -_UTF8[-state][byte]
+                    yield byte, (_INVALID + byte,), -_UTF8[-state][byte], 0
                 continue
             if byte in _UTF8[0]:
-                yield byte, (byte,), _UTF8[0][byte]
+                yield byte, (byte,), _UTF8[0][byte], 0
             if byte > 0x7F:
-                yield byte, (_INVALID + byte,), -_UTF8[0].get(byte, 0)
+                yield byte, (_INVALID + byte,), -_UTF8[0].get(byte, 0), 0
 
-    return build([((), 0)], leaving, lambda state: state <= 0)
+    return build([((), 0, 0)], leaving, lambda state: state <= 0)
 
 
 def _restart_on(machine: Machine, separators: Mapping[int, String]) -> Machine:
     """f(u separator v) = f(u), then the separator's output, then f(v)."""
-
-    def leaving(state: int) -> Iterator[tuple[Label, String, int]]:
-        yield from machine.leaving(state)
-        if state in machine.finals:
-            for label, written in separators.items():
-                yield from ((label, written + output, start) for output, start in machine.starts)
-
-    return build(machine.starts, leaving, machine.is_final)
+    restarts = bundle_row(
+        (label, written + output, start, cost)
+        for label, written in separators.items()
+        for output, start, cost in machine.starts
+    )
+    rows = [row + restarts if q in machine.finals else row for q, row in enumerate(machine.bundles)]
+    return Machine(machine.starts, Rows(rows), machine.finals)
 
 
 def lacks_only_invalid(machine: Machine) -> bool:
-    """Whether the machine accepts all valid UTF-8 but not all bytes, NUL aside."""
-    return (
-        shortest_rejected(machine, _all_bytes()) is not None
-        and shortest_rejected(machine, valid_utf8()) is None
-    )
+    """Whether the machine is known to accept all valid UTF-8 but not all bytes, NUL aside."""
+    try:
+        rejected = shortest_rejected(machine, _all_bytes())
+        if rejected is None or run(valid_utf8(), rejected):
+            return False
+        return shortest_rejected(machine, valid_utf8()) is None
+    except LimitError:
+        return False  # invalid bytes are then rejected, which is never a wrong output
 
 
 def _between_characters(machine: Machine) -> set[int]:
@@ -101,7 +106,7 @@ def _between_characters(machine: Machine) -> set[int]:
     for state, inside in pairs:  # grows as it is read
         allowed = _UTF8[inside]
         fresh = {
-            (to, allowed[int(x)]) for x, _, to in machine.leaving(state) if x in allowed
+            (to, allowed[int(x)]) for x, _, to, _ in machine.leaving(state) if x in allowed
         } - seen
         seen |= fresh
         pairs += fresh
@@ -122,8 +127,8 @@ def pass_unseen_bytes(machine: Machine, *, copy: bool, invalid: bool = True) -> 
     marker = _mark_invalid()
     if own:
         unmarked = {_INVALID + int(x): x for x in own}
-        arcs = [(x, (unmarked.get(x, x),), 0) for x in range(2 * _INVALID)]
-        marker = compose(marker, build([((), 0)], lambda _: arcs, lambda _: True))
+        arcs = [(x, (unmarked.get(x, x),), 0, 0) for x in range(2 * _INVALID)]
+        marker = compose(marker, build([((), 0, 0)], lambda _: arcs, lambda _: True))
     return compose(marker, _restart_on(machine, separators))
 
 
@@ -133,12 +138,13 @@ def _spell(name: Label) -> bytes:
 
 def spell_input(machine: Machine) -> Machine:
     """Reads the UTF-8 bytes of each symbol's name in place of the symbol."""
-    return Graph.of(machine).spell_input(_spell).close().machine
+    return Graph.of(machine).spell_input(_spell).closed.machine
 
 
 def spell_output(machine: AnyMachine, spell: Callable[[Label], bytes] = _spell) -> AnyMachine:
     """Writes each symbol's bytes, by default those of its name, in place of the symbol."""
-    speller = LazyMachine((((), 0),), lambda _, name: [(tuple(spell(name)), 0)], lambda _: True)
-    if isinstance(machine, LazyMachine):
-        return compose(machine, speller)
-    return compose(machine, speller.expand(machine.output_labels(), 1))
+    speller = CallbackMachine((((), 0, 0),), lambda _, x: [(tuple(spell(x)), 0, 0)], lambda _: True)
+    names = machine.output_labels()
+    return (
+        Composed(machine, speller) if names is None else compose(machine, speller.expand(names, 1))
+    )

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterator
 from functools import cached_property
 from typing import TypeAlias
 
-from fstlm.automata.machine import MAX_ARCS, MAX_STATES, Machine, build, reaching
+from fstlm.automata.machine import MAX_ARCS, MAX_STATES, LabelledArc, Machine, build, reaching
 from fstlm.automata.universality import Universality
 from fstlm.errors import LimitError
 from fstlm.strings import Label, String
@@ -37,9 +37,11 @@ class Coverage:
         self._guides: list[int] = []
 
         first = frozenset(
-            item for out, q in self._machine.starts if (item := self._write((q, 0, None), out, q))
+            item
+            for out, q, _ in self._machine.starts
+            if (item := self._write((q, 0, None), out, q))
         )
-        states: list[_State] = [(guide, first) for _, guide in self._domain.starts]
+        states: list[_State] = [(guide, first) for _, guide, _ in self._domain.starts]
         numbers = {state: index for index, state in enumerate(states)}
         size = 0
         for guide, items in states:  # grows as it is read
@@ -88,11 +90,11 @@ class Coverage:
     def _leaving(self, guide: int, items: frozenset[_Item]) -> Iterator[tuple[Label, _State]]:
         following: dict[Label, set[_Item]] = {}
         for item in items:
-            for label, output, successor in self._machine.leaving(item[0]):
+            for label, output, successor, _ in self._machine.leaving(item[0]):
                 if written := self._write(item, output, successor):
                     following.setdefault(label, set()).add(written)
         for label in sorted(following):
-            for _, successor in self._domain.successors(guide, label):
+            for _, successor, _ in self._domain.successors(guide, label):
                 yield label, (successor, frozenset(following[label]))
 
     @cached_property
@@ -148,9 +150,9 @@ class Coverage:
         """The strings that reach `finals` without passing through `stops`."""
         rows = self._towards(tag)
         return build(
-            [((), 0)],
+            [((), 0, 0)],
             lambda state: (
-                (label, (label,), successor)
+                (label, (label,), successor, 0)
                 for label, successor in (() if state in stops else rows.get(state, {}).items())
             ),
             finals.__contains__,
@@ -160,14 +162,14 @@ class Coverage:
         """Accepts the quotient's strings followed by YES, and the remainder's followed by NO."""
         quotient, remainder = self.split(tag)
 
-        def leaving(state: int) -> Iterator[tuple[Label, String, int]]:
+        def leaving(state: int) -> Iterator[LabelledArc]:
             if state in quotient or state in remainder:
                 marker = YES if state in quotient else NO
-                yield marker, (marker,), -1
+                yield marker, (marker,), -1, 0
             if state >= 0 and state not in quotient:
-                yield from ((label, (label,), to) for label, to in self.arcs[state].items())
+                yield from ((label, (label,), to, 0) for label, to in self.arcs[state].items())
 
-        return build([((), 0)], leaving, lambda state: state < 0)
+        return build([((), 0, 0)], leaving, lambda state: state < 0)
 
     def reporter(self, labels: Collection[Label]) -> Machine:
         """A total function whose output starts with the target and then YES on just the precover.
@@ -185,12 +187,13 @@ class Coverage:
                 yield self._target[done : self.progress[state]], state
                 yield (*self._target[done:], YES) if state in remainder else (NO,), "ended"
 
-        def leaving(state: Hashable) -> Iterator[tuple[Label, String, Hashable]]:
+        def leaving(state: Hashable) -> Iterator[LabelledArc]:
             for label in labels if state != "ended" else ():
                 if isinstance(state, int):
                     for output, to in enter(self.progress[state], self.arcs[state].get(label)):
-                        yield label, output, to
+                        yield label, output, to, 0
                 else:
-                    yield label, (), "over"
+                    yield label, (), "over", 0
 
-        return build(enter(0, 0), leaving, lambda state: not isinstance(state, int))
+        starts = ((output, state, 0) for output, state in enter(0, 0))
+        return build(starts, leaving, lambda state: not isinstance(state, int))

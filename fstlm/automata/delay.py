@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 from fstlm.automata.graph import Graph
 from fstlm.automata.machine import Machine, push, reaching
 from fstlm.automata.square import Delay, Pair, Square, Step
-from fstlm.strings import Label, String, readable_first
+from fstlm.strings import Label, String, Unit, quote, readable_first
 
 _Word: TypeAlias = list[tuple[Label, int]]
 """An element of the free group: symbols with the exponent 1 or -1."""
@@ -16,6 +16,10 @@ class Drift(NamedTuple):
 
     prefix: String
     loop: String
+
+    def describe(self, reads: Unit) -> str:
+        after = f"after {quote(self.prefix, reads)}, " if self.prefix else ""
+        return f"{after}each further {quote(self.loop, reads)} leaves its output undecided"
 
 
 def find_drift(machine: Machine) -> Drift | None:
@@ -90,8 +94,8 @@ def find_stall(machine: Machine) -> String | None:
     groups = square.loops(lambda _, __: True)
     arcs = ((pair, to) for pair in square.pairs for *_, to in square.leaving(pair))
     endless = reaching(set().union(*groups), arcs)
-    longest = max((len(out) for row in Graph.of(machine).arcs for _, out, _ in row), default=0)
-    opening = max((len(output) for output, _ in machine.starts), default=0)
+    longest = max((len(out) for row in Graph.of(machine).arcs for _, out, _, _ in row), default=0)
+    opening = max((len(output) for output, _, _ in machine.starts), default=0)
     # A shortest way to a mismatch never lags further: it would have loops that cancel out.
     lap = longest * max(map(len, groups), default=0)
     bound = opening + 3 * lap * (len(endless) + lap)
@@ -108,7 +112,7 @@ def _next_outputs(machine: Machine) -> dict[int, String]:
     found: dict[int, String] = {}
     silent: dict[int, list[int]] = {}
     for state in range(len(machine.arcs)):
-        for _, output, successor in sorted(
+        for _, output, successor, _ in sorted(
             machine.leaving(state), key=lambda a: readable_first(a[0])
         ):
             if output:

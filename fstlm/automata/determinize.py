@@ -3,16 +3,37 @@
 A *frontier* holds a path for each state that an input leads to: its cost above the cheapest path's,
 and its *pending* output, which the other paths do not yet agree on. Of two paths to one state it
 keeps the cheaper, then the one with less output, then the one whose output sorts first.
+
+The machine is a whole one, after an optional lazy *front* that is asked in Python. A path's state
+is a pair of theirs as one number, whose remainder is the whole machine's state.
 """
 
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from typing import Final, NamedTuple, TypeAlias
 
-from fstlm.automata.arrays import MachineArrays, class_of, first_arc
+from fstlm.automata.arrays import (
+    COPIER,
+    FIRST_NAME,
+    MAX_COST,
+    Codes,
+    LazyArrays,
+    MachineArrays,
+    class_of,
+    first_arc,
+    first_lazy_arc,
+    too_costly,
+)
 from fstlm.automata.bundles import COPY
+from fstlm.automata.cheapest import Cheapest
+from fstlm.automata.composition import MAX_PATHS, compose_whole, too_many_paths
+from fstlm.automata.lazy import AnyMachine, Composed
+from fstlm.automata.machine import Machine, unweighted
+from fstlm.automata.monitor import Monitor
 from fstlm.compiled.containers import HeapItem, Map, get, mix, pair, pop, push, put
 from fstlm.compiled.kernels import compiled, kernel
 from fstlm.compiled.structs import NONE, Row, Struct, Table, add, ask, layout, resize
+from fstlm.errors import LimitError
 from fstlm.strings import CUT, END, Label, String
 
 Frontier: TypeAlias = int
@@ -32,8 +53,8 @@ _UNKNOWN: Final = 0  # a cell of `moves` that has not been filled; a move never 
 
 class FrontierPath(NamedTuple):
     pending: String
-    state: Hashable
-    cost: int = 0
+    state: tuple[Hashable, int]
+    cost: int  # as the arrays count it
 
 
 @layout
@@ -43,6 +64,8 @@ class SequenceRow(Row):
     start: int  # in `numbers`
     end: int
     moves: int  # where a frontier's row starts in `moves`; NONE until it is first left
+    parent: int  # an earlier frontier that leads here, or 0; with `label`, for error messages
+    label: int
 
 
 @layout
@@ -54,10 +77,26 @@ class PathRow(Row):
 
 
 @layout
+class ReadingRow(Row):
+    """A path whose whole machine has yet to read some of what the front wrote."""
+
+    front: int
+    state: int
+    cost: int
+    start: int  # of its output in `written`
+    length: int
+    unread: int  # in the front's `outputs`; NONE for the label itself
+    count: int
+
+
+@layout
 class Determinizer(Struct):
     """It only grows. Its owner bounds it, by going on with `renewed` once `size` is too much."""
 
     machine: MachineArrays
+    front: LazyArrays
+    has_front: bool
+    checks: bool  # the machine is not known to be a total function, so each input must show it
     width: int
     first_move: int
     sequences: Table[SequenceRow]
@@ -65,18 +104,44 @@ class Determinizer(Struct):
     by_digest: Map
     moves: Table[int]  # a row for each frontier and a cell for each label: pair(frontier, output)
     # For the move that is being worked out.
+    reading: Table[ReadingRow]
     paths: Table[PathRow]
     written: Table[int]
     by_state: Table[HeapItem]
     best: Table[int]
 
-    def __init__(self, machine: MachineArrays) -> None:
+    def __init__(
+        self, machine: MachineArrays, front: AnyMachine = COPIER, monitor: Monitor | None = None
+    ) -> None:
         super().__init__()
         self.machine, self.codes, self.width = machine, machine.codes, machine.codes.width
+        self.front, self.has_front = LazyArrays(front, machine), front is not COPIER
+        self._front, self._both = front, Composed(front, machine.machine)
+        self._monitor, self.checks = monitor, monitor is not None
         self.lock = machine.codes.lock
         self._strings: dict[int, String] = {}
-        self.sequences.extend([(0, 0, NONE)])  # so that no frontier is number 0
-        self.first_move = self._agree(FrontierPath(*start) for start in machine.machine.starts)
+        self._dead: set[int] = set()
+        self._move: tuple[int, ...] = ()
+        self.sequences.extend([(0, 0, NONE, 0, 0)])  # so that no frontier is number 0
+        self.first_move = self._agree(
+            FrontierPath(output, state, machine.cost(cost, len(output)))
+            for output, state, cost in self._both.starts
+        )
+
+    @classmethod
+    def of(
+        cls, machine: AnyMachine, codes: Codes, monitor: Monitor | None = None
+    ) -> "Determinizer":
+        """For a function. As much of it as can be runs in compiled code."""
+        # Choosing last would hide that a machine before is no function.
+        is_sure = monitor is None or monitor.is_function
+        if isinstance(machine, Composed) and isinstance(machine.second, Cheapest) and is_sure:
+            first = machine.first
+            first = unweighted(first) if isinstance(first, Machine) else first
+            machine = Cheapest(Composed(first, machine.second.relation))
+        chooses = isinstance(machine, Cheapest)
+        front, whole = _split(machine.relation if isinstance(machine, Cheapest) else machine)
+        return cls(MachineArrays(whole, codes, chooses=chooses), front, monitor)
 
     @property
     def start(self) -> Move:
@@ -92,8 +157,7 @@ class Determinizer(Struct):
 
     def renewed(self) -> "Determinizer":
         """An empty one for the same machine."""
-        old = self.machine
-        return Determinizer(MachineArrays(old.machine, old.codes) if old.is_lazy else old)
+        return Determinizer(self.machine, self._front, self._monitor)
 
     def adopt(self, frontier: Frontier, other: "Determinizer") -> Frontier:
         """This determinizer's number for a frontier of another."""
@@ -110,7 +174,7 @@ class Determinizer(Struct):
             state, cost, length = numbers[at : at + PENDING]
             at += PENDING + length
             pending = tuple(map(self.codes.label, numbers[at - length : at]))
-            paths.append(FrontierPath(pending, self.machine.state(state), cost))
+            paths.append(FrontierPath(pending, self._state(state), cost))
         return paths
 
     def read(self, frontier: Frontier, labels: Iterable[Label]) -> Move | None:
@@ -127,7 +191,43 @@ class Determinizer(Struct):
 
     def find_move(self, frontier: int, code: int) -> int:
         """Fills an empty cell. Through Python, or Numba would compile it again for each caller."""
-        return _find_move(self, frontier, code)
+        self._move = frontier, code
+        move = _find_move(self, frontier, code)
+        if move == NONE and self._monitor is not None:
+            raise self._monitor.rejection(self._input(*self._move))
+        return move
+
+    def refuse_ending(self, frontier: int, is_ambiguous: int) -> int:
+        assert self._monitor is not None
+        read = self._input(frontier)
+        raise self._monitor.ambiguity(read) if is_ambiguous else self._monitor.rejection(read)
+
+    def check_meeting(self, state: int) -> int:
+        """Two paths with different outputs have met, which is a fault unless they are dead."""
+        assert self._monitor is not None
+        if state not in self._dead:
+            self._monitor.check_meeting(self._both, self._state(state), self._input(*self._move))
+            self._dead.add(state)
+        return 0
+
+    def is_before(self, one: int, other: int) -> int:
+        """For two names, whose codes are in no order."""
+        return str(self.codes.label(one)) < str(self.codes.label(other))
+
+    def refuse(self, is_costly: int) -> int:
+        raise too_costly() if is_costly else too_many_paths()
+
+    def _input(self, frontier: int, *codes: int) -> String:
+        """One that leads to a frontier, or its end if the rest has been forgotten."""
+        read = list(codes)
+        while (row := self.sequences[frontier]).parent:
+            frontier = row.parent
+            read.append(row.label)
+        return tuple(map(self.codes.label, reversed(read)))
+
+    def _state(self, number: int) -> tuple[Hashable, int]:
+        front, state = divmod(number, len(self.machine.states))
+        return self.front.states[front], state
 
     def ending(self, frontier: Frontier) -> String | None:
         """The rest of the output, with END, if the input stops here."""
@@ -150,10 +250,24 @@ class Determinizer(Struct):
 
     def _agree(self, paths: Iterable[FrontierPath]) -> int:
         self.paths.size = self.written.size = 0
-        for pending, state, cost in paths:
+        for pending, (front, state), cost in paths:
             start = self.written.extend(list(map(self.codes.code, pending)))
-            self.paths.extend([(self.machine.number(state), cost, start, len(pending))])
+            number = self.front.number(front) * len(self.machine.states) + state
+            self.paths.extend([(number, cost, start, len(pending))])
+        self._move = (0,)
         return _agree(self)
+
+
+def _split(machine: AnyMachine) -> tuple[AnyMachine, Machine | None]:
+    """A front, and the composition of the whole machines after it."""
+    if isinstance(machine, Machine):
+        return COPIER, machine
+    if not isinstance(machine, Composed) or not isinstance(machine.second, Machine):
+        return machine, None
+    front, whole = _split(machine.first)
+    with suppress(LimitError):
+        return front, machine.second if whole is None else compose_whole(whole, machine.second)
+    return machine.first, machine.second
 
 
 @compiled
@@ -177,6 +291,13 @@ def intern(d: Determinizer, start: int) -> int:
 
 
 @compiled
+def note_origin(d: Determinizer, frontier: int, parent: int, label: int) -> None:
+    row = d.sequences[frontier]
+    if not row.parent and parent < frontier:
+        row.parent, row.label = parent, label
+
+
+@compiled
 def _shared(d: Determinizer, one: PathRow, other: PathRow, most: int) -> int:
     """How many symbols, up to `most`, the outputs of two paths start with in common."""
     length = 0
@@ -189,10 +310,24 @@ def _shared(d: Determinizer, one: PathRow, other: PathRow, most: int) -> int:
 def _is_better(d: Determinizer, one: PathRow, other: PathRow) -> bool:
     if one.cost != other.cost:
         return one.cost < other.cost
-    if one.length != other.length:
+    at = _shared(d, one, other, min(one.length, other.length))
+    if at == min(one.length, other.length):
         return one.length < other.length
-    at = _shared(d, one, other, one.length)
-    return at < one.length and d.written[one.start + at] < d.written[other.start + at]
+    first, second = d.written[one.start + at], d.written[other.start + at]
+    if d.machine.chooses and min(first, second) >= FIRST_NAME:
+        return ask(d, "is_before", first, second) == 1
+    return first < second
+
+
+@compiled
+def _conflict(d: Determinizer, one: PathRow, other: PathRow) -> bool:
+    """Whether the outputs of two paths must not differ, and do so before either is cut."""
+    if not d.checks or d.machine.chooses:
+        return False
+    at = _shared(d, one, other, min(one.length, other.length))
+    first = d.written[one.start + at] if at < one.length else END
+    second = d.written[other.start + at] if at < other.length else END
+    return first != second and first != CUT and second != CUT
 
 
 @kernel
@@ -207,7 +342,10 @@ def _agree(d: Determinizer) -> int:
         index, last = pop(d.by_state), len(d.best) - 1
         if last < 0 or d.paths[d.best[last]].state != d.paths[index].state:
             add(d.best, index)
-        elif _is_better(d, d.paths[index], d.paths[d.best[last]]):
+            continue
+        if _conflict(d, d.paths[index], d.paths[d.best[last]]):
+            ask(d, "check_meeting", d.paths[index].state)
+        if _is_better(d, d.paths[index], d.paths[d.best[last]]):
             d.best[last] = index
     first = d.paths[d.best[0]]
     agreed, cost = first.length, first.cost
@@ -221,6 +359,8 @@ def _agree(d: Determinizer) -> int:
     start = len(d.numbers)
     for index in range(len(d.best)):
         path, at = d.paths[d.best[index]], len(d.numbers)
+        if not 0 <= path.cost - cost < MAX_COST:
+            ask(d, "refuse", 1)
         resize(d.numbers, at + PENDING + path.length - agreed)
         d.numbers[at + STATE], d.numbers[at + COST] = path.state, path.cost - cost
         d.numbers[at + LENGTH] = path.length - agreed
@@ -231,25 +371,51 @@ def _agree(d: Determinizer) -> int:
 
 @kernel
 def _find_move(d: Determinizer, frontier: int, label: int) -> int:
-    machine, label_class = d.machine, class_of(d.machine, label)
-    d.paths.size = d.written.size = 0
+    machine, size = d.machine, len(d.machine.states)
+    d.reading.size = d.paths.size = d.written.size = 0
     at, end = d.sequences[frontier].start, d.sequences[frontier].end
     while at < end:
-        state, after = d.numbers[at + STATE], at + PENDING + d.numbers[at + LENGTH]
-        is_cut = after > at + PENDING and d.numbers[after - 1] == CUT
-        for index in range(first_arc(machine, state, label_class), len(machine.arcs)):
-            arc, start = machine.arcs[index], len(d.written)
-            if arc.state != state or arc.label_class != label_class:
+        front, state = divmod(d.numbers[at + STATE], size)
+        cost, length, start = d.numbers[at + COST], d.numbers[at + LENGTH], len(d.written)
+        at += PENDING + length
+        for offset in range(at - length, at):
+            add(d.written, d.numbers[offset])
+        if not d.has_front:
+            add(d.reading, front, state, cost, start, length, NONE, 1)
+            continue
+        for index in range(first_lazy_arc(d.front, front, label), len(d.front.arcs)):
+            x = d.front.arcs[index]
+            if x.state != front or x.label_class != label:
                 break
-            for offset in range(at + PENDING, after):
-                add(d.written, d.numbers[offset])
+            add(d.reading, x.successor, state, cost + x.cost, start, length, x.output, x.length)
+    done = 0
+    while done < len(d.reading):
+        path = d.reading[done]
+        done += 1
+        if not path.count:
+            add(d.paths, path.front * size + path.state, path.cost, path.start, path.length)
+            continue
+        if done > 10 * MAX_PATHS:
+            ask(d, "refuse", 0)
+        read = label if path.unread == NONE else d.front.outputs[path.unread]
+        label_class, after = class_of(machine, read), path.start + path.length
+        is_cut = path.length > 0 and d.written[after - 1] == CUT
+        for index in range(first_arc(machine, path.state, label_class), len(machine.arcs)):
+            arc, start = machine.arcs[index], len(d.written)
+            if arc.state != path.state or arc.label_class != label_class:
+                break
+            for offset in range(path.start, after):
+                add(d.written, d.written[offset])
             for offset in range(arc.output, arc.output + (0 if is_cut else arc.length)):
                 symbol = machine.outputs[offset]
-                add(d.written, label if symbol == COPY else symbol)
-            cost = d.numbers[at + COST] + arc.cost
-            add(d.paths, arc.successor, cost, start, len(d.written) - start)
-        at = after
-    return _agree(d)
+                add(d.written, read if symbol == COPY else symbol)
+            cost, length = path.cost + arc.cost, len(d.written) - start
+            unread, count = path.unread + 1, path.count - 1
+            add(d.reading, path.front, arc.successor, cost, start, length, unread, count)
+    move = _agree(d)
+    if move != NONE:
+        note_origin(d, move >> 32, frontier, label)
+    return move
 
 
 @kernel
@@ -271,15 +437,18 @@ def ending(d: Determinizer, frontier: int) -> int:
     at, end, best = d.sequences[frontier].start, d.sequences[frontier].end, NONE
     while at < end:
         length = d.numbers[at + LENGTH]
-        if d.machine.states[d.numbers[at + STATE]].is_final:
+        front, state = divmod(d.numbers[at + STATE], len(d.machine.states))
+        if d.machine.states[state].is_final and d.front.is_final[front]:
             index = add(d.paths, 0, d.numbers[at + COST], len(d.written), length)
             for offset in range(at + PENDING, at + PENDING + length):
                 add(d.written, d.numbers[offset])
+            if best != NONE and _conflict(d, d.paths[index], d.paths[best]):
+                ask(d, "refuse_ending", frontier, 1)
             if best == NONE or _is_better(d, d.paths[index], d.paths[best]):
                 best = index
         at += PENDING + length
     if best == NONE:
-        return NONE
+        return ask(d, "refuse_ending", frontier, 0) if d.checks else NONE
     start = len(d.numbers)
     for offset in range(d.paths[best].length):
         add(d.numbers, d.written[d.paths[best].start + offset])
@@ -302,4 +471,4 @@ def longest_pending(d: Determinizer, frontier: int, without_cut: bool) -> int:
 @kernel
 def words_held(d: Determinizer) -> int:
     """Roughly, with what a lazy machine has grown to."""
-    return len(d.moves) + len(d.numbers) + 10 * len(d.machine.arcs) * d.machine.is_lazy
+    return len(d.moves) + len(d.numbers) + 10 * len(d.front.arcs)

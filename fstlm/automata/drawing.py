@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from fstlm.automata.costs import to_weight
 from fstlm.automata.graph import Graph
 from fstlm.errors import Error, LimitError
 from fstlm.strings import Label, String, Unit, as_symbol, pack
@@ -24,9 +25,13 @@ def to_networkx(graph: Graph, writes: Unit) -> "nx.MultiDiGraph[int]":
     view: nx.MultiDiGraph[int] = nx.MultiDiGraph()
     for state, row in enumerate(graph.arcs):
         view.add_node(state, start=state == graph.start, final=state in graph.finals)
-        for label, output, successor in row:
+        if graph.is_weighted and state in graph.finals:
+            view.nodes[state]["weight"] = to_weight(graph.finals[state])
+        for label, output, successor, cost in row:
             symbol = None if label is None else as_symbol(label)
-            view.add_edge(state, successor, input=symbol, output=pack(output, writes))
+            key = view.add_edge(state, successor, input=symbol, output=pack(output, writes))
+            if graph.is_weighted:
+                view.edges[state, successor, key]["weight"] = to_weight(cost)
     return view
 
 
@@ -34,10 +39,10 @@ def draw(graph: Graph, colours: Mapping[int, str] | None = None) -> "graphviz.Di
     """An arrow for each pair of states. Arcs that copy their input show it alone."""
     import graphviz
 
-    arrows: dict[tuple[int, int], dict[String | None, list[Label | None]]] = {}
+    arrows: dict[tuple[int, int], dict[tuple[String | None, int], list[Label | None]]] = {}
     for state, row in enumerate(graph.arcs):
-        for label, output, successor in row:
-            kind = None if output == (() if label is None else (label,)) else output
+        for label, output, successor, cost in row:
+            kind = None if output == (() if label is None else (label,)) else output, cost
             arrows.setdefault((state, successor), {}).setdefault(kind, []).append(label)
     if max(len(arrows), len(graph.arcs)) > MAX_DRAWN_ARROWS:
         raise LimitError(
@@ -47,6 +52,8 @@ def draw(graph: Graph, colours: Mapping[int, str] | None = None) -> "graphviz.Di
     picture = graphviz.Digraph(graph_attr={"rankdir": "LR"}, node_attr={"shape": "circle"})
     for state in range(len(graph.arcs)):
         style: dict[str, Any] = {"shape": "doublecircle"} if state in graph.finals else {}
+        if cost := graph.finals.get(state, 0):
+            style["label"] = f"{state}{_weight(cost)}"
         if colours and state in colours:
             style |= {"style": "filled", "fillcolor": colours[state]}
         picture.node(str(state), **style)
@@ -55,8 +62,8 @@ def draw(graph: Graph, colours: Mapping[int, str] | None = None) -> "graphviz.Di
         picture.edge("start", str(graph.start))
     for (state, successor), kinds in arrows.items():
         lines = [
-            _ranges(labels) + ("" if output is None else ":" + _string(output))
-            for output, labels in kinds.items()
+            _ranges(labels) + ("" if output is None else ":" + _string(output)) + _weight(cost)
+            for (output, cost), labels in kinds.items()
         ]
         label = r"\n".join(map(_escape, _shorten(lines, _MAX_LINES)))
         picture.edge(str(state), str(successor), label=graphviz.nohtml(label))
@@ -71,6 +78,10 @@ def inline(make: Callable[[], "graphviz.Digraph"]) -> str | None:
         return str(make().pipe(format="svg", encoding="utf-8"))
     except (Error, graphviz.ExecutableNotFound):
         return None
+
+
+def _weight(cost: int) -> str:
+    return f"/{to_weight(cost):g}" if cost else ""
 
 
 def _escape(text: str) -> str:

@@ -1,10 +1,18 @@
 """Whether a machine is a function, by squaring (Béal, Carton, Prieur and Sakarovitch 2003)."""
 
+from collections.abc import Collection
+from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
+from fstlm.automata.budget import MAX_WORK
+from fstlm.automata.bundles import Labels
+from fstlm.automata.lazy import AnyMachine
 from fstlm.automata.machine import Machine
-from fstlm.automata.square import EVEN, Square
-from fstlm.errors import Error
+from fstlm.automata.paths import differing_paths, shortest_input
+from fstlm.automata.square import EVEN, Delay, Pair, Square, Step
+from fstlm.compiled.kernels import without_collection
+from fstlm.errors import Error, LimitError
 from fstlm.strings import String, Unit, quote
 
 
@@ -25,18 +33,76 @@ class Ambiguity(NamedTuple):
 def not_a_function(
     reason: str,
     remedy: str = "make the rule choose one, for example with a right context in cdrewrite",
+    *,
+    has_cheapest: bool = True,
 ) -> Error:
-    return Error(f"the transducer is not a function: {reason}; {remedy} (weights do not choose)")
+    choose = "call .cheapest() on it to let its weights choose, or " if has_cheapest else ""
+    return Error(f"the transducer is not a function: {reason}; {choose}{remedy}")
 
 
-def shortest_ambiguity(machine: Machine) -> Ambiguity | None:
-    """A shortest input with two outputs, or None if the machine is a function.
+@without_collection()
+def shortest_ambiguity(machine: Machine, work: int = MAX_WORK) -> Ambiguity | None:
+    """An input with two outputs, or None if the machine is a function.
 
-    No continuation evens out two different delays. So a breadth-first search that keeps two
-    delays for each pair of states loses no shortest witness.
+    It is a shortest one, unless the search for that passes the limit on `work`.
     """
-    for step in Square(machine).search(lambda _, __, kept: len(kept) < 2):
+    with suppress(LimitError):
+        return _shortest(machine, work // 10)
+    found = _from_branches(machine, work * 7 // 10)
+    with suppress(LimitError):
+        return found and _shortest(machine, work // 2)
+    return found
+
+
+def _shortest(machine: Machine, work: int) -> Ambiguity | None:
+    """No continuation evens out two different delays.
+
+    So a breadth-first search that keeps two delays for each pair of states loses no shortest
+    witness.
+    """
+    for step in Square(machine, work).search(lambda _, __, kept: len(kept) < 2):
         if step.delay != EVEN and machine.finals.issuperset(step.pair):
             read, *outputs = step.trace()
             return Ambiguity(read, *sorted(outputs))
     return None
+
+
+def _from_branches(machine: Machine, work: int) -> Ambiguity | None:
+    """Follows two paths only from where they part to where they meet, which spares most states."""
+    origins = [
+        Step((state, state), EVEN, None, ((), (), ()))
+        for state, row in enumerate(machine.bundles)
+        if len(row) > 1 and _overlap(tuple([labels for labels, _, _, _ in row]))
+    ]
+    branches, square = {origin.pair for origin in origins}, Square(machine, work)
+
+    def is_new(pair: Pair, delay: Delay, kept: Collection[Delay]) -> bool:
+        return len(kept) < 2 and (pair[0] != pair[1] or delay != EVEN or pair in branches)
+
+    def from_starts(pair: Pair, delay: Delay, kept: Collection[Delay]) -> bool:
+        return len(kept) < 2 and (pair[0] != pair[1] or delay != EVEN)
+
+    searches = square.search(from_starts), square.search(is_new, *origins) if origins else iter(())
+    for is_inside, search in enumerate(searches):
+        for step in search:
+            left, right = step.pair
+            has_ended = machine.finals.issuperset(step.pair)
+            if step.delay != EVEN and (left == right or has_ended):
+                first = step
+                while first.previous is not None:
+                    first = first.previous
+                before = shortest_input(machine, None, first.pair[0].__eq__) if is_inside else ()
+                after = () if has_ended else shortest_input(machine, left, machine.is_final)
+                assert before is not None and after is not None, "a machine is trim"
+                return ambiguity_of(machine, before + step.trace().input + after)
+    return None
+
+
+@lru_cache(maxsize=1 << 12)
+def _overlap(sets: tuple[Labels, ...]) -> bool:
+    return sum(map(len, sets)) > len(frozenset().union(*sets))
+
+
+def ambiguity_of(machine: AnyMachine, labels: String) -> Ambiguity | None:
+    outputs = sorted(tuple(path.output) for path in differing_paths(machine, labels))
+    return Ambiguity(labels, *outputs) if len(outputs) > 1 else None

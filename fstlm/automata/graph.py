@@ -1,126 +1,250 @@
 """A transducer as its author drew it: one start, numbered states, and epsilon arcs."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from typing import NamedTuple, TypeAlias
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from fstlm.automata.machine import Arc, Machine, build, digraph
+from fstlm.automata.budget import MAX_WORK, Budget
+from fstlm.automata.bundles import Arc, Bundle, bundle_row
+from fstlm.automata.lazy import LazyMachine
+from fstlm.automata.machine import Machine, build_bundled, digraph, reaching
+from fstlm.compiled.kernels import without_collection
 from fstlm.strings import Label, String
 
-GraphArc: TypeAlias = tuple[Label | None, String, int]
+if TYPE_CHECKING:
+    import networkx as nx
+
+GraphArc: TypeAlias = tuple[Label | None, String, int, int]
+"""What an arc reads and writes, the state that it leads to, and its cost."""
 
 # Two outputs on the way to one state already disprove functionality, and a loop has no end of them.
-_MAX_EPSILON_OUTPUTS = 8
+KEPT_OUTPUTS = 8
+_FEWER = "ask for fewer outputs, or call .rmepsilon() on the Fst"
 
 
 class Closed(NamedTuple):
     machine: Machine
-    truncated: bool  # some input has more outputs than the machine keeps
+    truncated: bool  # some input has more outputs than the machine keeps, which are the cheapest
+
+
+class Loop(NamedTuple):
+    """A cycle that reads nothing."""
+
+    state: int
+    output: String
+    cost: int
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
     start: int | None
     arcs: list[list[GraphArc]]
-    finals: frozenset[int]
+    finals: Mapping[int, int]  # the cost of ending at each
 
     @classmethod
+    @without_collection()
     def of(cls, machine: Machine) -> "Graph":
-        """The same states, with one more if the machine has no single silent start."""
+        """The same states, with one more if the machine has no single start that does nothing."""
         arcs: list[list[GraphArc]] = [list(machine.leaving(q)) for q in range(len(machine.arcs))]
-        if len(machine.starts) == 1 and not machine.starts[0][0]:
-            return cls(machine.starts[0][1], arcs, machine.finals)
-        if not machine.starts:
-            return cls(None, arcs, machine.finals)
-        entry: list[GraphArc] = [(None, output, state) for output, state in machine.starts]
-        return cls(len(arcs), [*arcs, entry], machine.finals)
+        finals = dict.fromkeys(machine.finals, 0)
+        entry: list[GraphArc] = [(None, *start) for start in machine.starts]
+        if not entry:
+            return cls(None, arcs, finals)
+        _, output, state, cost = entry[0]
+        if len(entry) == 1 and not output and not cost:
+            return cls(state, arcs, finals)
+        return cls(len(arcs), [*arcs, entry], finals)
+
+    @cached_property
+    def is_weighted(self) -> bool:
+        return any(self.finals.values()) or any(cost for row in self.arcs for *_, cost in row)
 
     def over(self, letters: Container[Label]) -> "Graph":
         """The same states, without the arcs that read anything else."""
         arcs = [[arc for arc in row if arc[0] is None or arc[0] in letters] for row in self.arcs]
         return Graph(self.start, arcs, self.finals)
 
-    def close(self) -> Closed:
-        """Removes the arcs that read nothing, joining their output to the arc before them."""
-        return self.close_from([] if self.start is None else [((), self.start)])
+    @cached_property
+    def closed(self) -> Closed:
+        """Without the arcs that read nothing, whose output joins that of the arc before them."""
+        view = EpsilonFree(self)
+        return Closed(view.whole(view.starts), view.truncated)
 
     def entries(self) -> tuple[Machine, dict[int, list[int]]]:
         """The input projection, and the states in it that stand for each of this graph's."""
-        arcs: list[list[GraphArc]] = [[(x, (), to) for x, _, to in row] for row in self.arcs]
-        tagged: list[Arc] = [((state,), state) for state in range(len(arcs))]
-        machine = Graph(None, arcs, self.finals).close_from(tagged).machine
+        arcs: list[list[GraphArc]] = [[(x, (), to, 0) for x, _, to, _ in row] for row in self.arcs]
+        view = EpsilonFree(Graph(None, arcs, dict.fromkeys(self.finals, 0)))
+        tagged = [((q,), to, 0) for q in range(len(arcs)) for _, to, _ in view.closure(q)]
+        machine = view.whole(tuple(tagged))
         entries: dict[int, list[int]] = {}
-        for (tag,), state in machine.starts:
+        for (tag,), state, _ in machine.starts:
             entries.setdefault(int(tag), []).append(state)
         return machine, entries
 
-    def close_from(self, starts: list[Arc]) -> Closed:
-        epsilons = [[(out, to) for x, out, to in row if x is None] for row in self.arcs]
-        truncated = False
-
-        @cache
-        def closure(origin: int) -> list[Arc]:
-            nonlocal truncated
-            outputs: dict[int, set[String]] = {origin: {()}}
-            paths: list[Arc] = [((), origin)]
-            for written, state in paths:  # grows as it is read
-                for output, successor in epsilons[state]:
-                    seen = outputs.setdefault(successor, set())
-                    if written + output in seen:
-                        continue
-                    if len(seen) == _MAX_EPSILON_OUTPUTS:
-                        truncated = True
-                        continue
-                    seen.add(written + output)
-                    paths.append((written + output, successor))
-            return [
-                (written, state)
-                for written, state in paths
-                if state in self.finals or len(epsilons[state]) < len(self.arcs[state])
-            ]
-
-        def leaving(state: int) -> Iterator[tuple[Label, String, int]]:
-            for label, output, middle in self.arcs[state]:
-                if label is not None:
-                    yield from ((label, output + more, to) for more, to in closure(middle))
-
-        first = [(output + more, to) for output, state in starts for more, to in closure(state)]
-        return Closed(build(first, leaving, self.finals.__contains__), truncated)
-
-    def writing_loop(self) -> tuple[int, String] | None:
-        """A useful state on a loop that reads nothing and writes something, and what it writes."""
+    @cached_property
+    def writing_loop(self) -> Loop | None:
+        """One that writes something, at a useful state."""
         import networkx as nx
 
-        pairs = {(q, to) for q, row in enumerate(self.arcs) for _, _, to in row}
-        whole = digraph(pairs)
-        whole.add_edges_from((final, -1) for final in self.finals)
-        if self.start is None or self.start not in whole or -1 not in whole:
-            return None
-        useful = (nx.descendants(whole, self.start) | {self.start}) & nx.ancestors(whole, -1)
-        silent = [(q, to, out) for q in useful for x, out, to in self.arcs[q] if x is None]
-        outputs = {(state, successor): output for state, successor, output in silent}
-        epsilons = digraph(outputs)
-        groups = nx.strongly_connected_components(epsilons)
-        group_of = {state: index for index, group in enumerate(groups) for state in group}
-        for state, successor, output in silent:
-            if output and group_of[state] == group_of[successor]:
-                back = nx.utils.pairwise(nx.shortest_path(epsilons, successor, state))
-                return state, sum((outputs[arc] for arc in back), output)
+        for group in self._cycles:
+            for state, successor in group.edges:
+                for label, output, to, cost in self.arcs[state]:
+                    if label is None and output and to == successor:
+                        back = _along(group, nx.shortest_path(group, successor, state))
+                        return Loop(state, output + back.output, cost + back.cost)
         return None
+
+    @cached_property
+    def negative_loop(self) -> Loop | None:
+        """One that costs less than nothing, at a useful state."""
+        if not any(cost < 0 and x is None for row in self.arcs for x, _, _, cost in row):
+            return None
+        import networkx as nx
+
+        for group in self._cycles:
+            if nx.negative_edge_cycle(group):
+                return _along(group, nx.find_negative_cycle(group, next(iter(group))))
+        return None
+
+    @cached_property
+    @without_collection()
+    def _cycles(self) -> "list[nx.DiGraph[int]]":
+        """The useful strongly connected components of the cheapest epsilon arcs."""
+        import networkx as nx
+
+        silent = [(q, arc) for q, row in enumerate(self.arcs) for arc in row if arc[0] is None]
+        epsilons = digraph((state, to) for state, (_, _, to, _) in silent)
+        groups = [
+            group
+            for group in nx.strongly_connected_components(epsilons)
+            if len(group) > 1 or epsilons.has_edge(*group, *group)
+        ]
+        if not groups or self.start is None:
+            return []
+        for state, (_, output, to, cost) in sorted(silent, key=lambda arc: -arc[1][-1]):
+            epsilons.add_edge(state, to, weight=cost, output=output)
+        pairs = {(q, to) for q, row in enumerate(self.arcs) for _, _, to, _ in row}
+        useful = reaching(self.finals, pairs) & reaching([self.start], (x[::-1] for x in pairs))
+        return [nx.DiGraph(epsilons.subgraph(group)) for group in groups if group <= useful]
+
+    def input_through(self, state: int) -> String:
+        """An accepted input with a path through a useful state."""
+        assert self.start is not None
+        return self._input(self.start, {state}) + self._input(state, self.finals)
+
+    def _input(self, origin: int, goals: Container[int]) -> String:
+        inputs: dict[int, String] = {origin: ()}
+        states = [origin]
+        for state in states:  # grows as it is read
+            if state in goals:
+                break
+            for label, _, successor, _ in self.arcs[state]:
+                if successor not in inputs:
+                    inputs[successor] = inputs[state] + (() if label is None else (label,))
+                    states.append(successor)
+        return inputs[state]
 
     def spell_input(self, spell: Callable[[Label], bytes]) -> "Graph":
         """Reads each label's bytes in place of the label. Arcs share their prefixes' states."""
         arcs: list[list[GraphArc]] = [[] for _ in self.arcs]
         for state, row in enumerate(self.arcs):
             inner: dict[tuple[int, int], int] = {}
-            for label, output, successor in row:
+            for label, output, successor, cost in row:
                 data, at = b"" if label is None else spell(label), state
                 for byte in data[:-1]:
                     if (at, byte) not in inner:
                         inner[at, byte] = len(arcs)
-                        arcs[at].append((byte, (), len(arcs)))
+                        arcs[at].append((byte, (), len(arcs), 0))
                         arcs.append([])
                     at = inner[at, byte]
-                arcs[at].append((data[-1] if data else None, output, successor))
+                arcs[at].append((data[-1] if data else None, output, successor, cost))
         return Graph(self.start, arcs, self.finals)
+
+
+def _along(graph: "nx.DiGraph[int]", states: list[int]) -> Loop:
+    arcs = [graph.edges[pair] for pair in zip(states, states[1:], strict=False)]  # noqa: RUF007
+    output = tuple(label for arc in arcs for label in arc["output"])
+    return Loop(states[0], output, sum(arc["weight"] for arc in arcs))
+
+
+class EpsilonFree(LazyMachine):
+    """A graph whose epsilon arcs are removed from each state when it is first visited.
+
+    Of the outputs that those arcs write on the way to one state, it keeps the `most` cheapest.
+    """
+
+    def __init__(self, graph: Graph, most: int = KEPT_OUTPUTS) -> None:
+        self._graph, self._most = graph, most
+        self._end = len(graph.arcs)  # one more state, which an ending that has a cost leads to
+        self._has_cheapest = graph.negative_loop is None
+        self._closures: dict[int, list[Arc]] = {}
+        self._rows: dict[int, dict[Label | None, list[Arc]]] = {self._end: {}}
+        self.truncated = False
+        self.starts = () if graph.start is None else tuple(self.closure(graph.start))
+
+    def is_final(self, state: int) -> bool:
+        return state == self._end or self._graph.finals.get(state) == 0
+
+    def successors(self, state: int, label: Label) -> list[Arc]:
+        if state not in self._rows:
+            row: dict[Label | None, list[Arc]] = {}
+            for read, output, successor, cost in self._graph.arcs[state]:
+                row.setdefault(read, []).append((output, successor, cost))
+            self._rows[state] = row
+        return [
+            (output + more, successor, cost + extra)
+            for output, middle, cost in self._rows[state].get(label, ())
+            for more, successor, extra in self.closure(middle)
+        ]
+
+    @without_collection()
+    def whole(self, starts: tuple[Arc, ...]) -> Machine:
+        def leaving(state: int) -> Iterator[Bundle]:
+            row = self._graph.arcs[state] if state != self._end else ()
+            for labels, output, middle, cost in bundle_row(row):
+                for more, successor, extra in self.closure(middle):
+                    yield labels, output + more, successor, cost + extra
+
+        size = len(self._graph.arcs) + sum(map(len, self._graph.arcs))
+        return build_bundled(starts, leaving, self.is_final, operands=size)
+
+    def closure(self, origin: int) -> list[Arc]:
+        """Where epsilon arcs lead from a state, as far as a path can read or end there."""
+        if origin in self._closures:
+            return self._closures[origin]
+        costs: dict[int, dict[String, int]] = {origin: {(): 0}}
+        paths: list[Arc] = [((), origin, 0)]
+        stops = {self._end}
+        budget = Budget(MAX_WORK, "following the arcs that read nothing", _FEWER)
+        for written, state, cost in paths:  # grows as it is read
+            if state == self._end or costs[state].get(written) != cost:
+                continue
+            arcs = self._graph.arcs[state]
+            epsilons = [arc for arc in arcs if arc[0] is None]
+            if len(epsilons) < len(arcs) or self.is_final(state):
+                stops.add(state)
+            if last_cost := self._graph.finals.get(state):
+                epsilons.append((None, (), self._end, last_cost))
+            for _, output, successor, extra in epsilons:
+                budget.spend(2 + len(written) // 20)
+                longer, total = written + output, cost + extra * self._has_cheapest
+                if self._keep(costs.setdefault(successor, {}), longer, total, budget):
+                    paths.append((longer, successor, total))
+        found = self._closures[origin] = [
+            (written, state, cost)
+            for written, state, cost in paths
+            if state in stops and costs[state].get(written) == cost
+        ]
+        return found
+
+    def _keep(self, costs: dict[String, int], output: String, cost: int, budget: Budget) -> bool:
+        """Adds an output to those of one state, if it is among the cheapest."""
+        if output in costs and costs[output] <= cost:
+            return False
+        costs[output] = cost
+        if len(costs) > self._most:
+            self.truncated = True
+            budget.spend(len(costs))
+            del costs[max(costs, key=lambda x: (costs[x], len(x), x))]
+        return output in costs

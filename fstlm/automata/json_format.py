@@ -2,38 +2,63 @@
 
 import json
 import os
+from functools import reduce
+from operator import matmul
 from pathlib import Path
 from typing import Any
 
 from fstlm.automata.core import Core
+from fstlm.automata.derived import CheapestCore, TotalCore
 from fstlm.automata.graph import Graph, GraphArc
 from fstlm.automata.openfst import Symbols, Tables
+from fstlm.compiled.kernels import without_collection
 from fstlm.errors import Error
 from fstlm.storage import as_path, replace_file
 from fstlm.strings import Label, String, Unit
 
 FORMAT = "fstlm.Transducer"
-VERSION = 1
+VERSION = 2  # version 1 is the same, with no costs and always a "machine"
 
 
 def save(core: Core, path: str | os.PathLike[str]) -> None:
-    def fields(graph: Graph) -> dict[str, Any]:
-        return {"start": graph.start, "finals": sorted(graph.finals), "arcs": graph.arcs}
+    document = {"format": FORMAT, "version": VERSION, **_fields(core)}
+    replace_file(path, json.dumps(document, separators=(",", ":")).encode() + b"\n")
 
-    whole = core.whole
-    document = {
-        "format": FORMAT,
-        "version": VERSION,
+
+def _fields(core: Core) -> dict[str, Any]:
+    """A lazy machine is saved as what it is made from."""
+    if isinstance(core, CheapestCore):
+        return {"cheapest": _fields(core.base)}
+    if isinstance(core, TotalCore):
+        return {"total": _fields(core.base), "marker": core.marker, "whole_words": core.whole_words}
+    if core.parts and core.is_finite:
+        return {"compose": list(map(_fields, core.parts))}
+    is_drawn = core.given is None
+    return {
         "input": core.input_unit,
         "output": core.output_unit,
         "alphabet": core.symbols,
         "tables": core.tables,
-        "machine": fields(Graph.of(whole)),
-        "drawn": core.drawn and fields(core.drawn),
+        "machine": None if is_drawn else _graph_fields(Graph.of(core.whole)),
+        "drawn": core.drawn and _graph_fields(core.drawn),
+        "truncated": not is_drawn and core.truncated,
+        "negative_cycle": None if is_drawn else core.negative_cycle,
     }
-    replace_file(path, json.dumps(document, separators=(",", ":")).encode() + b"\n")
 
 
+@without_collection()
+def _graph_fields(graph: Graph) -> dict[str, Any]:
+    """An arc is [input, output, state], and a final state its number. A cost may follow either."""
+    return {
+        "start": graph.start,
+        "finals": [
+            [state, cost] if cost else state for state, cost in sorted(graph.finals.items())
+        ],
+        "arcs": [[arc if arc[-1] else arc[:-1] for arc in row] for row in graph.arcs],
+    }
+
+
+@without_collection()
 def load(path: str | os.PathLike[str]) -> Core:
     name = as_path(path)
     try:
@@ -46,47 +71,73 @@ def load(path: str | os.PathLike[str]) -> Core:
         ) from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise Error(f"{name!r} was not written by Transducer.save")
-    if document.get("version") != VERSION:
+    if document.get("version") not in range(1, VERSION + 1):
         raise Error(
             f"{name!r} has format version {document.get('version')!r}, and this fstlm reads "
-            f"version {VERSION}; upgrade fstlm"
+            f"versions up to {VERSION}; upgrade fstlm"
         )
     try:
-        reads, writes = document["input"], document["output"]
-        if not {reads, writes} <= {"byte", "token"}:
-            raise ValueError(f"unknown units {reads!r:.20} and {writes!r:.20}")
-        machine = _graph(document["machine"], reads, writes).close().machine
-        drawn = None if document["drawn"] is None else _graph(document["drawn"], reads, writes)
-        return Core(
-            machine,
-            reads,
-            writes,
-            tuple(_string(symbol, reads) for symbol in document["alphabet"]),
-            drawn=drawn,
-            tables=Tables(_table(document["tables"][0]), _table(document["tables"][1])),
-            truncated=drawn is not None and drawn.close().truncated,
-        )
+        return _core(document)
     except KeyError as error:
         raise Error(f"{name!r} is damaged: it has no field {error}") from None
-    except (TypeError, ValueError, IndexError) as error:
+    except (TypeError, ValueError, IndexError, RecursionError) as error:
         raise Error(f"{name!r} is damaged: {error}") from None
 
 
+def _core(fields: Any) -> Core:
+    if "cheapest" in fields:
+        return CheapestCore(_core(fields["cheapest"]))
+    if "total" in fields:
+        base, marker = _core(fields["total"]), fields["marker"]
+        if not isinstance(fields["whole_words"], bool):
+            raise ValueError("whole_words is neither true nor false")
+        written = None if marker is None else _string(marker, base.output_unit)
+        return TotalCore(base, written, fields["whole_words"])
+    if "compose" in fields:
+        return reduce(matmul, map(_core, fields["compose"]))
+    reads, writes = fields["input"], fields["output"]
+    if not {reads, writes} <= {"byte", "token"}:
+        raise ValueError(f"unknown units {reads!r:.20} and {writes!r:.20}")
+    machine, drawn = (
+        None if fields[name] is None else _graph(fields[name], reads, writes)
+        for name in ("machine", "drawn")
+    )
+    if machine is None and drawn is None:
+        raise ValueError("it holds no machine")
+    core = Core(
+        None if machine is None else machine.closed.machine,
+        reads,
+        writes,
+        tuple(_string(symbol, reads) for symbol in fields["alphabet"]),
+        drawn=drawn,
+        tables=Tables(_table(fields["tables"][0]), _table(fields["tables"][1])),
+    )
+    if drawn is None:
+        core.truncated = bool(fields.get("truncated"))
+        core.negative_cycle = fields.get("negative_cycle")
+    return core
+
+
 def _graph(fields: Any, reads: Unit, writes: Unit) -> Graph:
-    def state(number: Any) -> int:
-        if type(number) is not int or not 0 <= number < len(fields["arcs"]):
-            raise ValueError(f"there is no state {number!r:.20}")
-        return number
+    count = len(fields["arcs"])
+
+    def target(state: Any, cost: Any = 0, *more: Any) -> tuple[int, int]:
+        if type(state) is not int or not 0 <= state < count:
+            raise ValueError(f"there is no state {state!r:.20}")
+        if type(cost) is not int or more:
+            raise ValueError(f"{[cost, *more]!r:.20} is not one whole cost")
+        return state, cost
 
     arcs: list[list[GraphArc]] = [
         [
-            (None if label is None else _label(label, reads), _string(output, writes), state(to))
-            for label, output, to in row
+            (None if label is None else _label(label, reads), _string(output, writes), *target(*to))
+            for label, output, *to in row
         ]
         for row in fields["arcs"]
     ]
-    start = None if fields["start"] is None else state(fields["start"])
-    return Graph(start, arcs, frozenset(map(state, fields["finals"])))
+    start = None if fields["start"] is None else target(fields["start"])[0]
+    finals = dict(target(*x) if isinstance(x, list) else target(x) for x in fields["finals"])
+    return Graph(start, arcs, finals)
 
 
 def _table(entries: Any) -> Symbols:

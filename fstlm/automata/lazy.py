@@ -1,11 +1,11 @@
-"""Machines whose states are made on demand, from a Python step function."""
+"""Machines whose states are made on demand, and composing them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, TypeAlias, overload
 
-from fstlm.automata.composition import compose_whole
-from fstlm.automata.machine import Arc, Machine, build
+from fstlm.automata.composition import MAX_PATHS, compose_whole, too_many_paths
+from fstlm.automata.machine import Arc, LabelledArc, Machine, build
 from fstlm.errors import Error
 from fstlm.strings import Label, String, Unit, as_string, quote
 
@@ -14,20 +14,28 @@ StepFunction: TypeAlias = Callable[[Any, Any], tuple[Any, Hashable]]
 _DONE = object()  # the state after a guess that the input has ended, and its last output
 
 
-@dataclass(frozen=True, eq=False)
-class LazyMachine:
+class LazyMachine(ABC):
     """Like a `Machine`, with any hashable states and as many as are visited."""
 
     starts: tuple[Arc, ...]
-    successors: Callable[[Any, Label], Collection[Arc]]
-    is_final: Callable[[Any], bool]
+    is_finite = False  # it is made of whole machines, and calls no step function
+
+    @abstractmethod
+    def successors(self, state: Any, label: Label) -> Collection[Arc]: ...
+
+    @abstractmethod
+    def is_final(self, state: Any) -> bool: ...
+
+    def output_labels(self) -> set[Label] | None:
+        """All that it writes, and maybe more; None if that is not known."""
+        return None
 
     def expand(self, labels: Collection[Label], max_states: int) -> Machine:
         """The whole machine over these input symbols."""
 
-        def leaving(state: Any) -> Iterator[tuple[Label, String, Any]]:
+        def leaving(state: Any) -> Iterator[LabelledArc]:
             for label in labels:
-                yield from ((label, output, to) for output, to in self.successors(state, label))
+                yield from ((label, *arc) for arc in self.successors(state, label))
 
         return build(self.starts, leaving, self.is_final, max_states)
 
@@ -35,14 +43,72 @@ class LazyMachine:
 AnyMachine: TypeAlias = Machine | LazyMachine
 
 
+class CallbackMachine(LazyMachine):
+    """One that two functions describe."""
+
+    def __init__(
+        self,
+        starts: tuple[Arc, ...],
+        successors: Callable[[Any, Label], Collection[Arc]],
+        is_final: Callable[[Any], bool],
+    ) -> None:
+        self.starts, self._successors, self._is_final = starts, successors, is_final
+
+    def successors(self, state: Any, label: Label) -> Collection[Arc]:
+        return self._successors(state, label)
+
+    def is_final(self, state: Any) -> bool:
+        return self._is_final(state)
+
+
+class Composed(LazyMachine):
+    """Applies `first`, then `second`. A state is a pair of theirs."""
+
+    def __init__(self, first: AnyMachine, second: AnyMachine) -> None:
+        if isinstance(second, Composed):  # a search runs a last machine that is whole in its kernel
+            first, second = Composed(first, second.first), second.second
+        self.first: AnyMachine = first
+        self.second: AnyMachine = second
+        self.is_finite = first.is_finite and second.is_finite
+        self.starts = tuple(self._through(first.starts, second.starts))
+
+    def successors(self, state: tuple[Any, Any], label: Label) -> Collection[Arc]:
+        left, right = state
+        arcs = self.first.successors(left, label)
+        return self._through(arcs, [((), right, 0)]) if arcs else ()
+
+    def is_final(self, state: tuple[Any, Any]) -> bool:
+        left, right = state
+        return self.first.is_final(left) and self.second.is_final(right)
+
+    def output_labels(self) -> set[Label] | None:
+        return self.second.output_labels()
+
+    def expand(self, labels: Collection[Label], max_states: int) -> Machine:
+        if not self.is_finite:
+            return super().expand(labels, max_states)
+        first = self.first.expand(labels, max_states)
+        second = self.second.expand(first.output_labels(), max_states)
+        return compose_whole(first, second, max_states)
+
+    def _through(self, arcs: Iterable[Arc], paths: Collection[Arc]) -> list[Arc]:
+        return [
+            (output, (left, right), paid + cost)
+            for middle, left, paid in arcs
+            for output, right, cost in read(self.second, paths, middle)
+        ]
+
+
 def read(machine: AnyMachine, paths: Collection[Arc], labels: Iterable[Label]) -> Collection[Arc]:
-    """Extends paths, given as (output, state), by some input."""
+    """Extends paths by some input."""
     for label in labels:
         paths = {
-            (written + output, successor): None
-            for written, state in paths
-            for output, successor in machine.successors(state, label)
+            (written + output, successor, paid + cost): None
+            for written, state, paid in paths
+            for output, successor, cost in machine.successors(state, label)
         }
+        if len(paths) > MAX_PATHS:
+            raise too_many_paths()
     return paths
 
 
@@ -54,24 +120,7 @@ def compose(first: AnyMachine, second: AnyMachine) -> AnyMachine:
     """Applies `first`, then `second`. The result is whole only if both are."""
     if isinstance(first, Machine) and isinstance(second, Machine):
         return compose_whole(first, second)
-
-    def through(arcs: Iterable[Arc], paths: Collection[Arc]) -> list[Arc]:
-        return [
-            (output, (left, right))
-            for middle, left in arcs
-            for output, right in read(second, paths, middle)
-        ]
-
-    def successors(pair: tuple[Any, Any], label: Label) -> Collection[Arc]:
-        left, right = pair
-        arcs = first.successors(left, label)
-        return through(arcs, [((), right)]) if arcs else ()
-
-    def is_final(pair: tuple[Any, Any]) -> bool:
-        left, right = pair
-        return first.is_final(left) and second.is_final(right)
-
-    return LazyMachine(tuple(through(first.starts, second.starts)), successors, is_final)
+    return Composed(first, second)
 
 
 def guard(machine: AnyMachine, letters: Container[Label], unit: Unit) -> LazyMachine:
@@ -85,7 +134,7 @@ def guard(machine: AnyMachine, letters: Container[Label], unit: Unit) -> LazyMac
             )
         return machine.successors(state, label)
 
-    return LazyMachine(machine.starts, successors, machine.is_final)
+    return CallbackMachine(machine.starts, successors, machine.is_final)
 
 
 def from_step(
@@ -112,7 +161,7 @@ def from_step(
         except TypeError:
             raise Error(f"the state {state!r:.60} is not hashable; use a tuple or a str") from None
         last = ending(state)
-        return ((output, state), (output + last, _DONE)) if last else ((output, state),)
+        return ((output, state, 0), (output + last, _DONE, 0)) if last else ((output, state, 0),)
 
     def successors(state: Any, label: Label) -> tuple[Arc, ...]:
         if state is _DONE:
@@ -126,4 +175,4 @@ def from_step(
             )
         return arrive(labels(answer[0], "step", state), answer[1])
 
-    return LazyMachine(arrive((), start), successors, lambda q: q is _DONE or not ending(q))
+    return CallbackMachine(arrive((), start), successors, lambda q: q is _DONE or not ending(q))

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
-from fstlm.automata.bundles import COPY, Bundle, Labels, Rows, bundle, settle
+from fstlm.automata.bundles import COPY, Bundle, Labels, Rows, bundle_row, settle
 from fstlm.automata.bundles import Arc as Arc
+from fstlm.compiled.kernels import without_collection
 from fstlm.errors import LimitError
 from fstlm.strings import Label, String, common_prefix
 
@@ -14,10 +15,13 @@ if TYPE_CHECKING:
     import networkx as nx
 
 Subset: TypeAlias = frozenset[int]
+LabelledArc: TypeAlias = tuple[Label, String, Any, int]
+"""What an arc reads and writes, the state that it leads to, and its cost."""
 
 S = TypeVar("S", bound=Hashable)
 X = TypeVar("X", Label, Labels)
 
+# A construction may make this much more than twice the size of what it is made from.
 MAX_STATES = 100_000
 MAX_ARCS = 2_000_000
 
@@ -32,17 +36,25 @@ class Machine:
     starts: tuple[Arc, ...]
     arcs: Sequence[dict[Label, tuple[Arc, ...]]]
     finals: frozenset[int]
+    is_finite: ClassVar[bool] = True
 
     @cached_property
+    @without_collection()
     def bundles(self) -> list[list[Bundle]]:
         """The same arcs, with those of a state that behave alike as one."""
-        return self.arcs.bundles if isinstance(self.arcs, Rows) else bundle(self.arcs)
+        if isinstance(self.arcs, Rows):
+            return self.arcs.bundles
+        return [bundle_row(self.leaving(state)) for state in range(len(self.arcs))]
 
-    def leaving(self, state: int) -> Iterator[tuple[Label, String, int]]:
-        """The arcs of a state, as (input, output, next state)."""
+    @cached_property
+    def size(self) -> int:
+        """Its states and bundles."""
+        return len(self.bundles) + sum(map(len, self.bundles))
+
+    def leaving(self, state: int) -> Iterator[LabelledArc]:
         for label, arcs in self.arcs[state].items():
-            for output, successor in arcs:
-                yield label, output, successor
+            for output, successor, cost in arcs:
+                yield label, output, successor, cost
 
     def successors(self, state: int, label: Label) -> tuple[Arc, ...]:
         return self.arcs[state].get(label, ())
@@ -51,71 +63,82 @@ class Machine:
         return state in self.finals
 
     def start_states(self) -> Subset:
-        return frozenset(state for _, state in self.starts)
+        return frozenset(state for _, state, _ in self.starts)
 
     def step(self, states: Iterable[int], label: Label) -> Subset:
-        return frozenset([to for state in states for _, to in self.arcs[state].get(label, ())])
+        return frozenset([to for state in states for _, to, _ in self.arcs[state].get(label, ())])
 
     def transitions(self) -> set[tuple[int, int]]:
         """The pairs of states that an arc joins."""
-        return {(q, to) for q in range(len(self.arcs)) for _, _, to in self.leaving(q)}
+        return {(q, to) for q, row in enumerate(self.bundles) for _, _, to, _ in row}
 
     def output_labels(self) -> set[Label]:
-        arcs = (arc for row in self.arcs for arcs in row.values() for arc in arcs)
-        return {label for output, _ in (*self.starts, *arcs) for label in output}
+        kinds = {(labels, output) for row in self.bundles for labels, output, _, _ in row}
+        copied = {labels for labels, output in kinds if COPY in output}
+        outputs = [output for _, output in kinds] + [output for output, _, _ in self.starts]
+        return set[Label]().union(*copied, *outputs) - {COPY}
 
     def input_labels(self) -> set[Label]:
         if isinstance(self.arcs, Rows):
-            return set().union(*{labels for row in self.bundles for labels, _, _ in row})
+            return set().union(*{labels for row in self.bundles for labels, _, _, _ in row})
         return {label for row in self.arcs for label in row}
+
+    def expand(self, labels: Collection[Label], max_states: int) -> "Machine":
+        """As for a lazy machine."""
+        return restrict(self, labels)
 
 
 class TooManyStates(LimitError):
     """The one limit on building a machine that a caller can raise."""
 
 
+@without_collection()
 def build(
-    starts: Iterable[tuple[String, S]],
-    leaving: Callable[[S], Iterable[tuple[Label, String, S]]],
-    is_final: Callable[[S], bool],
+    starts: Iterable[Arc],
+    leaving: Callable[[Any], Iterable[LabelledArc]],
+    is_final: Callable[[Any], bool],
     max_states: int = MAX_STATES,
+    operands: int = 0,
 ) -> Machine:
-    """The trim machine that a description with any hashable states reaches."""
-    first, rows, finals = _trim(*_explore(starts, leaving, is_final, max_states, len))
+    """The trim machine that a description with any hashable states reaches.
+
+    `operands` is the size of what it is made from, which raises the limits.
+    """
+    first, rows, finals = _trim(*_explore(starts, leaving, is_final, max_states, operands))
     arcs = []
     for row in rows:
         table: dict[Label, list[Arc]] = {}
-        for label, output, successor in row:
-            table.setdefault(label, []).append((output, successor))
+        for label, output, successor, cost in row:
+            table.setdefault(label, []).append((output, successor, cost))
         arcs.append({label: tuple(found) for label, found in table.items()})
     return Machine(first, arcs, finals)
 
 
+@without_collection()
 def build_bundled(
-    starts: Iterable[tuple[String, S]],
-    leaving: Callable[[S], Iterable[tuple[Labels, String, S]]],
-    is_final: Callable[[S], bool],
+    starts: Iterable[Arc],
+    leaving: Callable[[Any], Iterable[tuple[Labels, String, Any, int]]],
+    is_final: Callable[[Any], bool],
+    max_states: int = MAX_STATES,
+    operands: int = 0,
 ) -> Machine:
     """Like `build`, from a description of bundles."""
-
-    def size(row: list[Bundle]) -> int:
-        return sum([len(labels) for labels, _, _ in row])
-
-    first, rows, finals = _trim(*_explore(starts, leaving, is_final, MAX_STATES, size))
+    first, rows, finals = _trim(*_explore(starts, leaving, is_final, max_states, operands))
     return Machine(first, Rows(rows), finals)
 
 
 def _explore(
-    starts: Iterable[tuple[String, S]],
-    leaving: Callable[[S], Iterable[tuple[X, String, S]]],
-    is_final: Callable[[S], bool],
+    starts: Iterable[Arc],
+    leaving: Callable[[Any], Iterable[tuple[X, String, Any, int]]],
+    is_final: Callable[[Any], bool],
     max_states: int,
-    size: Callable[[list[tuple[X, String, int]]], int],
-) -> tuple[list[Arc], list[list[tuple[X, String, int]]], list[int]]:
-    numbers: dict[S, int] = {}
-    states: list[S] = []
+    operands: int,
+) -> tuple[list[Arc], list[list[tuple[X, String, int, int]]], list[int]]:
+    numbers: dict[Hashable, int] = {}
+    states: list[Hashable] = []
+    max_states, max_arcs = max_states + operands, MAX_ARCS + 2 * operands
 
-    def number(state: S) -> int:
+    def number(state: Hashable) -> int:
         known = numbers.get(state)
         if known is None:
             if len(states) >= max_states:
@@ -126,15 +149,15 @@ def _explore(
             states.append(state)
         return known
 
-    first = [(output, number(state)) for output, state in starts]
+    first = [(output, number(state), cost) for output, state, cost in starts]
     rows = []
     arcs = 0
     for state in states:  # grows as it is read
-        rows.append([(label, output, number(to)) for label, output, to in leaving(state)])
-        arcs += size(rows[-1])
-        if arcs > MAX_ARCS:
-            raise LimitError(f"the machine passes the limit of {MAX_ARCS:,} arcs; simplify it")
-    return first, rows, [numbers[state] for state in states if is_final(state)]
+        rows.append([(x, output, number(to), cost) for x, output, to, cost in leaving(state)])
+        arcs += len(rows[-1])
+        if arcs > max_arcs:
+            raise LimitError(f"the machine passes the limit of {max_arcs:,} arcs; simplify it")
+    return first, rows, [number for number, state in enumerate(states) if is_final(state)]
 
 
 def digraph(transitions: Iterable[tuple[S, S]]) -> "nx.DiGraph[S]":
@@ -147,32 +170,34 @@ def digraph(transitions: Iterable[tuple[S, S]]) -> "nx.DiGraph[S]":
 
 def reaching(goals: Iterable[S], transitions: Iterable[tuple[S, S]]) -> set[S]:
     """The goals, and every state with a path to one."""
-    predecessors: dict[S, set[S]] = {}
+    predecessors: dict[S, list[S]] = {}
     for state, successor in transitions:
-        predecessors.setdefault(successor, set()).add(state)
+        predecessors.setdefault(successor, []).append(state)
     found = set(goals)
     stack = list(found)
     while stack:
-        fresh = predecessors.get(stack.pop(), set()) - found
-        found |= fresh
-        stack += fresh
+        for state in predecessors.get(stack.pop(), ()):
+            if state not in found:
+                found.add(state)
+                stack.append(state)
     return found
 
 
 def _trim(
-    starts: list[Arc], rows: list[list[tuple[X, String, int]]], finals: list[int]
-) -> tuple[tuple[Arc, ...], list[list[tuple[X, String, int]]], Subset]:
+    starts: list[Arc], rows: list[list[tuple[X, String, int, int]]], finals: list[int]
+) -> tuple[tuple[Arc, ...], list[list[tuple[X, String, int, int]]], Subset]:
     """Without dead ends, and without repeated arcs."""
-    pairs = ((q, to) for q, row in enumerate(rows) for to in {arc[2] for arc in row})
-    numbers = {state: index for index, state in enumerate(sorted(reaching(finals, pairs)))}
-    return (
-        tuple({(output, numbers[state]): None for output, state in starts if state in numbers}),
-        [
-            list({(x, output, numbers[to]): None for x, output, to in rows[state] if to in numbers})
+    useful = reaching(finals, ((q, to) for q, row in enumerate(rows) for _, _, to, _ in row))
+    if len(useful) < len(rows):
+        numbers = {state: index for index, state in enumerate(sorted(useful))}
+        starts = [(output, numbers[to], cost) for output, to, cost in starts if to in useful]
+        rows = [
+            [(x, output, numbers[to], cost) for x, output, to, cost in rows[state] if to in useful]
             for state in numbers
-        ],
-        frozenset(numbers[state] for state in finals),
-    )
+        ]
+        finals = [numbers[state] for state in finals]
+    rows = [list(dict.fromkeys(row)) if len(row) > 1 else row for row in rows]
+    return tuple(dict.fromkeys(starts)), rows, frozenset(finals)
 
 
 def identity(spellings: Iterable[Sequence[Label]], max_states: int = MAX_STATES) -> Machine:
@@ -186,12 +211,13 @@ def identity(spellings: Iterable[Sequence[Label]], max_states: int = MAX_STATES)
                 successor = word[: index + 1] if index + 1 < len(word) else ()
                 trie.setdefault(word[:index], {}).setdefault(label, set()).add(successor)
 
-    def leaving(prefixes: frozenset[String]) -> Iterator[tuple[Label, String, frozenset[String]]]:
+    def leaving(prefixes: frozenset[String]) -> Iterator[LabelledArc]:
         for label in sorted({label for prefix in prefixes for label in trie[prefix]}):
-            yield label, (label,), frozenset(p for q in prefixes for p in trie[q].get(label, ()))
+            following = frozenset(p for q in prefixes for p in trie[q].get(label, ()))
+            yield label, (label,), following, 0
 
     start: frozenset[String] = frozenset([()])
-    return build([((), start)], leaving, lambda prefixes: () in prefixes, max_states)
+    return build([((), start, 0)], leaving, lambda prefixes: () in prefixes, max_states)
 
 
 def restrict(machine: Machine, alphabet: Collection[Label]) -> Machine:
@@ -202,19 +228,30 @@ def restrict(machine: Machine, alphabet: Collection[Label]) -> Machine:
     return build_bundled(
         machine.starts,
         lambda state: (
-            (fewer, settle(fewer, output), successor)
-            for labels, output, successor in machine.bundles[state]
+            (fewer, settle(fewer, output), successor, cost)
+            for labels, output, successor, cost in machine.bundles[state]
             if (fewer := allowed(labels))
         ),
         machine.is_final,
+        operands=machine.size,
     )
 
 
+def unweighted(machine: Machine) -> Machine:
+    """The same states, with no costs."""
+    if not any(arc[-1] for row in (machine.starts, *machine.bundles) for arc in row):
+        return machine
+    rows = [list(dict.fromkeys([(*arc[:3], 0) for arc in row])) for row in machine.bundles]
+    starts = tuple(dict.fromkeys((output, state, 0) for output, state, _ in machine.starts))
+    return Machine(starts, Rows(rows), machine.finals)
+
+
+@without_collection()
 def push(machine: Machine) -> Machine:
     """The same relation, with each symbol written as soon as every path ahead agrees on it."""
-    entering: list[list[Arc]] = [[] for _ in machine.bundles]
+    entering: list[list[tuple[String, int]]] = [[] for _ in machine.bundles]
     for state, row in enumerate(machine.bundles):
-        for _, output, successor in row:
+        for _, output, successor, _ in row:
             entering[successor].append((output, state))
     certain: dict[int, String] = dict.fromkeys(machine.finals, ())
     changed = set(machine.finals)
@@ -232,8 +269,11 @@ def push(machine: Machine) -> Machine:
     if not any(certain.values()):
         return machine
     rows = [
-        [(labels, (output + certain[to])[len(certain[state]) :], to) for labels, output, to in row]
+        [
+            (x, (output + certain[to])[len(certain[state]) :], to, cost)
+            for x, output, to, cost in row
+        ]
         for state, row in enumerate(machine.bundles)
     ]
-    starts = tuple((output + certain[state], state) for output, state in machine.starts)
+    starts = tuple((output + certain[to], to, cost) for output, to, cost in machine.starts)
     return Machine(starts, Rows(rows), machine.finals)

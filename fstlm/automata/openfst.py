@@ -5,8 +5,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from fstlm.automata.costs import to_cost, to_weight
 from fstlm.automata.graph import Graph, GraphArc
 from fstlm.automata.machine import Machine, build
+from fstlm.compiled.kernels import without_collection
 from fstlm.errors import Error, summary
 from fstlm.strings import Label, String, Unit, readable_first
 
@@ -43,8 +47,9 @@ def require_pynini(purpose: str) -> Any:
     return pynini
 
 
+@without_collection()
 def import_fst(fst: Any, token_type: Any) -> Imported:
-    """Weights are ignored, except that an arc or an ending of weight zero is left out."""
+    """An arc or an ending whose weight is the semiring's zero is left out."""
     if callable(fst) and hasattr(fst, "__name__"):
         raise Error(f"expected a transducer, not the function {fst.__name__}; call it to get one")
     if not _is_fst(fst):
@@ -63,16 +68,23 @@ def import_fst(fst: Any, token_type: Any) -> Imported:
             return ()
         return tuple(_character(write(label))) if _is(writes, "utf8") else (write(label),)
 
-    zero = pynini.Weight.zero(fst.weight_type())
+    @cache
+    def cost_of(weight: str) -> int | None:
+        value = math.nan if weight == "BadNumber" else float(weight)
+        if fst.weight_type() != "log64":
+            value = float(str(np.float32(value)))  # 100.1 as it was typed, and not 100.099998
+        return None if value == math.inf else to_cost(value)
+
     arcs: list[list[GraphArc]] = [
         [
-            (read(arc.ilabel) if arc.ilabel else None, output(arc.olabel), arc.nextstate)
+            (read(arc.ilabel) if arc.ilabel else None, output(arc.olabel), arc.nextstate, cost)
             for arc in fst.arcs(state)
-            if arc.weight != zero
+            if (cost := cost_of(arc.weight.to_string())) is not None
         ]
         for state in fst.states()
     ]
-    finals = frozenset(state for state in fst.states() if fst.final(state) != zero)
+    endings = ((state, cost_of(fst.final(state).to_string())) for state in fst.states())
+    finals = {state: cost for state, cost in endings if cost is not None}
     graph = Graph(fst.start() if fst.start() != pynini.NO_STATE_ID else None, arcs, finals)
     if _is(reads, "utf8"):
         graph = graph.spell_input(_character)
@@ -96,10 +108,10 @@ def export_fst(graph: Graph, tables: Tables = NO_TABLES) -> Any:
     """An Fst with the graph's state numbers. A side with named symbols gets their table."""
     pynini = require_pynini("exporting an Fst")
     fst = pynini.Fst()
-    one = pynini.Weight.one(fst.weight_type())
-    input_table = _table(tables.input, {x for row in graph.arcs for x, _, _ in row})
+    weight = cache(lambda cost: pynini.Weight(fst.weight_type(), to_weight(cost)))
+    input_table = _table(tables.input, {x for row in graph.arcs for x, _, _, _ in row})
     output_table = _table(
-        tables.output, {y for row in graph.arcs for _, out, _ in row for y in out}
+        tables.output, {y for row in graph.arcs for _, out, _, _ in row for y in out}
     )
 
     def number(label: Label | None, table: Any) -> int:
@@ -107,16 +119,16 @@ def export_fst(graph: Graph, tables: Tables = NO_TABLES) -> Any:
 
     fst.add_states(len(graph.arcs))
     for state, row in enumerate(graph.arcs):
-        for label, output, successor in row:
+        for label, output, successor, cost in row:
             if 0 in output:
                 raise Error("the transducer writes NUL, which Pynini would read as epsilon")
             at, ilabel = state, number(label, input_table)
             for index, symbol in enumerate(output or (None,), 1):
                 to = fst.add_state() if index < len(output) else successor
-                fst.add_arc(at, pynini.Arc(ilabel, number(symbol, output_table), one, to))
-                at, ilabel = to, 0
-    for state in graph.finals:
-        fst.set_final(state)
+                fst.add_arc(at, pynini.Arc(ilabel, number(symbol, output_table), weight(cost), to))
+                at, ilabel, cost = to, 0, 0
+    for state, cost in graph.finals.items():
+        fst.set_final(state, weight(cost))
     if graph.start is not None:
         fst.set_start(graph.start)
     return fst.set_input_symbols(input_table).set_output_symbols(output_table)
@@ -129,14 +141,14 @@ def minimize(acceptor: Machine) -> Machine:
     numbers = {label: number for number, label in enumerate(labels, 1)}
     graph = Graph.of(acceptor)
     arcs: list[list[GraphArc]] = [
-        [(numbers[x], (numbers[x],), to) for x, _, to in acceptor.leaving(state)]
+        [(numbers[x], (numbers[x],), to, 0) for x, _, to, _ in acceptor.leaving(state)]
         for state in range(len(acceptor.arcs))
     ]
-    fst = export_fst(Graph(graph.start, arcs, graph.finals)).minimize()
+    fst = export_fst(Graph(graph.start, arcs, graph.finals)).arcsort().minimize()
     return build(
-        [((), fst.start())] if arcs else [],
+        [((), fst.start(), 0)] if arcs else [],
         lambda state: (
-            (labels[arc.ilabel - 1], (labels[arc.ilabel - 1],), arc.nextstate)
+            (labels[arc.ilabel - 1], (labels[arc.ilabel - 1],), arc.nextstate, 0)
             for arc in fst.arcs(state)
         ),
         lambda state: float(fst.final(state)) < math.inf,

@@ -1,13 +1,33 @@
-"""Running a machine on one input."""
+"""Running a machine on one input.
 
-from collections.abc import Container, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+Paths are ordered by cost, then by the length of their output, then by its symbols. Appending to two
+paths keeps their order, so each state needs to hold only its first few.
+"""
 
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from itertools import groupby
+from typing import Any, Final, NamedTuple, TypeAlias
+
+from fstlm.automata.budget import QUICK_WORK, Budget
+from fstlm.automata.bundles import most_readable
 from fstlm.automata.lazy import AnyMachine
+from fstlm.automata.machine import Machine
+from fstlm.errors import LimitError
 from fstlm.strings import Label, String
 
-_Chain: TypeAlias = "tuple[String | None, _Chain] | None"
-"""A path's outputs, last first. None in place of an output is a mark."""
+MAX_COMPARED = 4_000_000  # pieces of output, to list the outputs of one input
+
+_Chain: TypeAlias = "tuple[int, int, int, String | None, _Chain | None]"
+"""A path's cost, its output's length, its number of pieces, its last piece, and the chain before.
+
+None in place of a piece is a mark.
+"""
+_Merge: TypeAlias = "Callable[[list[_Chain], list[_Chain]], list[_Chain]]"
+"""What a state keeps of two lists of paths to it."""
+
+_COST: Final = 0
+_LENGTH: Final = 1
+_PIECES: Final = 2
 
 
 class Path(NamedTuple):
@@ -17,22 +37,108 @@ class Path(NamedTuple):
 
 def run(machine: AnyMachine, labels: Iterable[Label], marks: Container[int] = ()) -> Path | None:
     """One accepting path for an input, in linear time; None if the machine rejects it."""
-    live: dict[Any, _Chain] = {state: (output, None) for output, state in machine.starts}
+    return next(iter(_search(machine, labels, marks, lambda kept, _: kept)), None)
+
+
+def differing_paths(
+    machine: AnyMachine, labels: Iterable[Label], marks: Container[int] = ()
+) -> list[Path]:
+    """Two accepting paths with different outputs if there are such; else one, or none."""
+
+    def merge(kept: list[_Chain], new: list[_Chain]) -> list[_Chain]:
+        if len(kept) > 1 or len(new) > 1:
+            return max(kept, new, key=len)
+        both = kept + new
+        is_same = kept[0][_LENGTH] == new[0][_LENGTH] and len(set(_tails(both)[0])) == 1
+        return kept if is_same else both
+
+    return _search(machine, labels, marks, merge)
+
+
+def cheapest_paths(
+    machine: AnyMachine, labels: Iterable[Label], count: int, marks: Container[int] = ()
+) -> list[Path]:
+    """The cheapest path of each of the `count` cheapest outputs, in order."""
+    compared = 0
+
+    def merge_one(kept: list[_Chain], new: list[_Chain]) -> list[_Chain]:
+        first, second = kept[0][:_PIECES], new[0][:_PIECES]
+        if first != second:
+            return kept if first < second else new
+        (one, other), _ = _tails(kept + new)
+        return kept if one <= other else new
+
+    def merge(kept: list[_Chain], new: list[_Chain]) -> list[_Chain]:
+        nonlocal compared
+        distinct: dict[tuple[int, String], _Chain] = {}
+        by_length = sorted(kept + new, key=lambda chain: (chain[_LENGTH], chain[_COST]))
+        for length, group in groupby(by_length, lambda chain: chain[_LENGTH]):
+            chains = list(group)
+            tails, pieces = _tails(chains)
+            compared += pieces + len(chains)
+            for tail, chain in zip(tails, chains, strict=True):
+                distinct.setdefault((length, tail), chain)
+        if compared > MAX_COMPARED:
+            raise LimitError(
+                f"listing the outputs passes the limit of {MAX_COMPARED:,} comparisons; pass a "
+                "small top, or a shorter text"
+            )
+        return [
+            distinct[x] for x in sorted(distinct, key=lambda x: (distinct[x][_COST], x))[:count]
+        ]
+
+    return _search(machine, labels, marks, merge_one if count == 1 else merge)
+
+
+def _search(
+    machine: AnyMachine, labels: Iterable[Label], marks: Container[int], merge: _Merge
+) -> list[Path]:
+    live: dict[Any, list[_Chain]] = {}
+    for output, state, cost in machine.starts:
+        new: list[_Chain] = [(cost, len(output), 1, output, None)]
+        live[state] = merge(live[state], new) if state in live else new
     for offset, label in enumerate(labels, 1):
-        following: dict[Any, _Chain] = {}
-        for state, chain in live.items():
-            for output, successor in machine.successors(state, label):
-                following.setdefault(successor, (output, chain) if output else chain)
+        following: dict[Any, list[_Chain]] = {}
+        for state, chains in live.items():
+            for output, successor, cost in machine.successors(state, label):
+                new = _extended(chains, output, cost) if output or cost else chains
+                kept = following.get(successor)
+                following[successor] = new if kept is None else merge(kept, new)
         live = following
         if offset in marks:
-            live = {state: (None, chain) for state, chain in live.items()}
-    return next((_unwind(chain) for state, chain in live.items() if machine.is_final(state)), None)
+            live = {state: _extended(chains, None, 0) for state, chains in live.items()}
+    found: list[_Chain] = []
+    for state, chains in live.items():
+        if machine.is_final(state):
+            found = merge(found, chains) if found else chains
+    return list(map(_unwind, found))
 
 
-def _unwind(chain: _Chain) -> Path:
+def _extended(chains: list[_Chain], piece: String | None, cost: int) -> list[_Chain]:
+    length = len(piece or ())
+    return [(x[_COST] + cost, x[_LENGTH] + length, x[_PIECES] + 1, piece, x) for x in chains]
+
+
+def _tails(chains: list[_Chain]) -> tuple[list[String], int]:
+    """What each has written since they all were one path, and how many pieces that is."""
+    ends: list[_Chain | None] = list(chains)
+    pieces: list[list[String]] = [[] for _ in chains]
+    for depth in range(max(chain[_PIECES] for chain in chains), 0, -1):
+        if all(end is ends[0] for end in ends):
+            break
+        for index, end in enumerate(ends):
+            if end is not None and end[_PIECES] == depth:
+                *_, piece, ends[index] = end
+                pieces[index].append(piece or ())
+    tails = [tuple([label for piece in own[::-1] for label in piece]) for own in pieces]
+    return tails, sum(map(len, pieces))
+
+
+def _unwind(last: _Chain) -> Path:
     pieces = []
+    chain: _Chain | None = last
     while chain is not None:
-        piece, chain = chain
+        *_, piece, chain = chain
         pieces.append(piece)
     path = Path([], [])
     for piece in reversed(pieces):
@@ -44,10 +150,42 @@ def _unwind(chain: _Chain) -> Path:
 
 
 def readable_length(machine: AnyMachine, labels: Sequence[Label]) -> int:
-    """The length of the longest prefix of `labels` that some accepted input starts with."""
-    live = {state for _, state in machine.starts}
+    """The length of the longest prefix of `labels` that the machine has a path for."""
+    live = {state for _, state, _ in machine.starts}
     for offset, label in enumerate(labels):
-        live = {successor for state in live for _, successor in machine.successors(state, label)}
+        live = {to for state in live for _, to, _ in machine.successors(state, label)}
         if not live:
             return offset
     return len(labels)
+
+
+def shortest_input(
+    machine: AnyMachine,
+    origin: Any,
+    is_goal: Callable[[Any], bool],
+    labels: Collection[Label] = (),
+) -> String | None:
+    """One that leads from a state, or from a start if that is None, to a goal.
+
+    A lazy machine is tried on `labels`, and only so far.
+    """
+    states = [to for _, to, _ in machine.starts] if origin is None else [origin]
+    previous: dict[Any, tuple[Any, Label] | None] = dict.fromkeys(states)
+    budget = Budget(QUICK_WORK, "searching the transducer", "simplify it")
+    for state in states:  # grows as it is read
+        if is_goal(state):
+            read = []
+            while (last := previous[state]) is not None:
+                state, label = last
+                read.append(label)
+            return tuple(reversed(read))
+        if isinstance(machine, Machine):
+            arcs = [(most_readable(x), to) for x, _, to, _ in machine.bundles[state]]
+        else:
+            budget.spend(5 * len(labels))
+            arcs = [(x, to) for x in labels for _, to, _ in machine.successors(state, x)]
+        for label, successor in arcs:
+            if successor not in previous:
+                previous[successor] = state, label
+                states.append(successor)
+    return None

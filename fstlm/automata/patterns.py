@@ -27,7 +27,7 @@ class _Acceptor:
                 "transducer, and attach the symbol table for named symbols"
             )
         # As drawn, so that NUL and invalid bytes start no second match.
-        self._machine = language.graph.close().machine
+        self._machine = language.graph.closed.machine
         self.start = self._machine.start_states()
 
     def step(self, states: Subset, label: Label) -> Subset | None:
@@ -148,7 +148,7 @@ class Rewritten(Pattern):
         return self._decided(paths)
 
     def _paths(self, inner: Progress, arcs: Iterable[Arc]) -> list[tuple[Progress, int]]:
-        return [(Pattern.read(self, inner, output), state) for output, state in arcs]
+        return [(Pattern.read(self, inner, output), state) for output, state, _ in arcs]
 
     def _decided(self, paths: list[tuple[Progress, int]]) -> Progress:
         outcomes = {inner for inner, _ in paths}

@@ -118,11 +118,11 @@ class Precover:
         states = [q for q in range(len(marked.arcs)) if not marked.is_final(q)]
         numbers = {state: number for number, state in enumerate(states)}
         arcs: list[list[GraphArc]] = [
-            [(x, output, numbers[to]) for x, output, to in marked.leaving(q) if to in numbers]
+            [(x, output, numbers[to], 0) for x, output, to, _ in marked.leaving(q) if to in numbers]
             for q in states
         ]
         colours = {numbers[q]: "palegreen" if x == YES else "orange" for q, x in ends.items()}
-        return drawing.draw(Graph(0 if states else None, arcs, frozenset(colours)), colours)
+        return drawing.draw(Graph(0 if states else None, arcs, dict.fromkeys(colours, 0)), colours)
 
     def _repr_svg_(self) -> str | None:
         return drawing.inline(self.draw)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from fstlm.automata.budget import MAX_WORK, Budget
 from fstlm.automata.bundles import classes
 from fstlm.automata.machine import Machine, digraph
-from fstlm.errors import LimitError
 from fstlm.strings import Label, String, common_prefix, readable_first
 
 Pair: TypeAlias = tuple[int, int]
@@ -15,8 +15,10 @@ Delay: TypeAlias = tuple[String, String]
 """What each of two paths has written since their outputs last agreed."""
 
 EVEN: Delay = ((), ())
-MAX_STEPS = 300_000
-MAX_ARC_PAIRS = 3_000_000
+_WAY_OUT = (
+    "applying it, or putting it after a model, needs no such proof, and checks each input that it "
+    "meets"
+)
 
 
 class Trace(NamedTuple):
@@ -57,10 +59,10 @@ def advance(delay: Delay, first: String, second: String) -> Delay:
 class Square:
     """A machine run beside itself, built as it is visited."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, work: int = MAX_WORK) -> None:
         self.machine = machine
+        self._budget = Budget(work, "comparing the transducer's paths", _WAY_OUT)
         self._arcs: dict[Pair, list[tuple[Label, String, String, Pair]]] = {}
-        self._size = 0
         self._classes: dict[int, dict[Label, int]] = {}
 
     def _labels(self, pair: Pair) -> Iterator[Label]:
@@ -70,9 +72,11 @@ class Square:
         """
         for state in pair:
             if state not in self._classes:
-                found = classes(labels for labels, _, _ in self.machine.bundles[state])
+                found = classes(labels for labels, _, _, _ in self.machine.bundles[state])
+                self._budget.spend(5 + len(found))
                 self._classes[state] = {x: found[x] for x in sorted(found, key=readable_first)}
         fewer, more = sorted((self._classes[state] for state in pair), key=len)
+        self._budget.spend(3 + len(fewer) // 8)
         taken: dict[tuple[int, int], int] = {}
         for label, number in fewer.items():
             if label in more:
@@ -87,19 +91,17 @@ class Square:
             lefts, rights = (self.machine.arcs[state] for state in pair)
             found: dict[tuple[String, String, Pair], Label] = {}
             for label in self._labels(pair):
-                for first, left in lefts[label]:
-                    for second, right in rights[label]:
+                self._budget.spend(1 + len(lefts[label]) * len(rights[label]) // 2)
+                for first, left, _ in lefts[label]:
+                    for second, right, _ in rights[label]:
                         found.setdefault((first, second, (left, right)), label)
             self._arcs[pair] = [(label, *arc) for arc, label in found.items()]
-            self._size += len(found)
-            if self._size > MAX_ARC_PAIRS:
-                raise _too_large(f"{MAX_ARC_PAIRS:,} pairs of arcs")
         return self._arcs[pair]
 
     def search(
         self,
         is_new: Callable[[Pair, Delay, Collection[Delay]], bool],
-        origin: Step | None = None,
+        *origins: Step,
     ) -> Iterator[Step]:
         """Breadth first, through each delay that `is_new` beside those kept for its pair."""
         kept: dict[Pair, dict[Delay, None]] = {}
@@ -113,19 +115,18 @@ class Square:
                 delays[delay] = None
                 queue.append(Step(pair, delay, previous, last))
 
-        if origin is not None:
+        for origin in origins:
             visit(origin.pair, None, ((), *origin.delay))
-        for first, left in self.machine.starts if origin is None else ():
-            for second, right in self.machine.starts:
+        for first, left, _ in () if origins else self.machine.starts:
+            for second, right, _ in self.machine.starts:
                 visit((left, right), None, ((), first, second))
-        work = 0
         while queue:
             step = queue.popleft()
-            work += 1 + sum(map(len, step.delay)) // 200  # long delays take time and memory
-            if work > MAX_STEPS:
-                raise _too_large(f"{MAX_STEPS:,} pairs of paths")
             yield step
-            for label, first, second, pair in self.leaving(step.pair):
+            arcs = self.leaving(step.pair)
+            lag = sum(map(len, step.delay)) // 20  # long delays take time and memory
+            self._budget.spend(2 + len(arcs) * (1 + lag))
+            for label, first, second, pair in arcs:
                 visit(pair, step, ((label,), first, second))
 
     @cached_property
@@ -148,10 +149,3 @@ class Square:
             for group in nx.strongly_connected_components(graph)
             if len(group) > 1 or any(graph.has_edge(pair, pair) for pair in group)
         ]
-
-
-def _too_large(limit: str) -> LimitError:
-    return LimitError(
-        f"comparing the transducer's paths passes the limit of {limit}; call .optimize() on the "
-        "Fst, or simplify it"
-    )

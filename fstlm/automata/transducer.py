@@ -6,7 +6,7 @@ from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from fstlm.automata import drawing, json_format, lazy, operators
+from fstlm.automata import derived, drawing, files, json_format, lazy, operators
 from fstlm.automata.core import Alphabet, Core, spellings_of
 from fstlm.automata.delay import find_stall
 from fstlm.automata.functionality import shortest_ambiguity
@@ -30,13 +30,14 @@ if TYPE_CHECKING:
 
 
 class Transducer:
-    """A function on strings, given as a Pynini machine. It never changes.
+    """A function or a relation on strings, given as a Pynini machine. It never changes.
 
     Where a method takes another machine, that may be a `Transducer` or a `pynini.Fst`. Strings
     come back as bytes, or as tuples where the labels come from a symbol table.
 
     Args:
-        fst: Any `pynini.Fst`, epsilons and nondeterminism included. Its weights are ignored.
+        fst: Any `pynini.Fst`, epsilons and nondeterminism included. Its weights matter only
+            to `cheapest` and `outputs`.
         token_type: What its labels mean: "byte", "utf8", a `pynini.SymbolTable`, or a pair of
             those for input and output. The default is the attached symbol table, or else "byte".
         alphabet: The symbols that inputs are made of: the characters of a str, the bytes of a
@@ -78,7 +79,7 @@ class Transducer:
         reads, writes = map(as_unit, pair)
         machine = lazy.from_step(step, start, finish, reads, writes)
         core = Core(machine, reads, writes, spellings_of(alphabet, reads))
-        core.machine = core.within_alphabet()
+        core.given = core.machine = core.within_alphabet()
         core.max_states = whole_number("max_states", max_states, least=1)
         core.way_out = ", or give from_step a larger max_states"
         return cls._of(core)
@@ -86,7 +87,7 @@ class Transducer:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Transducer":
         """Opens a file that `save` wrote. It needs no Pynini."""
-        return cls._of(json_format.load(path))
+        return cls._of(files.load(path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes versioned JSON."""
@@ -99,12 +100,26 @@ class Transducer:
         """The output. Named symbols are given as a tuple, or as a str with spaces between them.
 
         Raises:
-            Error: The machine rejects the text, or is not a function.
+            Error: The machine rejects the text, or has two outputs for it.
         """
         core = self._core
         return pack(core.run(core.as_input(text)).output, core.output_unit)
 
+    def outputs(self, text: Text, top: int | None = None) -> list[Output]:
+        """All the outputs, or the first `top`, in the order of `cheapest`; none if it rejects."""
+        core = self._core
+        count = None if top is None else whole_number("top", top, least=1)
+        return [pack(x.output, core.output_unit) for x in core.outputs(core.as_input(text), count)]
+
     # Operators
+
+    def cheapest(self) -> "Transducer":
+        """The function that gives each input its cheapest output. It has no weights of its own.
+
+        Weights add up along a path, each rounded to a millionth. Of outputs that cost the same the
+        shortest wins, and then the one that sorts first.
+        """
+        return self._of(derived.cheapest(self._core))
 
     def __matmul__(self, other: Any) -> "Transducer":
         """`self`, then `other`. Where bytes meet named symbols, the names are spelled in UTF-8."""
@@ -132,19 +147,28 @@ class Transducer:
             )
         core.require_complete()
         # As drawn, so that an acceptor of valid UTF-8 does keep invalid bytes out.
-        accepted = language.graph.close().machine
+        accepted = language.graph.closed.machine
         return self._of(core.derive(compose(accepted, core.plain), core.symbols, invalid=False))
 
     def make_total(
-        self, how: Literal["copy", "skip", "mark"] = "copy", marker: Text | None = None
+        self,
+        how: Literal["copy", "skip", "mark"] = "copy",
+        marker: Text | None = None,
+        *,
+        whole_words: bool = False,
     ) -> "Transducer":
         """A total function that agrees with this one wherever this one has an output.
 
         Any other input is cut from the left into the longest pieces that are accepted. What lies
         between them is copied, skipped, or marked: each run becomes `marker`, by default "?".
+
+        Args:
+            whole_words: A piece counts only with no letter, mark or number directly before or
+                after it.
         """
         core = self._core
-        core.require_complete()
+        if not isinstance(whole_words, bool):
+            raise Error(f"whole_words={whole_words!r:.60} must be True or False")
         if how not in ("copy", "skip", "mark"):
             raise Error(f"how={how!r:.60} must be 'copy', 'skip' or 'mark'")
         if how == "copy" and core.input_unit != core.output_unit:
@@ -153,8 +177,7 @@ class Transducer:
             raise Error(f"a marker has no use with how={how!r}; pass how='mark'")
         mark: String = tuple(core.as_output("?" if marker is None else marker))
         written = {"copy": None, "skip": (), "mark": mark}[how]
-        letters = sorted(core.letters - {0})
-        return self._of(core.derive(operators.complete(core.plain, letters, written), core.symbols))
+        return self._of(derived.make_total(core, written, whole_words))
 
     # Properties
 
@@ -227,7 +250,7 @@ class Transducer:
     # Views
 
     def to_pynini(self) -> Any:
-        """An unweighted Fst with byte labels, or with its symbol tables attached."""
+        """An Fst with byte labels, or with its symbol tables attached."""
         return export_fst(self._core.graph, self._core.tables)
 
     def to_networkx(self) -> "nx.MultiDiGraph[int]":

@@ -2,14 +2,16 @@
 
 from collections import deque
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 
+from fstlm.automata.budget import MAX_WORK, Budget
 from fstlm.automata.bundles import Labels, classes
 from fstlm.automata.machine import Machine, Subset
-from fstlm.errors import LimitError
+from fstlm.compiled.kernels import without_collection
 from fstlm.strings import Label, String, readable_first
 
-MAX_SETS = 20_000
+_WAY_OUT = "make_total() gives a function that is sure to be total, and is the same if this one is"
+_MAX_ROUNDS = 4
 _MAX_FILED = 16  # pruning is optional, and comparing with every earlier set would be quadratic
 
 
@@ -40,8 +42,8 @@ class Universality:
     Henzinger and Raskin 2006): a set rejects nothing that a subset of it accepts.
     """
 
-    def __init__(self, machine: Machine, language: Machine) -> None:
-        self.machine, self.language = machine, language
+    def __init__(self, machine: Machine, language: Machine, work: int = MAX_WORK) -> None:
+        self.machine, self.language, self._work = machine, language, work
         self._universal = _Antichain()
         self._answers: dict[tuple[int, Subset], String | None] = {}
         self._ordered: dict[int, list[Label]] = {}
@@ -62,10 +64,27 @@ class Universality:
         sets: set[Labels] = set()
         for row in self.machine.bundles:
             towards: dict[int, list[Labels]] = {}
-            for labels, _, successor in row:
+            for labels, _, successor, _ in row:
                 towards.setdefault(successor, []).append(labels)
             sets.update(first.union(*rest) if rest else first for first, *rest in towards.values())
         return classes(sets)
+
+    @cached_property
+    def _sure(self) -> set[int]:
+        """Final states with an arc for each label to one of their kind, which need no search."""
+        bundles, letters = self.machine.bundles, self.language.input_labels()
+        covers = cache(lambda sets: letters.issubset(frozenset().union(*sets)))
+        sure = set(self.machine.finals)
+        for _ in range(_MAX_ROUNDS):
+            kept = {
+                state
+                for state in sure
+                if covers(frozenset([x for x, _, to, _ in bundles[state] if to in sure]))
+            }
+            if len(kept) == len(sure):
+                return sure
+            sure = kept
+        return set()
 
     def _labels(self, guide: int) -> list[Label]:
         """Of the labels that do the same after `guide`, the most readable."""
@@ -77,23 +96,23 @@ class Universality:
             self._ordered[guide] = list(chosen.values())
         return self._ordered[guide]
 
+    @without_collection()
     def _search(self, guide: int, subset: Subset) -> String | None:
         machine, language = self.machine, self.language
         visited = _Antichain()
         seen = {(guide, subset)}
         queue: deque[tuple[int, Subset, String]] = deque([(guide, subset, ())])
-        budget = MAX_SETS + len(machine.arcs) * len(language.arcs)
+        budget = Budget(self._work, "checking that the transducer is total", _WAY_OUT)
         while queue:
             guide, subset, read = queue.popleft()
+            if not subset.isdisjoint(self._sure):
+                continue
+            budget.spend(5 + len(subset) + len(read) // 10)
             if visited.covers(guide, subset) or self._universal.covers(guide, subset):
                 continue
             if language.is_final(guide) and subset.isdisjoint(machine.finals):
                 return read
-            if len(seen) > budget:
-                raise LimitError(
-                    f"checking that the transducer is total passes the limit of {budget:,} sets "
-                    "of states; simplify it"
-                )
+            budget.spend(len(self._labels(guide)) * (4 + len(subset)) // 3)
             visited.add(guide, subset)
             for label in self._labels(guide):
                 successor = language.arcs[guide][label][0][1], machine.step(subset, label)
@@ -105,6 +124,6 @@ class Universality:
         return None
 
 
-def shortest_rejected(machine: Machine, language: Machine) -> String | None:
+def shortest_rejected(machine: Machine, language: Machine, work: int = MAX_WORK) -> String | None:
     """A shortest input of `language` that the machine rejects; None if it is total on it."""
-    return Universality(machine, language).rejected()
+    return Universality(machine, language, work).rejected()

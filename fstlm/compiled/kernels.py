@@ -9,7 +9,8 @@ import hashlib
 import inspect
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -78,18 +79,25 @@ def compiled(function: F) -> F:
     return cast("F", _Function(function, is_kernel=False))
 
 
-@cache
-def load_kernels() -> None:
-    """All at once, so that a user waits for the compiler only one time."""
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For work that makes millions of objects, which each garbage collection would read again."""
     was_collecting = gc.isenabled()
-    gc.disable()  # Numba makes millions of objects, and each collection would read them all
+    gc.disable()
     try:
-        for function in _FUNCTIONS:
-            if function.is_kernel:
-                function.dispatcher()
+        yield
     finally:
         if was_collecting:
             gc.enable()
+
+
+@cache
+@without_collection()
+def load_kernels() -> None:
+    """All at once, so that a user waits for the compiler only one time."""
+    for function in _FUNCTIONS:
+        if function.is_kernel:
+            function.dispatcher()
 
 
 @cache

@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 
 from fstlm.automata.arrays import BITS, Codes, MachineArrays, class_of
 from fstlm.automata.bundles import COPY
-from fstlm.automata.determinize import LENGTH, PENDING, STATE, Determinizer, intern, longest_pending
+from fstlm.automata.determinize import (
+    LENGTH,
+    PENDING,
+    STATE,
+    Determinizer,
+    intern,
+    longest_pending,
+    note_origin,
+)
 from fstlm.automata.patterns import Pattern, Progress
 from fstlm.compiled.containers import Map, get, pair, put
 from fstlm.compiled.kernels import compiled, kernel
@@ -212,10 +220,13 @@ def _is_coreachable(acceptor: Acceptor, machine: MachineArrays, origin: int) -> 
 
 @compiled
 def can_write_target(acceptor: Acceptor, d: Determinizer, position: int, frontier: int) -> bool:
-    """Whether some path of a frontier can still change a result, however late its output comes."""
+    """Whether some path of a frontier can still change a result, however late its output comes.
+
+    A lazy front is taken to be able to write anything.
+    """
     start, end = d.sequences[frontier].start, d.sequences[frontier].end
     while start < end:
-        state, reached = d.numbers[start + STATE], position
+        state, reached = d.numbers[start + STATE] % len(d.machine.states), position
         after = start + PENDING + d.numbers[start + LENGTH]
         for index in range(start + PENDING, after):
             reached = _toward_goal(acceptor, reached, d.numbers[index])
@@ -224,7 +235,7 @@ def can_write_target(acceptor: Acceptor, d: Determinizer, position: int, frontie
         if reached == COVERED:
             return True
         if reached != NONE and d.machine.states[state].firsts & _wanted_bits(acceptor, reached):
-            known = 1 if d.machine.is_lazy else get(acceptor.coreachable, pair(state, reached))
+            known = get(acceptor.coreachable, pair(state, reached))
             if known == NONE:
                 known = int(_is_coreachable(acceptor, d.machine, pair(state, reached)))
             if known:
@@ -257,7 +268,8 @@ def cut(acceptor: Acceptor, d: Determinizer, position: int, frontier: int) -> in
     """The frontier with CUT in place of the pending output that can bring about no event.
 
     Without this, output that waits on the far future would make every frontier new. A path that has
-    left the target stays, since the others' output is not certain until it dies.
+    left the target stays, since the others' output is not certain until it dies. Where outputs are
+    compared, it keeps the symbol that it left by, which orders it against those that stay.
     """
     start, end, first = d.sequences[frontier].start, d.sequences[frontier].end, len(d.numbers)
     if longest_pending(d, frontier, False) <= 1:
@@ -274,7 +286,7 @@ def cut(acceptor: Acceptor, d: Determinizer, position: int, frontier: int) -> in
             if acceptor.is_open and position + kept == acceptor.length:
                 acceptor.overhang = max(acceptor.overhang, length - kept)
                 kept, is_cut = length, False
-            elif wanted != NONE:
+            elif wanted != NONE or d.machine.chooses or d.checks:
                 kept += 1
         for index in range(start, start + PENDING + kept):
             add(d.numbers, d.numbers[index])
@@ -282,4 +294,6 @@ def cut(acceptor: Acceptor, d: Determinizer, position: int, frontier: int) -> in
             add(d.numbers, CUT)
         d.numbers[head + LENGTH] = len(d.numbers) - head - PENDING
         start += PENDING + length
-    return intern(d, first)
+    found, origin = intern(d, first), d.sequences[frontier]
+    note_origin(d, found, origin.parent, origin.label)
+    return found

@@ -212,10 +212,10 @@ class ProductSource(CombinedSource):
 
 
 def _output_alphabet(pipeline: Pipeline) -> set[Label]:
-    if isinstance(pipeline.machine, Machine):
-        return pipeline.machine.output_labels()
-    if pipeline.unit == "byte":
+    if pipeline.unit == "byte" and not isinstance(pipeline.machine, Machine):
         return set(range(256))
+    if (labels := pipeline.machine.output_labels()) is not None:
+        return labels
     raise Error(
         f"the tokens that a step function writes after {pipeline.source.name} cannot be listed; "
         "combine the models first, and transduce the result"

@@ -1,21 +1,25 @@
 """A source and the transducers after it: composed, checked against each other, ready to search."""
 
+import warnings
 from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import cached_property, reduce
 from typing import Any
 
-from fstlm.automata.arrays import Codes, MachineArrays
+from fstlm.automata.arrays import Codes
+from fstlm.automata.budget import MAX_WORK, QUICK_WORK
 from fstlm.automata.bytewise import spell_output
 from fstlm.automata.core import Core, spellings_of
 from fstlm.automata.coverage import YES, Coverage
 from fstlm.automata.determinize import Determinizer
 from fstlm.automata.functionality import not_a_function, shortest_ambiguity
 from fstlm.automata.lazy import AnyMachine
-from fstlm.automata.machine import MAX_STATES, Machine, build, identity, restrict
+from fstlm.automata.machine import MAX_STATES, LabelledArc, Machine, build, identity, restrict
+from fstlm.automata.monitor import Monitor, not_total
 from fstlm.automata.paths import Path, run
 from fstlm.automata.universality import Universality, shortest_rejected
-from fstlm.errors import Error
+from fstlm.errors import Error, LimitError
 from fstlm.inference.contexts import Contexts
 from fstlm.inference.pool import Numbering
 from fstlm.sources.source import Source
@@ -56,21 +60,25 @@ class Pipeline:
         if self.strips_dummy_prefix:
             self.on_source = _without_dummy_prefix(source.vocabulary.alphabet)
         if transducer is not None:
-            whole = isinstance(transducer.machine, Machine) and transducer.input_unit == unit
+            is_direct = transducer.input_unit == unit and not self.strips_dummy_prefix
             self.on_source = (
-                _within(transducer, letters)
-                if whole and not self.strips_dummy_prefix
-                else self.on_source @ transducer
+                _within(transducer, letters) if is_direct else self.on_source @ transducer
             )
         self.machine: AnyMachine = self.on_source.machine
         self.unit: Unit = self.on_source.output_unit
+        self.is_function = self.is_total = True  # False for what was too large to check ahead
         self._numbering: Numbering | None = None
 
     def numbering(self) -> Numbering:
         """The frontiers and contexts that searches share. When they are many, it starts afresh."""
         if self._numbering is None:
-            arrays = MachineArrays(self.machine, Codes(self.source.vocabulary.alphabet))
-            self._numbering = Numbering(Determinizer(arrays), Contexts(self.source))
+            letters, reads = self.source.vocabulary.alphabet, self.source.vocabulary.unit
+            monitor = Monitor(self.machine, letters, reads, self.unit, self.is_function)
+            is_sure = self.is_function and self.is_total
+            determinizer = Determinizer.of(
+                self.machine, Codes(letters), None if is_sure else monitor
+            )
+            self._numbering = Numbering(determinizer, Contexts(self.source))
         elif self._numbering.is_full:
             self._numbering = self._numbering.renewed()
         return self._numbering
@@ -90,45 +98,70 @@ class Pipeline:
 
     def then(self, last: Core) -> "Pipeline":
         """Appends a transducer, which must be a total function on this pipeline's output."""
-        if last.parts:
-            return reduce(Pipeline.then, last.parts, self)
-        if not isinstance(self.machine, Machine) and isinstance(last.machine, Machine):
-            return self._after_step_function(last)
-        longer = self._with_function(last)
-        if isinstance(longer.machine, Machine) and not last.proven:
-            rejected = self._rejected(longer.machine)
-            if rejected is not None:
-                raise self._not_total(last, quote(self._output(rejected), self.unit))
-        return longer
+        is_lazy = not isinstance(self.machine, Machine)
+        # A composition of whole machines is lazy only for its size.
+        in_parts = any(not isinstance(part.machine, Machine) for part in last.parts)
+        try:
+            return reduce(Pipeline.then, last.parts, self) if in_parts else self._then(last)
+        except Error as error:
+            # Each machine was asked to take any input, and together they may need less.
+            if (is_lazy or in_parts) and self.machine.is_finite and last.is_finite:
+                with suppress(LimitError):
+                    return self._made_whole()._then(last.with_machine(last.whole))  # noqa: SLF001
+            raise error
 
-    def _after_step_function(self, last: Core) -> "Pipeline":
-        """What comes out is not known: `last` must take all its letters, and raises on others."""
+    def _made_whole(self) -> "Pipeline":
+        f = self.transducer
+        whole = Pipeline(self.source, f and f.with_machine(f.whole))
+        whole.steps, whole.is_function, whole.is_total = self.steps, self.is_function, self.is_total
+        return whole
+
+    def _then(self, last: Core) -> "Pipeline":
         if last.proven:
-            return self._with_function(last)
-        given = last
-        if (self.unit, last.input_unit) == ("byte", "token"):
+            return self._with(last)
+        given, is_known = last, isinstance(self.machine, Machine)
+        if not is_known and last.is_finite and (self.unit, last.input_unit) == ("byte", "token"):
             every = spellings_of(None, "byte")
             last = Core(identity(every or ()), "byte", "byte", every) @ last
-        last.require_function()
-        rejected = shortest_rejected(last.whole, identity((x,) for x in last.letters))
+        longer = self._with_function(last, is_guarded=not is_known and last.is_finite)
+        try:
+            rejected = self._find_rejected(last, longer) if last.is_finite else None
+        except LimitError:
+            rejected, longer.is_total = None, False
+            warnings.warn(
+                "the transducer is too large to prove that it accepts every text, so a search "
+                "stops with an error at any text that it meets and finds rejected, and counts "
+                "those that it does not meet; make_total() removes the doubt",
+                RuntimeWarning,
+                stacklevel=1,
+            )
         if rejected is not None:
-            raise self._not_total(given, quote(rejected, last.input_unit))
-        units = last.input_unit, last.output_unit
-        return self._with_function(Core(last.within_alphabet(), *units, None))
+            raise Error(f"{not_total(rejected)}{self._hint(given)}")
+        return longer
 
-    def _not_total(self, last: Core, example: str) -> Error:
-        return Error(
-            f"the transducer is not total: it rejects {example}, which the model may write; make "
-            "it accept every input, with a wider alphabet, with Transducer.make_total, or with "
-            f"pynini.lib.byte.BYTE.star as the last argument of cdrewrite{self._hint(last)}"
-        )
+    def _find_rejected(self, last: Core, longer: "Pipeline") -> str | None:
+        """An input of `last` that has no output, for a message."""
+        domain, work = last.domain, MAX_WORK // 2
+        if not isinstance(domain.machine, Machine):
+            rejected = domain.find_rejected(work)
+            longer.is_total &= domain.takes_any_bytes
+            return None if rejected is None else quote(rejected, last.input_unit)
+        if isinstance(self.machine, Machine):
+            machine = (longer if domain is last else self._with(domain)).machine
+            if isinstance(machine, Machine):
+                rejected = self._rejected(machine, work)
+                return None if rejected is None else quote(self._output(rejected), self.unit)
+            longer.is_total &= domain.takes_any_bytes
+        # What comes out of this pipeline is not known, so `last` must take all its letters.
+        rejected = shortest_rejected(domain.machine, identity((x,) for x in domain.letters), work)
+        return None if rejected is None else quote(rejected, last.input_unit)
 
     def covering(self, f: Core, target: Output) -> tuple["Pipeline", Sequence[Label]]:
         """A total pipeline, and a prefix that it writes just when `f` would write `target`."""
         longer = self._with_function(f)
         if not isinstance(longer.machine, Machine):
             anything = f.input_unit == self.unit and f.alphabet == spellings_of(None, self.unit)
-            if (anything or not isinstance(f.machine, Machine)) and f.rejected is None:
+            if (anything or not f.is_finite) and f.rejected is None:
                 return self.then(f), target
         machine = longer.on_source.whole
         if self._rejected(machine) is None:
@@ -144,11 +177,16 @@ class Pipeline:
         reporting = Core(reporter, vocabulary.unit, f.output_unit, None)
         return Pipeline(self.source, reporting, verbatim=True), (*target, YES)
 
-    def _rejected(self, machine: Machine) -> String | None:
+    def _rejected(self, machine: Machine, work: int = MAX_WORK) -> String | None:
         """A shortest string of the source's that has no output. Its letters usually settle that."""
-        if shortest_rejected(machine, self._letters) is None:
-            return None
-        return shortest_rejected(machine, self._strings)
+        rejected = shortest_rejected(machine, self._letters, work)
+        if rejected is None or self._is_spelled(rejected):
+            return rejected
+        return shortest_rejected(machine, self._strings, work)
+
+    def _is_spelled(self, labels: String) -> bool:
+        """Whether each label is a token by itself."""
+        return {x[0] for x in self.source.vocabulary.spellings if len(x) == 1}.issuperset(labels)
 
     @cached_property
     def _strings(self) -> Machine:
@@ -156,7 +194,27 @@ class Pipeline:
         spellings = self.source.vocabulary.spellings
         return identity(spellings, MAX_STATES + sum(map(len, spellings)))
 
-    def _with_function(self, last: Core) -> "Pipeline":
+    def _with_function(self, last: Core, *, is_guarded: bool = False) -> "Pipeline":
+        """If `is_guarded`, a symbol that `last` does not know raises when it is met."""
+        guarded = last.with_machine(last.within_alphabet()) if is_guarded else last
+        longer = self._with(guarded if guarded.machine is not last.machine else last)
+        longer.steps = (*self.steps, last)
+        if last.proven or last.is_function:
+            return longer
+        if last.truncated or not isinstance(longer.machine, Machine):
+            longer.is_function &= last.check_function()
+            return longer
+        try:
+            ambiguity = shortest_ambiguity(longer.machine, QUICK_WORK)
+        except LimitError:
+            ambiguity, longer.is_function = None, False
+        if ambiguity is not None:
+            shown = ambiguity._replace(input=self._output(ambiguity.input))
+            error = not_a_function(shown.describe(self.unit, longer.unit))
+            raise Error(f"{error}{self._hint(last)}")
+        return longer
+
+    def _with(self, last: Core) -> "Pipeline":
         vocabulary = self.source.vocabulary
         before = self.transducer
         if (self.unit, last.input_unit, last.alphabet) == ("byte", "token", None):
@@ -168,14 +226,7 @@ class Pipeline:
             before = self._speller() if vocabulary.unit == "token" else self._unchanged
         longer = Pipeline(self.source, last if before is None else before @ last)
         longer.steps = (*self.steps, last)
-        if last.proven:
-            return longer
-        if not isinstance(longer.machine, Machine):
-            last.require_function()
-        elif (ambiguity := shortest_ambiguity(longer.machine)) is not None:
-            shown = ambiguity._replace(input=self._output(ambiguity.input))
-            error = not_a_function(shown.describe(self.unit, longer.unit))
-            raise Error(f"{error}{self._hint(last)}")
+        longer.is_function, longer.is_total = self.is_function, self.is_total
         return longer
 
     def _hint(self, last: Core) -> str:
@@ -235,27 +286,34 @@ class Pipeline:
         """The output for a string, which the source need not be able to write."""
         if self.transducer is None:
             return Path(list(string), [i for i in range(1, len(string) + 1) if i in marks])
-        if self.strips_dummy_prefix:
+        if self.strips_dummy_prefix and self.is_function:
             shifted = {i + 1 for i in range(1, len(string) + 1) if i in marks}
             path = run(self.machine, (_SPACE, *string), shifted)
         else:
-            path = run(self.machine, string, marks)
+            path = run(self.machine, string, marks) if self.is_function else None
         return path or self.transducer.run(string, marks)
+
+    def describe_drift(self) -> str:
+        """For a message about a search that has gone wrong; empty if no drift is found."""
+        drift = next(filter(None, (step.describe_drift() for step in self.steps)), "")
+        return drift and f". The transducer's delay may be unbounded{drift}"
 
 
 def _without_dummy_prefix(alphabet: Iterable[Label]) -> Core:
     """Deletes one space at the very start, if there is one. Being total, it loses no mass."""
     letters = tuple((label,) for label in alphabet)
 
-    def leaving(begun: bool) -> Iterator[tuple[Label, String, bool]]:
+    def leaving(begun: bool) -> Iterator[LabelledArc]:
         for (label,) in letters:
-            yield label, (label,) if begun or label != _SPACE else (), True
+            yield label, (label,) if begun or label != _SPACE else (), True, 0
 
-    return Core(build([((), False)], leaving, lambda _: True), "byte", "byte", letters)
+    return Core(build([((), False, 0)], leaving, lambda _: True), "byte", "byte", letters)
 
 
 def _within(f: Core, letters: tuple[String, ...]) -> Core:
     """`f` on these letters only. Unlike composing, it costs nothing if `f` reads no others."""
-    f.require_complete()
-    machine = restrict(f.whole, {letter for (letter,) in letters})
-    return Core(machine, f.input_unit, f.output_unit, letters)
+    machine = f.machine
+    if isinstance(machine, Machine):
+        machine = restrict(machine, {letter for (letter,) in letters})
+    units = f.input_unit, f.output_unit
+    return Core(machine, *units, letters, max_states=f.max_states, way_out=f.way_out)

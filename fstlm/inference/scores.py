@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,14 +92,14 @@ class Scores:
                 stacklevel=1,
             )
 
-    def warn_of_loss(self) -> None:
+    def warn_of_loss(self, cause: Callable[[], str]) -> None:
         kept = np.log(np.maximum(1 - self.dropped, 1e-9))
         lost = -math.expm1(np.convolve(kept, np.ones(_STRETCH)).min())
         if lost > _MUCH:
             warnings.warn(
                 f"the search dropped {lost:.0%} of the probability within {_STRETCH} symbols, so "
                 "its results may be far too low; lower the threshold, raise max_hypotheses, give a "
-                "seed, or check that the transducer's delay is bounded",
+                f"seed, or check that the transducer's delay is bounded{cause()}",
                 RuntimeWarning,
                 stacklevel=1,
             )

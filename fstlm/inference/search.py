@@ -74,6 +74,13 @@ class Search:
         self._budget = math.inf
 
     def run(self) -> Run:
+        try:
+            return (yield from self._run())
+        except LimitError as error:
+            error.args = (f"{error}{self._pipeline.describe_drift()}",)
+            raise
+
+    def _run(self) -> Run:
         self._numbering = self._pipeline.numbering()
         with self._numbering.determinizer.lock:
             self._numbering.contexts.forget_distributions()  # only the source knows if they hold
@@ -92,7 +99,7 @@ class Search:
         return scores
 
     def _check_loss(self, scores: Scores) -> None:
-        scores.warn_of_loss()
+        scores.warn_of_loss(self._pipeline.describe_drift)
 
     def _find_draft(self, pool: Pool) -> Draft:
         """Tokens that write the target. Many grammars leave their own output as it is."""

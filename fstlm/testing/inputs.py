@@ -78,12 +78,12 @@ class Inputs:
         Unless `every_label`, one arc stands for all that leave a state and do the same thing.
         """
         endings = _endings(machine)
-        queue: deque[tuple[String, int]] = deque(((), state) for _, state in machine.starts)
+        queue: deque[tuple[String, int]] = deque(((), state) for _, state, _ in machine.starts)
         seen: set[tuple[int, object]] = {(state, None) for _, state in queue}
         while queue:
             read, state = queue.popleft()
             effects = set()
-            for label, output, successor in sorted(
+            for label, output, successor, _ in sorted(
                 machine.leaving(state), key=lambda arc: readable_first(arc[0])
             ):
                 longer = (*read, label)
@@ -108,7 +108,7 @@ def _endings(machine: Machine) -> dict[int, String]:
     for state, row in enumerate(machine.arcs):
         firsts: dict[int, String] = {}
         for label in sorted(row, key=readable_first):
-            for _, successor in row[label]:
+            for _, successor, _ in row[label]:
                 firsts.setdefault(successor, (label,))
         for successor, read in firsts.items():
             entering[successor].append((read, state))

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Final, NamedTuple
 
 from fstlm.automata.core import Core
-from fstlm.automata.lazy import LazyMachine
-from fstlm.automata.machine import MAX_STATES
+from fstlm.automata.lazy import CallbackMachine, guard
+from fstlm.automata.machine import MAX_STATES, Arc
 from fstlm.automata.transducer import Transducer, transducer_of
 from fstlm.errors import Error
 from fstlm.neural.multihash.signatures import Signature
@@ -55,7 +55,7 @@ def to_tokens(table: Mapping[str, Signature], end: Signature, buckets: int) -> T
             return []
         return [_State(hashes - len(seen), seen=seen if seen in prefixes else None)]
 
-    def successors(state: _State, label: Label) -> list[tuple[String, _State]]:
+    def moves(state: _State, label: Label) -> list[tuple[String, _State]]:
         if state.promised:
             return [((), _expecting(state.promised[1:]))] if label == state.promised[0] else []
         if state.seen:
@@ -64,10 +64,13 @@ def to_tokens(table: Mapping[str, Signature], end: Signature, buckets: int) -> T
             return [((), _State(state.left - 1))]
         return [*guesses.get(label, ()), *(((UNASSIGNED,), x) for x in unassigned((label,)))]
 
-    machine = LazyMachine((((), _BETWEEN),), successors, lambda state: not state.promised)
-    core = Core(machine, "token", "token", tuple((str(b),) for b in range(buckets)))
-    core.machine, core.max_states = core.within_alphabet(), MAX_STATES
-    return transducer_of(core)
+    def successors(state: _State, label: Label) -> list[Arc]:
+        return [(*move, 0) for move in moves(state, label)]
+
+    machine = CallbackMachine((((), _BETWEEN, 0),), successors, lambda state: not state.promised)
+    names = [str(bucket) for bucket in range(buckets)]
+    guarded, alphabet = guard(machine, set(names), "token"), tuple((x,) for x in names)
+    return transducer_of(Core(guarded, "token", "token", alphabet, max_states=MAX_STATES))
 
 
 def _expecting(ids: String) -> _State:

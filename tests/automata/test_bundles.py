@@ -25,17 +25,17 @@ def machines(draw):
     output = st.lists(st.sampled_from([None, None, 1, 4]), max_size=2)
     groups = st.lists(st.tuples(labels, output, state), min_size=1, max_size=3)
     rows = [
-        [(x, tuple(y or x for y in out), to) for some, out, to in draw(groups) for x in some]
+        [(x, tuple(y or x for y in out), to, 0) for some, out, to in draw(groups) for x in some]
         for _ in range(3)
     ]
-    start = draw(st.sampled_from([(), (), (1,)])), 0
+    start = draw(st.sampled_from([(), (), (1,)])), 0, 0
     return build([start], rows.__getitem__, draw(st.sets(state, min_size=1)).__contains__)
 
 
 def outputs(machine, string):
-    paths = set(machine.starts)
+    paths = {(done, state) for done, state, _ in machine.starts}
     for x in string:
-        paths = {(done + out, to) for done, q in paths for out, to in machine.arcs[q].get(x, ())}
+        paths = {(done + out, to) for done, q in paths for out, to, _ in machine.successors(q, x)}
     return {done for done, state in paths if state in machine.finals}
 
 

@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from fstlm.automata.arrays import Codes, MachineArrays
+from fstlm.automata.arrays import Codes
+from fstlm.automata.cheapest import Cheapest
 from fstlm.automata.determinize import Determinizer
 from fstlm.automata.machine import Machine
 from fstlm.strings import END
@@ -26,17 +27,10 @@ def random_relation(seed):
 
 def determinize(costs):
     rows = [{} for _ in range(4)]
-    for state, label, output, to in costs:
-        rows[state][label] = (*rows[state].get(label, ()), (output, to))
-    arrays = MachineArrays(Machine((((), 0),), rows, frozenset(range(4))), Codes(b"ab"))
-    # An arc that two labels share has one cost.
-    for index in range(len(arrays.arcs)):
-        arc = arrays.arcs[index]
-        output = tuple(arrays.outputs.read(arc.output, arc.length).tolist())
-        labels = [x for x in b"ab" if arrays.label_classes[x] == arc.label_class]
-        arc.cost = costs[arc.state, labels[0], output, arc.successor]
-        costs |= {(arc.state, label, output, arc.successor): arc.cost for label in labels}
-    return Determinizer(arrays)
+    for (state, label, output, to), cost in costs.items():
+        rows[state][label] = (*rows[state].get(label, ()), (output, to, cost))
+    relation = Machine((((), 0, 0),), rows, frozenset(range(4)))
+    return Determinizer.of(Cheapest(relation), Codes(b"ab"))
 
 
 def cheapest(costs, text):

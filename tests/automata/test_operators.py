@@ -199,13 +199,16 @@ def test_a_file_of_format_version_1_opens():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(version=2), "format version 2"),
+        (lambda d: d.update(version=3), "format version 3"),
         (lambda d: d.pop("format"), "not written by"),
         (lambda d: d.pop("alphabet"), "no field 'alphabet'"),
         (lambda d: d.update(input="word"), "unknown units"),
-        (lambda d: d["machine"].update(start=99), "no state 99"),
-        (lambda d: d["machine"]["arcs"][0].append([256, [], 0]), "256 is not a byte"),
-        (lambda d: d["machine"]["arcs"][0].append([97]), "damaged"),
+        (lambda d: d["drawn"].update(start=99), "no state 99"),
+        (lambda d: d["drawn"]["arcs"][0].append([256, [], 0]), "256 is not a byte"),
+        (lambda d: d["drawn"]["arcs"][0].append([97]), "damaged"),
+        (lambda d: d["drawn"]["arcs"][0].append([97, [], 0, 0.5]), "not one whole cost"),
+        (lambda d: d.update(drawn=None), "holds no machine"),
+        (lambda d: d.update(cheapest=[]), "damaged"),
     ],
 )
 def test_a_damaged_file_is_refused(tmp_path, change, message):

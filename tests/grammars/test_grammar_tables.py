@@ -11,7 +11,7 @@ import pytest
 
 import fstlm
 from fstlm import Transducer, grammars
-from fstlm.automata import core
+from fstlm.automata import core, tables
 from fstlm.automata.transducer import core_of
 from fstlm.corpus.grammar_files import NAMES, open_grammar
 from fstlm.grammars import _compile, _tables
@@ -22,8 +22,8 @@ each_table = pytest.mark.parametrize("name", _compile.SOURCES)
 
 @each_table
 def test_fresh(name):
-    shipped = _tables.read(name)
-    fresh = _tables.tabulate(core_of(Transducer(_compile.SOURCES[name]())).whole)
+    shipped = tables.read(_tables.file(name))
+    fresh = tables.tabulate(core_of(Transducer(_compile.SOURCES[name]())).whole)
     theirs, ours = shipped.pop("unicode"), fresh.pop("unicode")
     same = shipped == fresh
     if not same and theirs != ours:
@@ -40,15 +40,19 @@ def test_a_search_confirms_a_total_function(name):
 
 
 def test_the_manual_names_the_version_of_unicode():
-    (version,) = {_tables.read(name)["unicode"] for name in _compile.SOURCES}
+    (version,) = {tables.read(_tables.file(name))["unicode"] for name in _compile.SOURCES}
     assert f"Unicode {version}" in (ROOT / "docs/grammars.md").read_text("utf-8")
 
 
 def test_every_table_has_a_source_and_is_package_data():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
-    patterns = project["tool"]["setuptools"]["package-data"]["fstlm.grammars.tables"]
+    data = project["tool"]["setuptools"]["package-data"]
+    folders = {"fstlm.grammars.tables": "grammars/tables", "fstlm.automata": "fstlm/automata"}
     listed = {
-        path.name for pattern in patterns for path in (ROOT / "grammars/tables").glob(pattern)
+        path.name
+        for package, folder in folders.items()
+        for pattern in data[package]
+        for path in (ROOT / folder).glob(pattern)
     }
     assert listed == {f"{name}.json.gz" for name in _compile.SOURCES}
 
@@ -116,7 +120,7 @@ def test_compiling(tmp_path, monkeypatch):
         _tables.load("words")
     _compile.main()
     assert _tables.load("words")(" a  b") == b"a b "
-    assert _tables.read("words")["unicode"] == unicodedata.unidata_version
+    assert tables.read(_tables.file("words"))["unicode"] == unicodedata.unidata_version
     ambiguous = pynini.cross("a", pynini.union("b", "c"))
     for fst, message in ((pynini.accep("a"), "must be total"), (ambiguous, "not a function")):
         monkeypatch.setattr(_compile, "SOURCES", {"bad": fst.copy})

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 
 import fstlm
 from fstlm import grammars
+from fstlm.automata import tables
 from fstlm.grammars import _tables
 from fstlm.testing import Oracle
 
 # Under another Unicode than the tables', Python is an oracle only for long-settled characters.
-SAME_UNICODE = _tables.read("lowercase")["unicode"] == unicodedata.unidata_version
+SAME_UNICODE = tables.read(_tables.file("lowercase"))["unicode"] == unicodedata.unidata_version
 ASSIGNED = [
     c
     for c in map(chr, range(sys.maxunicode + 1))

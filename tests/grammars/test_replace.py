@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import fstlm
 from fstlm import grammars
+from fstlm.automata import derived
 from fstlm.automata.core import Core
 from fstlm.automata.transducer import core_of, transducer_of
 from fstlm.cli import main
 from fstlm.corpus.grammar_files import open_grammar
-from fstlm.grammars import _replace
 from fstlm.testing import Oracle
 
 
@@ -142,7 +142,7 @@ def test_bad_files(tmp_path, monkeypatch, content, message):
 def test_on_the_command_line(tmp_path, monkeypatch, capfd):
     assert main(["inspect", "replace"]) == 1
     assert "FILE.tsv" in capfd.readouterr().err
-    monkeypatch.setattr(_replace, "_MAX_STATES", 10)
+    monkeypatch.setattr(derived, "MAX_STATES", 10)
     (tmp_path / "us.tsv").write_text("grey\tgray\n")
     assert main(["inspect", str(tmp_path / "us.tsv")]) == 0
-    assert "fewer entries)\nfunctional: yes\ntotal: yes\n" in capfd.readouterr().out
+    assert "no whole machine)\nfunctional: yes\ntotal: yes\n" in capfd.readouterr().out

@@ -5,7 +5,6 @@ from typing import Any
 
 from transformers import PreTrainedTokenizer
 
-from fstlm.automata.machine import Machine
 from fstlm.errors import Error
 from fstlm.inference.pipeline import Pipeline
 from fstlm.strings import Label, as_string, encode
@@ -108,15 +107,16 @@ class SymbolTokenizer(PreTrainedTokenizer):
 
 
 def _labels(pipeline: Pipeline, symbols: Iterable[str] | None) -> list[Label]:
-    if pipeline.unit == "token" and not isinstance(pipeline.machine, Machine):
-        if symbols is None:
-            raise Error("a step function's output symbols are not known; list them in symbols=")
+    known = pipeline.machine.output_labels() if pipeline.unit == "token" else None
+    if pipeline.unit == "token" and symbols is not None and not pipeline.machine.is_finite:
         listed = list(symbols) if isinstance(symbols, Iterable) else symbols
         return list(dict.fromkeys(as_string(listed, "token")))
     if symbols is not None:
         raise Error("symbols= is only for a step function that writes named symbols; leave it out")
-    if isinstance(pipeline.machine, Machine) and pipeline.unit == "token":
-        return sorted(pipeline.machine.output_labels())
+    if pipeline.unit == "token":
+        if known is None:
+            raise Error("a step function's output symbols are not known; list them in symbols=")
+        return sorted(known)
     return list(range(256))
 
 

@@ -1,0 +1,22 @@
+"""Limits on the work of a search through a whole machine.
+
+Work is counted, so a refusal does not depend on the computer. A step is about a microsecond.
+"""
+
+from typing import Final
+
+from fstlm.errors import LimitError
+
+MAX_WORK: Final = 6_000_000  # for a question that the user asks
+QUICK_WORK: Final = 1_000_000  # for a proof that can be done without
+
+
+class Budget:
+    def __init__(self, work: int, task: str, way_out: str) -> None:
+        self._left = work
+        self._refusal = f"{task} passes the limit of {work:,} steps; {way_out}"
+
+    def spend(self, work: int) -> None:
+        self._left -= work
+        if self._left < 0:
+            raise LimitError(self._refusal)
