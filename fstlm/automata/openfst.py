@@ -1,7 +1,6 @@
 """Pynini machines in and out."""
 
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,6 +9,7 @@ import numpy as np
 from fstlm.automata.costs import to_cost, to_weight
 from fstlm.automata.graph import Graph, GraphArc
 from fstlm.automata.machine import Machine, build
+from fstlm.automata.symbols import read_longest
 from fstlm.compiled.kernels import without_collection
 from fstlm.errors import Error, summary
 from fstlm.strings import Label, String, Unit, readable_first
@@ -27,9 +27,12 @@ class Tables(NamedTuple):
 
 NO_TABLES = Tables()
 
+_BOUNDARIES = {0xF8FE: "BOS", 0xF8FF: "EOS"}
+_GENERATED = range(0xF0000, 0x110000)  # Pynini numbers bracketed names from here, in each process
+
 
 class Imported(NamedTuple):
-    graph: Graph  # with the Fst's own state numbers, and UTF-8 labels turned into bytes
+    graph: Graph  # with the Fst's own state numbers, and characters and [names] turned into bytes
     input_unit: Unit
     output_unit: Unit
     tables: Tables
@@ -60,13 +63,12 @@ def import_fst(fst: Any, token_type: Any) -> Imported:
     if fst.properties(pynini.ERROR, True) == pynini.ERROR:
         raise Error("Pynini marks this Fst as the result of a failed operation; rebuild it")
     reads, writes = _token_types(fst, token_type)
-    read, write = _decoder(reads, "input"), _decoder(writes, "output")
+    read, write = _Side(reads, "input"), _Side(writes, "output")
 
     @cache
-    def output(label: int) -> String:
-        if not label:
-            return ()
-        return tuple(_character(write(label))) if _is(writes, "utf8") else (write(label),)
+    def labels(ilabel: int, olabel: int) -> tuple[Label | None, String]:
+        copied = ilabel == olabel and _is(reads, "utf8") and _is(writes, "utf8")
+        return read.input(ilabel, copied), write.output(olabel, copied)
 
     @cache
     def cost_of(weight: str) -> int | None:
@@ -77,7 +79,7 @@ def import_fst(fst: Any, token_type: Any) -> Imported:
 
     arcs: list[list[GraphArc]] = [
         [
-            (read(arc.ilabel) if arc.ilabel else None, output(arc.olabel), arc.nextstate, cost)
+            (*labels(arc.ilabel, arc.olabel), arc.nextstate, cost)
             for arc in fst.arcs(state)
             if (cost := cost_of(arc.weight.to_string())) is not None
         ]
@@ -86,8 +88,8 @@ def import_fst(fst: Any, token_type: Any) -> Imported:
     endings = ((state, cost_of(fst.final(state).to_string())) for state in fst.states())
     finals = {state: cost for state, cost in endings if cost is not None}
     graph = Graph(fst.start() if fst.start() != pynini.NO_STATE_ID else None, arcs, finals)
-    if _is(reads, "utf8"):
-        graph = graph.spell_input(_character)
+    if any(len(spelling) > 1 for spelling in read.spellings.values()):
+        graph = read_longest(graph, read.spellings)
     first, second = (() if isinstance(side, str) else tuple(side) for side in (reads, writes))
     return Imported(graph, _unit(reads), _unit(writes), Tables(first, second))
 
@@ -178,10 +180,6 @@ def _is(token_type: Any, name: str) -> bool:
     return isinstance(token_type, str) and token_type == name
 
 
-def _character(label: Label) -> bytes:
-    return chr(int(label)).encode("utf-8", "surrogatepass")
-
-
 def _token_types(fst: Any, token_type: Any) -> tuple[Any, Any]:
     import pynini
 
@@ -205,23 +203,62 @@ def _token_types(fst: Any, token_type: Any) -> tuple[Any, Any]:
     return sides[0], sides[1]
 
 
-def _decoder(token_type: Any, side: str) -> Callable[[int], Label]:
-    @cache
-    def decode(label: int) -> Label:
-        if not isinstance(token_type, str):
-            if not token_type.member(label):
-                raise Error(
-                    f"the {side} label {label} is not in the symbol table {token_type.name()!r}; "
-                    "pass the table that the machine was built with as token_type"
-                )
-            return str(token_type.find(label))
-        if token_type == "byte" and not 0 < label <= 0xFF:
-            raise Error(
-                f"the {side} label {label} is not a byte; pass token_type='utf8' or a symbol "
-                "table to fstlm.Transducer, or escape brackets in the rule with pynini.escape"
-            )
-        if not 0 < label <= 0x10FFFF:
-            raise Error(f"the {side} label {label} is no Unicode character; check token_type")
+class _Side:
+    """What the labels on one side of an Fst mean."""
+
+    def __init__(self, token_type: Any, side: str) -> None:
+        self._token_type, self._side = token_type, side
+        self.spellings: dict[Label, bytes] = {}  # of the labels that `input` has met
+
+    def input(self, label: int, copied: bool) -> Label | None:
+        if not label:
+            return None
+        if not isinstance(self._token_type, str):
+            return self._name(label)
+        self.spellings[label] = self._bytes(label, copied)
         return label
 
-    return decode
+    def output(self, label: int, copied: bool) -> String:
+        if not label:
+            return ()
+        if not isinstance(self._token_type, str):
+            return (self._name(label),)
+        return tuple(self._bytes(label, copied))
+
+    def _name(self, label: int) -> str:
+        if not self._token_type.member(label):
+            raise Error(
+                f"the {self._side} label {label} is not in the symbol table "
+                f"{self._token_type.name()!r}; pass the table that the machine was built with as "
+                "token_type"
+            )
+        return str(self._token_type.find(label))
+
+    def _bytes(self, label: int, copied: bool) -> bytes:
+        """A private-use character that an arc only copies may be just that, in an alphabet."""
+        import pynini
+
+        subject, is_byte = f"the {self._side} label {label}", self._token_type == "byte"
+        if label in _GENERATED and (names := pynini.generated_symbols()).member(label):
+            return f"[{names.find(label)}]".encode()
+        if label in _GENERATED and not copied:
+            raise Error(
+                f"{subject} is a symbol such as [noun] that Pynini generated in another process, "
+                "and an Fst does not keep its name; in the script that builds the grammar, write "
+                "it with fstlm.Transducer(fst).save('rule.json')"
+            )
+        if label in _BOUNDARIES and is_byte:
+            return f"[{_BOUNDARIES[label]}]".encode()
+        if label in _BOUNDARIES and not copied:
+            raise Error(
+                f"{subject} may be [{_BOUNDARIES[label]}] or the character U+{label:X}; build the "
+                "grammar with Pynini's default byte labels, which tell them apart"
+            )
+        if is_byte and not 0 < label <= 0xFF:
+            raise Error(
+                f"{subject} is not a byte; if the labels are characters, pass token_type='utf8'; "
+                f"if the rule has the text [{label}], escape it with pynini.escape"
+            )
+        if not 0 < label <= 0x10FFFF:
+            raise Error(f"{subject} is no Unicode character; check token_type")
+        return bytes([label]) if is_byte else chr(label).encode("utf-8", "surrogatepass")

@@ -10,6 +10,7 @@ from typing import NoReturn
 import fstlm
 from fstlm.cli import inspect, precover, probe, protein, sample, score, surprisal, train
 from fstlm.cli import next as next_words
+from fstlm.cli.grammar import with_flags
 from fstlm.errors import summary
 
 _COMMANDS = {
@@ -59,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _say(message: str) -> None:
-    print(f"fstlm: {message}", file=sys.stderr)
+    print(f"fstlm: {with_flags(message)}", file=sys.stderr)
 
 
 def _fail(message: str, status: int = 1) -> int:

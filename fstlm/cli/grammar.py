@@ -1,26 +1,65 @@
 """What the commands share about grammars."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from fstlm import Transducer
+from fstlm import Error, Transducer
+from fstlm.automata.files import companions, split_rule
 from fstlm.automata.transducer import core_of, transducer_of
-from fstlm.corpus.grammar_files import NAMES, is_built_in, open_grammar, split_rule
+from fstlm.cli.flags import flag
+from fstlm.corpus.grammar_files import NAMES, SUFFIXES, is_built_in, open_grammar
 from fstlm.corpus.tables import check_standard_output
 from fstlm.strings import encode
 
 Grammars: TypeAlias = Sequence[tuple[str, Transducer]]
 
-GRAMMAR_HELP = f"{', '.join(NAMES)}, FILE.fst, FILE.far, FILE.far:RULE, FILE.json or FILE.tsv"
+GRAMMAR_HELP = f"{', '.join(NAMES)}, or a file: {', '.join(SUFFIXES)}, or FILE.far:RULE"
+OPTIONS = ("cheapest", "make_total", "marker", "whole_words")
+
+# The library's messages advise what to write in Python.
+_FLAGS = {
+    r"call \.cheapest\(\)(?: on (?:it first|it|the second))?": "add --cheapest",
+    r"\.cheapest\(\)": "--cheapest",
+    r"(?:with a wider alphabet, )?with Transducer\.make_total": (
+        "with --make-total (and --whole-words, to match only those)"
+    ),
+    r"\bmake_total\(\)": "--make-total",
+    r"(?<=leave out )whole_words": "--whole-words",
+    r"use 'skip' or 'mark'": "use --make-total skip or --make-total mark",
+    r"\btoken_type='(\w+)'": r"--token-type \1",
+}
 
 
-def add_token_type(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+def with_flags(message: str) -> str:
+    for python, typed in _FLAGS.items():
+        message = re.sub(python, typed, message)
+    return message
+
+
+def add_grammar_settings(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("how each grammar is read")
+    group.add_argument(
         "--token-type",
         choices=["byte", "utf8"],
-        help="what the labels in grammar files mean (default: their symbol tables, or else byte)",
+        help="what the labels in OpenFst files mean (default: their symbol tables, or else byte)",
+    )
+    group.add_argument(
+        "--cheapest", action="store_true", help="of an input's outputs, take the cheapest"
+    )
+    group.add_argument(
+        "--make-total",
+        nargs="?",
+        const="copy",
+        choices=["copy", "skip", "mark"],
+        help="apply a partial grammar where it matches, and copy (the default), skip or mark the "
+        "text between",
+    )
+    group.add_argument("--marker", metavar="TEXT", help="what mark writes (default: ?)")
+    group.add_argument(
+        "--whole-words", action="store_true", help="with --make-total, match only whole words"
     )
 
 
@@ -32,21 +71,28 @@ def add_grammar_option(parser: argparse.ArgumentParser) -> None:
         default=[],
         help=f"{GRAMMAR_HELP}; several apply in order",
     )
-    add_token_type(parser)
+    add_grammar_settings(parser)
 
 
 def grammar_files(names: Sequence[str]) -> list[str]:
-    return [split_rule(name)[0] for name in names if not is_built_in(name)]
+    paths = [split_rule(name)[0] for name in names if not is_built_in(name)]
+    return [file for path in paths for file in (path, *companions(path))]
+
+
+def grammar_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Only those that are given, so that a journal from before they existed still matches."""
+    values = {name: getattr(arguments, name) for name in OPTIONS}
+    return {name: value for name, value in values.items() if value not in (None, False)}
 
 
 def chosen_grammars(arguments: argparse.Namespace) -> Grammars:
-    check_standard_output(grammar_files(arguments.grammar))
-    return [(name, open_grammar(name, arguments.token_type)) for name in arguments.grammar]
+    _check(arguments, arguments.grammar)
+    return [(name, _open(name, arguments)) for name in arguments.grammar]
 
 
 def add_grammar_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("grammar", metavar="GRAMMAR", help=GRAMMAR_HELP)
-    add_token_type(parser)
+    add_grammar_settings(parser)
     parser.add_argument(
         "--alphabet",
         metavar="CHARACTERS",
@@ -55,11 +101,34 @@ def add_grammar_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_grammar(arguments: argparse.Namespace) -> Transducer:
-    check_standard_output(grammar_files([arguments.grammar]))
-    f = open_grammar(arguments.grammar, arguments.token_type)
-    if arguments.alphabet is None:
-        return f
-    return transducer_of(core_of(f).over(arguments.alphabet))
+    _check(arguments, [arguments.grammar])
+    return _open(arguments.grammar, arguments, arguments.alphabet)
+
+
+def _check(arguments: argparse.Namespace, names: Sequence[str]) -> None:
+    check_standard_output(grammar_files(names))
+    if not names and (given := grammar_settings(arguments)):
+        raise Error(f"{flag(next(iter(given)))} is for a grammar; add --grammar")
+    if arguments.marker is not None and arguments.make_total != "mark":
+        raise Error("--marker needs --make-total mark")
+    if arguments.whole_words and arguments.make_total is None:
+        raise Error("--whole-words needs --make-total")
+
+
+def _open(name: str, arguments: argparse.Namespace, alphabet: str | None = None) -> Transducer:
+    f = open_grammar(name, arguments.token_type)
+    is_total_function = core_of(f).proven
+    try:
+        if alphabet is not None:
+            f = transducer_of(core_of(f).over(alphabet))
+        if arguments.cheapest and not is_total_function:
+            f = f.cheapest()
+        if arguments.make_total is not None and not is_total_function:
+            how, marker = arguments.make_total, arguments.marker
+            f = f.make_total(how, marker, whole_words=arguments.whole_words)
+    except Error as error:
+        raise type(error)(f"{name}: {error}") from None
+    return f
 
 
 def emit(line: str) -> None:

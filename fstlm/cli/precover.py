@@ -7,8 +7,7 @@ from pathlib import Path
 
 import fstlm
 from fstlm.automata.transducer import core_of
-from fstlm.cli.grammar import add_grammar_arguments, chosen_grammar, emit
-from fstlm.corpus.grammar_files import split_rule
+from fstlm.cli.grammar import add_grammar_arguments, chosen_grammar, emit, grammar_files
 from fstlm.corpus.tables import check_destination
 from fstlm.errors import whole_number
 from fstlm.storage import replace_file
@@ -36,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.draw is not None:
         if Path(arguments.draw).suffix.lower() not in _SOURCE + _RENDERED:
             raise fstlm.Error(f"--draw takes a name that ends in {', '.join(_SOURCE + _RENDERED)}")
-        check_destination(arguments.draw, [split_rule(arguments.grammar)[0]])
+        check_destination(arguments.draw, grammar_files([arguments.grammar]))
     f = chosen_grammar(arguments)
     cover = f.precover(arguments.target)
     unit = core_of(f).input_unit

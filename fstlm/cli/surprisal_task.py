@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fstlm.cli.grammar import Grammars, chosen_grammars
+from fstlm.cli.grammar import Grammars, add_grammar_option, chosen_grammars
 from fstlm.cli.model import add_model_arguments, chosen_model
 from fstlm.corpus.grammar_files import is_built_in
 from fstlm.corpus.tasks import Item, Result
@@ -45,8 +45,8 @@ class SurprisalTask:
 def task_arguments(arguments: argparse.Namespace) -> str:
     parser = argparse.ArgumentParser()
     add_model_arguments(parser)
-    names = [*vars(parser.parse_args([])), "grammar", "token_type"]
-    chosen = {name: getattr(arguments, name) for name in names}
+    add_grammar_option(parser)
+    chosen = {name: getattr(arguments, name) for name in vars(parser.parse_args([]))}
     if arguments.scheduler is not None:  # its workers were started in another folder
         chosen["grammar"] = [x if is_built_in(x) else os.path.abspath(x) for x in arguments.grammar]
         if os.path.isdir(arguments.model):

@@ -5,7 +5,7 @@ import hashlib
 from typing import Any
 
 import fstlm
-from fstlm.cli.grammar import add_grammar_option, grammar_files
+from fstlm.cli.grammar import add_grammar_option, grammar_files, grammar_settings
 from fstlm.cli.model import add_model_arguments, add_table_arguments, model_files, model_record
 from fstlm.corpus.texts import read_texts
 
@@ -48,4 +48,5 @@ def command_record(arguments: argparse.Namespace) -> dict[str, Any]:
         "grammars": arguments.grammar,
         "grammar_files": digests,
         "token_type": arguments.token_type,
+        **grammar_settings(arguments),
     }

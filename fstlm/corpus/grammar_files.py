@@ -6,14 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 from fstlm import Error, Transducer, grammars
+from fstlm.automata.files import is_att, read_att, split_rule
+from fstlm.automata.transducer import transducer_of
+from fstlm.corpus.decoding import open_text
 from fstlm.corpus.dictionaries import read_dictionary
 from fstlm.corpus.openfst_reader import read_rules
 
 NAMES = [name for name in grammars.__all__ if name != "replace"]  # those that need no argument
+SUFFIXES = (".fst", ".far", ".att", ".json", ".tsv")
 
 
 def open_grammar(name: str, token_type: str | None = None) -> Transducer:
-    """`name` is NAME[:OPTIONS], FILE.fst, FILE.far, FILE.far:RULE, FILE.json or FILE.tsv."""
+    """`name` is NAME[:OPTIONS], FILE, FILE.far:RULE or FILE.att:NUMBER."""
     if name == "replace":
         raise Error(
             "replace needs a dictionary; give in its place a FILE.tsv with a key, a tab and a "
@@ -23,12 +27,14 @@ def open_grammar(name: str, token_type: str | None = None) -> Transducer:
         return _built_in(*name.partition(":")[::2])
     path, rule = split_rule(name)
     if not os.path.exists(path):
-        if os.sep in path or path.lower().endswith((".fst", ".far", ".json", ".tsv")):
+        if os.sep in path or path.lower().endswith(SUFFIXES):
             raise Error(f"the grammar file {path!r} does not exist")
         raise Error(
-            f"unknown grammar {name!r}; use {', '.join(NAMES)}, or the path of a "
-            ".fst, .far, .json or .tsv file"
+            f"unknown grammar {name!r}; use {', '.join(NAMES)}, or the path of a file: "
+            f"{', '.join(SUFFIXES)}"
         )
+    if is_att(path):
+        return transducer_of(read_att("".join(open_text(path).lines()), path, rule))
     if name.lower().endswith(".json"):
         return Transducer.load(name)
     entries = read_dictionary(name) if name.lower().endswith(".tsv") else None
@@ -57,14 +63,6 @@ def _built_in(name: str, options: str) -> Transducer:
         parsed = int(value) if value.isdecimal() else words.get(value.lower(), value)
         keywords[keyword] = parsed if given else True
     return function(**keywords)
-
-
-def split_rule(name: str) -> tuple[str, str | None]:
-    """The file that a grammar's name refers to, and the rule in it if one is named."""
-    if ":" in name and not os.path.exists(name):
-        path, rule = name.rsplit(":", 1)
-        return path, rule
-    return name, None
 
 
 def _read(path: str, rule: str | None) -> Any:
