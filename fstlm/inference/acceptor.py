@@ -32,7 +32,8 @@ COVERED: Final = -2  # in place of a position: the output is sure to be accepted
 
 _WHITESPACE: Final = sum(1 << byte for byte in WHITESPACE)
 _BOUNDARY_BITS: Final = sum({1 << int(symbol) % BITS for symbol in BOUNDARIES})
-# Trimming looks at most this many symbols ahead, and at this many pairs of a state and a position.
+# Beyond pending output, trimming looks at most this many symbols ahead, and at this many pairs of a
+# state and a position.
 _FURTHEST, _MOST_PAIRS = 32, 2_000
 
 
@@ -85,7 +86,7 @@ class TargetAcceptor(Acceptor):
             rows["is_asked"][self._rows(target.asked)] = True
             goals = rows["is_goal"]
             goals[:] = np.roll(rows["is_asked"], -1) | rows["is_boundary"] | rows["has_rivals"]
-            goals[_FURTHEST - 1 :: _FURTHEST] = goals[-2:] = True
+            goals[-2:] = True
         self.positions.extend(rows)
         self.following.extend(list(map(codes.code, target.following or ())))
 
@@ -198,6 +199,8 @@ def _is_coreachable(acceptor: Acceptor, machine: MachineArrays, origin: int) -> 
                     reached = _toward_goal(acceptor, reached, row.symbol)
                 else:
                     reached = NONE
+                if reached % _FURTHEST == 0:
+                    reached = COVERED
                 if reached < 0:
                     break
             if reached != NONE:
