@@ -4,11 +4,10 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeAlias
 
 from fstlm.automata import diacritics
 from fstlm.automata.costs import to_cost
@@ -23,6 +22,7 @@ _EPSILONS = {"@0@", "@_EPSILON_SYMBOL_@", *_OPENFST_EPSILONS}
 _IDENTITY, _UNKNOWN = "@_IDENTITY_SYMBOL_@", "@_UNKNOWN_SYMBOL_@"
 _ESCAPES = {"@_SPACE_@": " ", "@_TAB_@": "\t", "@_COLON_@": ":"}
 _RESERVED = re.compile(r"@_[A-Z_]+_@|@PMATCH_[^@]+@")
+_HFST_WEIGHT = re.compile(r"-?\d+[.,]\d{6} *|inf")
 _PYFOMA_DOT = "\\."  # since its "." is any character outside the alphabet
 
 # The toolkits write a symbol that is a tab or a line break as it is.
@@ -33,15 +33,8 @@ _LINE = re.compile(
 )
 
 
-class _Line(NamedTuple):
-    """An arc, or a final state, which has only a source and a weight."""
-
-    number: int
-    source: str
-    target: str = ""
-    reads: str = ""
-    writes: str = ""
-    weight: str = ""
+_Line: TypeAlias = tuple[int, str, str, str, str, str]
+"""Its number, source, target, input, output and weight. A final state has no target or symbols."""
 
 
 def symbol_file(path: str) -> str:
@@ -83,23 +76,33 @@ def _machines(text: str) -> list[list[_Line]]:
     if text.count("\n") == text.count("\r\n"):  # every line ends as on Windows, or on an old Mac
         text = text.replace("\r\n" if "\n" in text else "\r", "\n")
     machines: list[list[_Line]] = [[]]
-    short = full = 0  # the last line of an arc with one symbol, and with two
-    for number, fields in _fields(text):
-        if fields == ["--"]:
-            machines.append([])
-        elif len(fields) > 5 or "" in fields[:4]:
-            raise Error(
-                f"line {number} is not an arc (source, target, input, output and maybe a weight, "
-                "with tabs between) or a final state"
-            )
-        elif len(fields) > 3:
+    number = short = full = 0  # the last two are lines of an arc with one symbol, and with two
+    for source, target, reads, writes, weight, other in _LINE.findall(text):
+        number += 1
+        if source:
             full = number
-            machines[-1].append(_Line(number, *fields))
-        elif len(fields) == 3:
-            short = number
-            machines[-1].append(_Line(number, *[*fields, fields[2]]))
-        elif fields:
-            machines[-1].append(_Line(number, fields[0], weight="".join(fields[1:])))
+            machines[-1].append((number, source, target, reads, writes, weight))
+            number += (reads == "\n") + (writes == "\n")
+            continue
+        other = other.strip(" \t\r")
+        match other.split("\t") if "\t" in other else re.findall("[^ ]+", other):
+            case []:
+                pass
+            case ["--"]:
+                machines.append([])
+            case [source, *rest] if len(rest) < 2:
+                machines[-1].append((number, source, "", "", "", "".join(rest)))
+            case [source, target, reads] if target:
+                short = number
+                machines[-1].append((number, source, target, reads, reads, ""))
+            case [source, target, reads, writes, *rest] if len(rest) < 2 and "\t" not in other:
+                full = number
+                machines[-1].append((number, source, target, reads, writes, "".join(rest)))
+            case _:
+                raise Error(
+                    f"line {number} is not an arc (source, target, input, output and maybe a "
+                    "weight, with tabs between) or a final state"
+                )
     if short and full:  # an editor has trimmed a space, or the fourth field is an acceptor's weight
         raise Error(
             f"line {short} has one symbol and line {full} has two; give every arc an input and an "
@@ -108,18 +111,6 @@ def _machines(text: str) -> list[list[_Line]]:
     if not any(machines):
         raise Error("it is empty, as is the file of a machine that accepts nothing")
     return machines if machines[-1] else machines[:-1]
-
-
-def _fields(text: str) -> Iterator[tuple[int, list[str]]]:
-    number = 1
-    for match in _LINE.finditer(text):
-        *fields, other = match.groups("")
-        if fields[0]:
-            yield number, fields
-        else:
-            other = other.strip(" \t\r")
-            yield number, other.split("\t") if "\t" in other else re.findall("[^ ]+", other)
-        number += 1 + fields.count("\n")
 
 
 @dataclass
@@ -134,6 +125,7 @@ class _Machine:
             return Graph(None, [], {})
         graph = self._as_written()
         self._check_symbols()
+        self._check_spaces()
         if self.flags:
             graph = diacritics.eliminate(graph, self.flags)
         spellings: dict[Label, bytes] = {x: x.encode() for x in self.inputs | self.unlisted}
@@ -143,9 +135,8 @@ class _Machine:
         return read_others(graph, {x for x in self.alphabet | self.unlisted if len(x) == 1})
 
     @cached_property
-    def pairs(self) -> dict[tuple[str, str], int]:
-        """Each pair of symbols as typed, and its first line."""
-        return {(x.reads, x.writes): x.number for x in reversed(self.lines) if x.target}
+    def pairs(self) -> set[tuple[str, str]]:
+        return {(reads, writes) for _, _, target, reads, writes, _ in self.lines if target}
 
     @cached_property
     def names(self) -> set[str]:
@@ -153,11 +144,11 @@ class _Machine:
 
     @cached_property
     def weights(self) -> set[str]:
-        return {line.weight.strip() for line in self.lines}
+        return {weight for _, _, _, _, _, weight in self.lines}
 
     @cached_property
     def is_hfst(self) -> bool:
-        six_decimals = all(re.fullmatch(r"-?\d+[.,]\d{6}|inf", x) for x in self.weights)
+        six_decimals = all(map(_HFST_WEIGHT.fullmatch, self.weights))
         return six_decimals or not self.names.isdisjoint(_ESCAPES)
 
     @cached_property
@@ -263,14 +254,14 @@ class _Machine:
 
     def _start(self) -> str:
         """OpenFst starts at the first line's state, and the others at state 0."""
-        first = self.lines[0].source
+        _, first, *_ = self.lines[0]
         if first == "0" or "0" not in self.states:
             return first
         if self.epsilon is not None or self.names & _OPENFST_EPSILONS:
             return first
         if self.is_foma_or_hfst or self.is_pyfoma or "@0@" in self.names:
             return "0"
-        entered = {line.target for line in self.lines if line.target != line.source}
+        entered = {target for _, source, target, *_ in self.lines if target != source}
         if len(unentered := {first, "0"} - entered) == 1:
             return unentered.pop()
         raise Error(
@@ -288,7 +279,7 @@ class _Machine:
             )
         if "." not in self.names or self.is_pyfoma or self.is_foma_or_hfst:
             return
-        is_arc = [bool(line.target) for line in self.lines]
+        is_arc = [bool(target) for _, _, target, *_ in self.lines]
         like_foma = self.weights == {""} and is_arc == sorted(is_arc, reverse=True)
         if not like_foma and not self.names & _OPENFST_EPSILONS:
             warnings.warn(
@@ -296,6 +287,30 @@ class _Machine:
                 f"file, where it means any other character, put {symbol_file(self.path)!r} back",
                 stacklevel=1,
             )
+
+    def _check_spaces(self) -> None:
+        """A space may be a symbol, and editors add and remove them at the ends of lines."""
+        for number, source, target, _, writes, weight in self.lines:
+            if writes.endswith(" ") and not weight and (bare := writes.rstrip(" ")):
+                problem = f"the output {writes!r:.60} ends in a space"
+                if bare in {*_EPSILONS, *_ESCAPES, _IDENTITY, _UNKNOWN}:
+                    raise Error(f"in line {number}, {problem}; remove the spaces that end lines")
+            elif not target and weight in self.states and self._may_be_unweighted:
+                problem = f"state {source} is final, unless an arc has lost its two spaces"
+            else:
+                continue
+            warnings.warn(
+                f"in line {number} of {self.path!r}, {problem}; if an editor has changed the "
+                "file, export it again",
+                stacklevel=1,
+            )
+            return
+
+    @cached_property
+    def _may_be_unweighted(self) -> bool:
+        """No arc has a weight, and neither has some final state."""
+        kinds = {(bool(target), bool(weight)) for _, _, target, _, _, weight in self.lines}
+        return (True, True) not in kinds and (False, False) in kinds
 
 
 def _cost(weight: str) -> int | None:

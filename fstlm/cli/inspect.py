@@ -4,9 +4,13 @@ import argparse
 from collections.abc import Callable
 
 from fstlm import LimitError, Transducer
+from fstlm.automata.core import Core
+from fstlm.automata.derived import CheapestCore, TotalCore
 from fstlm.automata.transducer import core_of
-from fstlm.cli.grammar import add_grammar_arguments, chosen_grammar, emit
+from fstlm.cli.grammar import add_grammar_arguments, chosen_grammar, emit, with_flags
 from fstlm.strings import quote
+
+_MAX_DECOMPOSED = 200_000  # the last check takes seconds at this size, and minutes at a million
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,25 +22,49 @@ def run(arguments: argparse.Namespace) -> None:
     core = core_of(f)
     emit(f"maps: {core.input_unit}s to {core.output_unit}s")
     try:
-        emit(f"size: {len(core.graph.arcs):,} states, {sum(map(len, core.graph.arcs)):,} arcs")
+        emit(f"size: {_size(core)}")
         whole = True
     except LimitError as error:
-        emit(f"size: unknown ({error})")
+        drawn = _drawn(core)
+        made = f"states made on demand, from {_size(drawn)}" if drawn else f"unknown ({error})"
+        emit(f"size: {made}")
         whole = False
-    functional = _report("functional", core.why_no_function, "yes", "no")
-    _report("total", lambda: _rejected(f), "yes", "no")
+    choose = "" if core.negative_cycle else "; --cheapest chooses one"
+    functional = _report("functional", core.why_no_function, "yes", "no", choose)
+    _report("total", lambda: _rejected(f), "yes", "no", "; --make-total covers the rest")
+    if core.negative_cycle:
+        emit(f"cheapest: none ({core.negative_cycle})")
     if functional and whole:
         _report("delay", lambda: _drift(f), "bounded", "unbounded")
         _report("decompositions", lambda: _stall(f), "all finite", "some infinite")
+    elif functional and (drift := core.describe_drift()):
+        emit(f"delay: probably unbounded ({drift.removeprefix(': ')})")
+    elif functional:
+        emit("delay: unknown (the whole machine is too large to make)")
 
 
-def _report(name: str, counterexample: Callable[[], str | None], good: str, bad: str) -> bool:
+def _size(core: Core) -> str:
+    graph = core.graph
+    weights = ", with weights" if graph.is_weighted else ""
+    return f"{len(graph.arcs):,} states, {sum(map(len, graph.arcs)):,} arcs{weights}"
+
+
+def _drawn(core: Core) -> Core | None:
+    """The machine in the file, before it was made a total function."""
+    while isinstance(core, CheapestCore | TotalCore):
+        core = core.base
+    return core if core.drawn else None
+
+
+def _report(
+    name: str, counterexample: Callable[[], str | None], good: str, bad: str, way_out: str = ""
+) -> bool:
     try:
         found = counterexample()
     except LimitError as error:
-        emit(f"{name}: unknown ({error})")
+        emit(f"{name}: unknown ({with_flags(str(error))})")
         return False
-    emit(f"{name}: {good}" if found is None else f"{name}: {bad} ({found})")
+    emit(f"{name}: {good}" if found is None else f"{name}: {bad} ({found}){way_out}")
     return found is None
 
 
@@ -54,6 +82,8 @@ def _drift(f: Transducer) -> str | None:
 
 
 def _stall(f: Transducer) -> str | None:
+    if core_of(f).whole.size > _MAX_DECOMPOSED:
+        raise LimitError(f"the machine has over {_MAX_DECOMPOSED:,} states and arcs")
     target = f.find_infinite_target()
     if target is None:
         return None

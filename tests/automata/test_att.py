@@ -187,6 +187,15 @@ def test_other_layouts(load, data):
     assert load(gzip.compress(data), name="RULE.ATT.gz")("ab") == b"ab"
 
 
+def test_spaces_that_an_editor_may_have_added_or_removed(load):
+    with pytest.warns(UserWarning, match="line 1 .* ', ' ends in a space"):
+        assert load("0|0|a|, ", "0")("a") == b", "
+    with pytest.warns(UserWarning, match="line 2 .* has lost its two spaces"):
+        load("0|1|a|a", "1|0", "1")
+    with pytest.raises(fstlm.Error, match="remove the spaces that end lines"):
+        load("0|0|a|@0@  ", "0")
+
+
 def test_one_of_several_machines(load):
     lines = ["0|1|a|x", "1", "--", "--", "0|1|a|y", "1"]
     assert [outputs(load(*lines, choice=f":{n}"), "a") for n in (1, 2, 3)] == [["x"], [], ["y"]]

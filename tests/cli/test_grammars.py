@@ -43,6 +43,36 @@ def test_inspect(run):
     assert "size: 0 states, 0 arcs" in run("inspect", "empty.fst")[1]
 
 
+def test_inspect_a_weighted_grammar(run):
+    pynini.union(pynini.cross("a", "x"), pynutil.add_weight(pynini.cross("a", "y"), 1)).write(
+        "w.fst"
+    )
+    out = run("inspect", "w.fst")[1]
+    assert "with weights" in out and "--cheapest chooses" in out and "--make-total covers" in out
+    out = run("inspect", "w.fst", "--cheapest", "--make-total")[1]
+    assert "functional: yes\ntotal: yes\ndelay: bounded" in out
+    pynutil.insert("x", weight=-1).star.write("negative.fst")
+    out = run("inspect", "negative.fst")[1]
+    assert "cheapest: none (a loop" in out and "--cheapest" not in out
+
+
+def test_inspect_a_cheapest_function_that_has_no_whole_machine(run):
+    def writer(output, dear):
+        letters = (pynutil.add_weight(pynini.cross(x, output), int(x == dear)) for x in "ab")
+        return pynini.union(*letters).star
+
+    pynini.union(writer("a", "b"), writer("b", "a")).write("majority.fst")
+    status, out, _ = run("inspect", "majority.fst", "--cheapest", "--alphabet", "ab")
+    assert (status, "size: states made on demand, from " in out) == (0, True)
+    assert "functional: yes\ntotal: yes\ndelay: probably unbounded (" in out
+
+
+def test_a_check_that_passes_its_limit_is_unknown(run, monkeypatch):
+    monkeypatch.setattr("fstlm.cli.inspect._MAX_DECOMPOSED", 1)
+    status, out, _ = run("inspect", "words")
+    assert (status, "decompositions: unknown (" in out) == (0, True)
+
+
 def test_precover(run, tmp_path):
     status, out, _ = run("precover", "deletion.json", "a", "--top", "2", "--draw", "cover.dot")
     assert (status, out) == (0, "quotient: infinite\n  'a'\n  'ba'\n  ...\nremainder: empty\n")
