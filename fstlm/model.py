@@ -227,9 +227,12 @@ class LanguageModel:
                 output. Units add the columns `unit`, and `start` and `end` in the text's
                 characters. They are the default after `grammars.treebank`, without `group_by`.
                 "characters" are the output's, with the columns `character_id` and `character`.
+                "symbols" are those of a grammar that writes named symbols, with `symbol_id` and
+                `symbol`. There a word's value is the sum of its symbols', its boundary included.
             nats: Gives `surprisal_nats` and so on, in place of bits.
             entropy: Adds `entropy_bits` and `entropy_stderr_bits`, the `word_entropy` where the row
-                starts; for characters, `byte_entropy_bits`, of the next byte.
+                starts; for characters, `byte_entropy_bits`, of the next byte; for symbols,
+                `symbol_entropy_bits`.
             spillover: Adds the surprisal of so many rows before, as `prev1_surprisal_bits` on.
             one_tokenization: Adds `one_tokenization_bits`: the same for the typed text, on the
                 tokenizer's own path and with no grammar.

@@ -1,5 +1,6 @@
 """Ready transducers. Each is a total function on bytes, and loads without Pynini."""
 
+from fstlm.grammars._lexicon import lexicon
 from fstlm.grammars._lowercase import lowercase
 from fstlm.grammars._mask_digits import mask_digits
 from fstlm.grammars._normalize_numbers import normalize_numbers
@@ -11,6 +12,7 @@ from fstlm.grammars._treebank import treebank
 from fstlm.grammars._words import words
 
 __all__ = [
+    "lexicon",
     "lowercase",
     "mask_digits",
     "normalize_numbers",

@@ -20,6 +20,7 @@ from fstlm.errors import LimitError
 from fstlm.strings import END, Label, String
 
 FIRST_NAME: Final = 256
+_BY_LABEL: Final = -2
 BITS: Final = 63  # in a set of symbols that is one integer; symbols share them
 
 MAX_COST: Final = 1 << 62
@@ -192,6 +193,7 @@ class LazyArrays(Struct):
     arcs: Table[ArcRow]  # with the label's code for its class
     outputs: Table[int]
     visited: Map  # the first arc of a state and a label
+    listed: Map  # by state, pair(first arc, end) if it has all its arcs; else _BY_LABEL
 
     def __init__(self, machine: AnyMachine, after: MachineArrays) -> None:
         super().__init__()
@@ -210,6 +212,18 @@ class LazyArrays(Struct):
             number = self._numbers[state] = len(self.states) - 1
         return number
 
+    def add_row(self, state: int) -> int:
+        """Asks the machine for all of a state's arcs. Returns what `listed` holds."""
+        machine, code = self.machine, self._codes.code
+        row = None if isinstance(machine, Machine) else machine.bundles_from(self.states[state])
+        if row is None:
+            return _BY_LABEL
+        rows = []
+        for labels, out, to, cost in row:
+            rest = self._cost(cost, 0), self._output(out), len(out), self.number(to)
+            rows += [(state, code(label), *rest) for label in labels]
+        return (self.arcs.extend(sorted(rows)) << 32) + len(self.arcs)
+
     def add_arcs(self, state: int, code: int) -> int:
         """Asks the machine for a state's arcs on a label. Returns the first one's index."""
         found = self.machine.successors(self.states[state], self._codes.label(code))  # type: ignore[arg-type]
@@ -226,8 +240,24 @@ class LazyArrays(Struct):
 
 
 @compiled
+def _first_of_class(arcs: Table[ArcRow], low: int, high: int, label_class: int) -> int:
+    while low < high:
+        middle = (low + high) >> 1
+        if arcs[middle].label_class < label_class:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@compiled
 def first_lazy_arc(machine: LazyArrays, state: int, code: int) -> int:
     """Where a state's arcs for a label start, if it has any. The others follow it."""
+    row = get(machine.listed, state)
+    if row == NONE:
+        row = put(machine.listed, state, ask(machine, "add_row", state))
+    if row != _BY_LABEL:
+        return _first_of_class(machine.arcs, row >> 32, row & 0xFFFFFFFF, code)
     arc = get(machine.visited, pair(state, code))
     if arc == NONE:
         arc = put(machine.visited, pair(state, code), ask(machine, "add_arcs", state, code))
@@ -242,11 +272,5 @@ def class_of(machine: MachineArrays, code: int) -> int:
 @compiled
 def first_arc(machine: MachineArrays, state: int, label_class: int) -> int:
     """Where a state's arcs for a class start, if it has any. The others follow it."""
-    low, high = machine.states[state].first_arc, machine.states[state].end_arc
-    while low < high:
-        middle = (low + high) >> 1
-        if machine.arcs[middle].label_class < label_class:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    row = machine.states[state]
+    return _first_of_class(machine.arcs, row.first_arc, row.end_arc, label_class)

@@ -12,7 +12,7 @@ Arc: TypeAlias = tuple[String, Any, int]
 """What an arc writes, the state that it leads to, and its cost."""
 
 Labels: TypeAlias = frozenset[Label]
-Bundle: TypeAlias = tuple[Labels, String, int, int]
+Bundle: TypeAlias = tuple[Labels, String, Any, int]
 """An arc for each label. The output may hold COPY, but only if there are several labels."""
 
 COPY: Final = -6  # in a bundle's output, the label that was read

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias, overload
 
+from fstlm.automata.bundles import COPY, Bundle, fill, label_set
 from fstlm.automata.composition import MAX_PATHS, compose_whole, too_many_paths
 from fstlm.automata.machine import Arc, LabelledArc, Machine, build
 from fstlm.errors import Error
@@ -19,12 +20,17 @@ class LazyMachine(ABC):
 
     starts: tuple[Arc, ...]
     is_finite = False  # it is made of whole machines, and calls no step function
+    holds_words = False  # a word's output is certain only once the word has ended
 
     @abstractmethod
     def successors(self, state: Any, label: Label) -> Collection[Arc]: ...
 
     @abstractmethod
     def is_final(self, state: Any) -> bool: ...
+
+    def bundles_from(self, state: Any) -> Collection[Bundle] | None:
+        """All the arcs of a state, if listing them beats asking for each label. None copies."""
+        return None
 
     def output_labels(self) -> set[Label] | None:
         """All that it writes, and maybe more; None if that is not known."""
@@ -70,6 +76,7 @@ class Composed(LazyMachine):
         self.first: AnyMachine = first
         self.second: AnyMachine = second
         self.is_finite = first.is_finite and second.is_finite
+        self.holds_words = holds_words(first) or holds_words(second)
         self.starts = tuple(self._through(first.starts, second.starts))
 
     def successors(self, state: tuple[Any, Any], label: Label) -> Collection[Arc]:
@@ -80,6 +87,28 @@ class Composed(LazyMachine):
     def is_final(self, state: tuple[Any, Any]) -> bool:
         left, right = state
         return self.first.is_final(left) and self.second.is_final(right)
+
+    def bundles_from(self, state: tuple[Any, Any]) -> Collection[Bundle] | None:
+        left, right = state
+        if not isinstance(self.first, Machine) or isinstance(self.second, Machine):
+            return None
+        if (row := self.second.bundles_from(right)) is None:
+            return None
+        readable = set[Label]().union(*[labels for labels, _, _, _ in row])
+        found: list[Bundle] = []
+        for labels, middle, to, cost in self.first.bundles[left]:
+            if middle == (COPY,):
+                found += [
+                    (both, y, (to, q), cost + c) for x, y, q, c in row if (both := x & labels)
+                ]
+            elif COPY in middle:
+                for label in labels:
+                    arcs = self._through([(fill(middle, label), to, cost)], [((), right, 0)])
+                    found += [(label_set(label), *arc) for arc in arcs]
+            elif not middle or middle[0] in readable:
+                arcs = self._through([(middle, to, cost)], [((), right, 0)])
+                found += [(labels, *arc) for arc in arcs]
+        return found
 
     def output_labels(self) -> set[Label] | None:
         return self.second.output_labels()
@@ -97,6 +126,10 @@ class Composed(LazyMachine):
             for middle, left, paid in arcs
             for output, right, cost in read(self.second, paths, middle)
         ]
+
+
+def holds_words(machine: AnyMachine) -> bool:
+    return isinstance(machine, LazyMachine) and machine.holds_words
 
 
 def read(machine: AnyMachine, paths: Collection[Arc], labels: Iterable[Label]) -> Collection[Arc]:

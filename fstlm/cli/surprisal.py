@@ -72,14 +72,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     values.add_argument(
         "--rows",
         choices=get_args(RowKind),
-        help="the words as typed, or the output's units or characters (default: words, but units "
-        "after treebank where rows are not grouped)",
+        help="the words as typed, or the output's units, characters or named symbols (default: "
+        "words, but units after treebank where rows are not grouped)",
     )
     values.add_argument("--nats", action="store_true", help="in place of bits")
     values.add_argument(
         "--entropy",
         action="store_true",
-        help="add that of the next word, which is slow; for characters, of the next byte",
+        help="add that of the next word, which is slow; for characters or symbols, of the next "
+        "byte or symbol",
     )
     values.add_argument(
         "--spillover",
@@ -114,6 +115,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.rows is None:
         rows = default_rows((core_of(f) for _, f in grammars), grouped=measures.grouped)
         measures = replace(measures, rows=rows)
+    measures.check_output(core_of(grammars[-1][1]).output_unit if grammars else "byte")
     columns, grouping = (_texts if arguments.column is None else _table)(arguments, measures)
     columns += measures.columns()
     check_fits(arguments.output, columns, grouping.outline())
@@ -227,9 +229,7 @@ class _Plot:
 
     def __init__(self, measures: Measures) -> None:
         names = list(measures.columns())
-        shown = {"words": "word", "units": "unit", "characters": "character"}[measures.rows]
-        shown += measures.suffix
-        self._word = names.index(shown) if shown in names else None
+        self._word = names.index(measures.shown) if measures.shown in names else None
         self._value = names.index(measures.surprisal)
         self._texts: dict[Hashable, list[tuple[str, float]]] = {}
 

@@ -11,17 +11,21 @@ from fstlm.automata.transducer import transducer_of
 from fstlm.corpus.decoding import open_text
 from fstlm.corpus.dictionaries import read_dictionary
 from fstlm.corpus.openfst_reader import read_rules
+from fstlm.corpus.pronunciations import is_pronouncing_dictionary, read_pronunciations
 
-NAMES = [name for name in grammars.__all__ if name != "replace"]  # those that need no argument
-SUFFIXES = (".fst", ".far", ".att", ".json", ".tsv")
+_DICTIONARIES = {
+    "replace": "a FILE.tsv with a key, a tab and a value",
+    "lexicon": "a FILE.dict with a word and its symbols",
+}
+NAMES = [name for name in grammars.__all__ if name not in _DICTIONARIES]
+SUFFIXES = (".fst", ".far", ".att", ".json", ".tsv", ".dict")
 
 
 def open_grammar(name: str, token_type: str | None = None) -> Transducer:
     """`name` is NAME[:OPTIONS], FILE, FILE.far:RULE or FILE.att:NUMBER."""
-    if name == "replace":
+    if name in _DICTIONARIES:
         raise Error(
-            "replace needs a dictionary; give in its place a FILE.tsv with a key, a tab and a "
-            "value on each line"
+            f"{name} needs a dictionary; give in its place {_DICTIONARIES[name]} on each line"
         )
     if is_built_in(name):
         return _built_in(*name.partition(":")[::2])
@@ -37,6 +41,8 @@ def open_grammar(name: str, token_type: str | None = None) -> Transducer:
         return transducer_of(read_att("".join(open_text(path).lines()), path, rule))
     if name.lower().endswith(".json"):
         return Transducer.load(name)
+    if not name.lower().endswith((".fst", ".far", ".tsv")) and is_pronouncing_dictionary(name):
+        return grammars.lexicon(read_pronunciations(name))
     entries = read_dictionary(name) if name.lower().endswith(".tsv") else None
     fst = _read(path, rule) if entries is None else None
     try:

@@ -7,12 +7,13 @@ Each arrival is a *candidate* for becoming one. Silent tokens add candidates on 
 import math
 from typing import Final
 
-from fstlm.automata.determinize import longest_pending
+from fstlm.automata.determinize import ending, longest_pending
 from fstlm.compiled.containers import HeapItem, Map, get, pair, push, put
 from fstlm.compiled.kernels import compiled
 from fstlm.compiled.structs import NONE, Row, Struct, Table, add, allow_interrupt, ask, layout
 from fstlm.errors import LimitError
 from fstlm.inference.contexts import extend
+from fstlm.inference.endings import Endings, add_peer, clear, lead_of, on_target
 from fstlm.inference.loops import WeightGraph
 from fstlm.inference.masses import REQUESTED, WAITING, Masses, evaluate
 from fstlm.inference.policy import LIGHT_THRESHOLDS, MAX_SITES, Policy
@@ -33,6 +34,7 @@ class Candidate(Row):
     logp: float  # its weight, relative to the parent's if it has one
     share: float  # after any discount
     next: int  # in a list of candidates that go together
+    is_ended: bool  # it is taken to write its frontier's ending
 
 
 @layout
@@ -50,6 +52,10 @@ class FrontierGroup(Row):
     light_share: float
     light_needed: float  # the share at which the heaviest is kept, to stand for all
     light_home: int
+    # Only if the hypotheses use endings.
+    lead: int
+    ending: int  # 0 if it is empty, or if there is none
+    home_key: int  # the ending's length if it is all on target; else 0
 
 
 @layout
@@ -62,6 +68,7 @@ class Hypothesis(Row):
     first_mass: int
     silent_tokens: int  # in a row, before it
     is_waiting: bool
+    lead: int
 
 
 @layout
@@ -96,10 +103,13 @@ class Hypotheses(Struct):
     suffix_children: Map
     silent_frontiers: Map
     shared_tokens: int  # found by `closest`
+    uses_endings: bool
+    endings: Endings
 
     def __init__(self, policy: Policy, masses: Masses) -> None:
         super().__init__()
         self.policy, self.masses, self.graph = policy, masses, WeightGraph()
+        self.uses_endings = masses.walker.holds_words and not (policy.is_seeded or policy.is_exact)
 
     def refuse(self, limit: int) -> int:
         source, policy = self.masses.contexts.source, self.policy
@@ -118,6 +128,19 @@ class Hypotheses(Struct):
 
 
 @compiled
+def _look_ahead(h: Hypotheses, group: FrontierGroup) -> None:
+    w = h.masses.walker
+    group.lead = lead_of(w, h.position, group.frontier)
+    h.endings.sees_end = h.endings.sees_end or h.position + group.lead == w.acceptor.length
+    found = ending(w.determinizer, group.frontier)
+    output = w.determinizer.sequences[max(found, 0)]
+    length = output.end - output.start - 1  # without END
+    if length > 0:
+        group.ending = found
+        group.home_key = length * (on_target(w, h.position, output.start, length) == length)
+
+
+@compiled
 def _propose(
     h: Hypotheses, logweight: float, context: int, token: int, frontier: int, parent: int
 ) -> int:
@@ -128,8 +151,14 @@ def _propose(
         needed = LIGHT_THRESHOLDS * h.policy.threshold
         group = add(h.groups, frontier, drafted, False, False, -1.0, NONE, NONE, 0.0, needed, NONE)
         put(h.by_frontier, frontier, group)
-    if logweight <= (h.floor if h.groups[group].drafted == NONE else -math.inf):
+        if h.uses_endings:
+            _look_ahead(h, h.groups[group])
+    lead = h.groups[group].lead
+    if logweight <= (h.floor if h.groups[group].drafted == NONE and not lead else -math.inf):
         return NONE
+    if lead:
+        before = 0 if parent == NONE else h.kept[parent].lead
+        add_peer(h.endings, before, lead, math.exp(logweight - h.logprob))
     index = add(h.candidates, logweight, context, token, group, parent, logweight, next=NONE)
     if not h.policy.is_exact:
         is_draft = context == h.drafted_context and token == h.drafted_token
@@ -148,6 +177,7 @@ def gather(h: Hypotheses, pool: Pool, is_guessing: bool) -> None:
     h.candidates.size = h.heap.size = h.groups.size = h.kept.size = h.suffixes.size = 0
     h.by_frontier.entries.size = h.by_context.entries.size = h.suffix_children.entries.size = 0
     h.graph.vertices.size = h.graph.links.size = 0
+    clear(h.endings)
     if not h.masses.batch_size:
         h.masses.logs.size = h.masses.evaluations.size = 0
     for index in range(len(pool.arrivals)):
@@ -224,7 +254,11 @@ def keep(h: Hypotheses, x: Candidate, logweight: float) -> int:
     walk, first, is_waiting = m.walker.walks[found.walk], found.first_mass, found.state == WAITING
     index = add(h.kept, context, group.frontier, found.walk, first, silent_tokens, is_waiting)
     vertex = h.graph.vertices[add(h.graph.vertices, -math.inf, link=NONE)]
-    group.has_hypothesis = True
+    group.has_hypothesis, h.kept[index].lead = True, group.lead
+    if h.uses_endings and group.light_home == NONE:
+        group.light_home = index
+    if group.home_key and get(h.endings.homes, group.home_key) == NONE:
+        put(h.endings.homes, group.home_key, index)
     # Guessed silent tokens could go on for ever.
     is_crowded = len(h.kept) > min(2 * m.batch_size, h.policy.max_live // 4)
     if walk.silent and not (is_crowded and found.state == REQUESTED):

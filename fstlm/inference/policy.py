@@ -35,6 +35,13 @@ PENDING_GAIN: Final = 7.0
 # frontier come to this many thresholds, the heaviest is kept for them all.
 LIGHT_THRESHOLDS: Final = 20
 
+# Where a word's output waits for the word's end, as under a lexicon; see endings.py.
+
+# An arrival that is not kept is still counted, by its ending, so this takes the place of RISK.
+ENDING_RISK = 0.015
+ENDING_MERGE_FACTOR = 0.2  # for the risk of merging, whose error is small beside that of endings
+GAP_GAIN = 4.0  # in place of MOST_GAIN, for punctuation before a surprising word
+
 # Shortcuts, for a network with a large subword vocabulary. They rest on how such networks behave.
 
 LEAST_SUBWORDS = 30_000
@@ -145,6 +152,9 @@ class Policy(Struct):
     draft_share: float
     least_gain: float
     reuse_ratio: float
+    ending_risk: float
+    ending_merge_factor: float
+    gap_gain: float
     # For stepping, which has evaluated that arrival already, when the output ended there. The next
     # symbol may depend on it: ' mo' 'ors', though ' moor' is drafted as ' m' 'oor'.
     keeps_heaviest: bool
@@ -174,6 +184,9 @@ class Policy(Struct):
             is_large_network = source.batch_size > 0 and tokens >= LEAST_SUBWORDS
             self.takes_shortcuts = is_large_network and threshold > WIDE and not target.rivals
         self.draft_share, self.least_gain = DRAFT_SHARE, 1.0
+        # A caller that goes on from the target's end needs hypotheses, so endings are no use to it.
+        self.ending_risk = RISK if target.is_open else ENDING_RISK
+        self.ending_merge_factor, self.gap_gain = ENDING_MERGE_FACTOR, GAP_GAIN
         if self.takes_shortcuts:
             self.max_chain = MAX_CHAIN_WITH_SHORTCUTS
             # This needs the output that is to come.
@@ -201,6 +214,14 @@ def risk(policy: Policy, share: float, shared_tokens: int, is_drafted: bool, gai
     if shared_tokens:
         return share * policy.merge_risk / shared_tokens
     return share * gain * RISK * policy.vocabulary_factor
+
+
+@compiled
+def ending_risk(policy: Policy, share: float, shared_tokens: int, is_drafted: bool) -> float:
+    """In place of `risk` where light arrivals have endings. `share` is among its peers."""
+    if shared_tokens:
+        return risk(policy, share, shared_tokens, is_drafted, 1.0) * policy.ending_merge_factor
+    return share * policy.ending_risk * policy.vocabulary_factor
 
 
 @compiled

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fstlm.automata.determinize import Determinizer
+from fstlm.automata.lazy import holds_words
 from fstlm.compiled.kernels import kernel
 from fstlm.compiled.structs import NONE, Row, Struct, Table, add, layout
 from fstlm.inference.contexts import Contexts
-from fstlm.inference.traversal import NO_TOKEN, Site, Walk
+from fstlm.inference.traversal import LEXICON_ROOM, NO_TOKEN, Site, Walk
 from fstlm.sources.source import Context
 
 CACHED_WORDS = 8_000_000  # of 8 bytes, in a determinizer
@@ -24,7 +25,7 @@ class Numbering(NamedTuple):
 
     @property
     def max_words(self) -> int:
-        return CACHED_WORDS
+        return CACHED_WORDS * (LEXICON_ROOM if holds_words(self.determinizer.front.machine) else 1)
 
     @property
     def is_full(self) -> bool:

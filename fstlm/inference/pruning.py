@@ -10,6 +10,7 @@ from fstlm.compiled.containers import get, pair, pop, put
 from fstlm.compiled.kernels import compiled
 from fstlm.compiled.structs import NONE, add
 from fstlm.inference.contexts import extend
+from fstlm.inference.endings import count_ending
 from fstlm.inference.hypotheses import (
     Candidate,
     FrontierGroup,
@@ -23,7 +24,7 @@ from fstlm.inference.hypotheses import (
     walk_of,
 )
 from fstlm.inference.loops import follow_links, log_add
-from fstlm.inference.policy import pending_gain, risk
+from fstlm.inference.policy import ending_risk, pending_gain, risk
 from fstlm.inference.pool import Pool
 from fstlm.inference.shortcuts import reuse_context, split_discount
 from fstlm.inference.traversal import NO_TOKEN
@@ -42,14 +43,17 @@ def _join(h: Hypotheses, x: Candidate, home: int) -> None:
 
 @compiled
 def _place_light(h: Hypotheses, index: int, home: int) -> None:
-    """Merges a list of light candidates into a hypothesis. Without one, they are dropped."""
+    """Merges a list of light candidates into a hypothesis. Without one, they go no further."""
     while index != NONE:
         x = h.candidates[index]
         if home != NONE:
             h.merged += x.share
             _join(h, x, home)
         else:
-            h.dropped += x.share
+            if h.groups[x.group].ending and not h.masses.walker.acceptor.is_open:
+                h.merged, x.is_ended = h.merged + x.share, True
+            else:
+                h.dropped += x.share
             if x.parent != NONE:
                 h.graph.vertices[x.parent].leak += math.exp(x.logp)
         index = x.next
@@ -61,6 +65,15 @@ def _has_room(h: Hypotheses) -> bool:
 
 
 @compiled
+def _among_peers(h: Hypotheses, group: FrontierGroup, share: float) -> float:
+    """A share, as a part of what the candidates with as much lead have together."""
+    if not group.lead:
+        return share * min(h.gain, h.policy.gap_gain)
+    peers = h.endings.peers[group.lead]
+    return share / peers if share < peers else 1.0
+
+
+@compiled
 def _is_worth_keeping(h: Hypotheses, x: Candidate, group: FrontierGroup, twin: int) -> bool:
     policy, acceptor = h.policy, h.masses.walker.acceptor
     is_first = not group.has_hypothesis
@@ -68,6 +81,11 @@ def _is_worth_keeping(h: Hypotheses, x: Candidate, group: FrontierGroup, twin: i
         return True
     if policy.keeps_heaviest and not len(h.kept):
         return True
+    if h.uses_endings:
+        loss = ending_risk(
+            policy, _among_peers(h, group, x.share), h.shared_tokens, is_drafted(h, x)
+        )
+        return loss >= policy.threshold and _has_room(h)
     loss = risk(policy, x.share, h.shared_tokens, is_drafted(h, x), h.gain)
     if is_first and group.heaviest_light == NONE:
         # Output beyond the last position that is asked about is worth nothing.
@@ -87,12 +105,27 @@ def _set_aside(h: Hypotheses, index: int, group: FrontierGroup) -> bool:
         group.heaviest_light = index
     else:
         x.next, group.other_light = group.other_light, index
+    if h.uses_endings:
+        loss = ending_risk(h.policy, _among_peers(h, group, group.light_share), 0, False)
+        return not group.has_hypothesis and loss >= h.policy.threshold and _has_room(h)
     return group.light_share > group.light_needed and _has_room(h)
+
+
+@compiled
+def _count_endings(h: Hypotheses) -> None:
+    """Once the hypotheses have their weights."""
+    for index in range(len(h.candidates)):
+        x = h.candidates[index]
+        if x.is_ended:
+            before = 0.0 if x.parent == NONE else h.graph.vertices[x.parent].logweight
+            share = math.exp(before + x.logp - h.logprob)
+            count_ending(h.endings, h.masses.walker, h.position, h.groups[x.group].ending, share)
 
 
 @compiled
 def prune(h: Hypotheses, pool: Pool) -> None:
     policy, m, taken = h.policy, h.masses, 0
+    takes_shortcuts = policy.takes_shortcuts and not h.uses_endings
     while taken < len(h.candidates):
         index, taken = taken if policy.is_exact else pop(h.heap), taken + 1
         x = h.candidates[index]
@@ -102,7 +135,7 @@ def prune(h: Hypotheses, pool: Pool) -> None:
             home = get(h.by_context, equals)
         else:
             x.share = share_of(h, x.logweight)
-            is_rival = policy.takes_shortcuts and group.drafted == NONE and not is_drafted(h, x)
+            is_rival = takes_shortcuts and group.drafted == NONE and not is_drafted(h, x)
             # Discounting takes a walk, which most candidates are too light to be worth.
             if is_rival and x.share * h.gain > policy.threshold:
                 if group.discount < 0:
@@ -135,7 +168,11 @@ def prune(h: Hypotheses, pool: Pool) -> None:
             group.light_needed *= 4
     for index in range(len(h.groups)):
         group = h.groups[index]
+        if group.home_key and group.light_home == NONE:
+            group.light_home = get(h.endings.homes, group.home_key)
         _place_light(h, group.heaviest_light, group.light_home)
         _place_light(h, group.other_light, group.light_home)
     if len(h.graph.links):
         follow_links(h.graph)
+    if h.uses_endings:
+        _count_endings(h)

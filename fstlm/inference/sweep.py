@@ -78,6 +78,10 @@ def _send_on(h: Hypotheses, pool: Pool) -> None:
     w, logs = h.masses.walker, h.masses.logs
     pool.drafted_context, pool.drafted_token = h.drafted_context, h.drafted_token
     pool.is_approximate = pool.is_approximate or h.is_approximate
+    for index in range(len(h.endings.events)):
+        found = h.endings.events[index]
+        if found.share:
+            add(pool.events, found.position, found.symbol, h.logprob + math.log(found.share))
     for index in range(len(h.kept)):
         kept, logweight = h.kept[index], h.graph.vertices[index].logweight
         walk = w.walks[kept.walk]
@@ -164,7 +168,7 @@ def sweep(s: Sweep, stop: int, max_rows: int, max_words: int) -> int:
             pool, is_guessing = s.ahead, True
         if s.wants_checkpoint and not is_guessing:
             _note_last(s)
-            if may_resume and (resumes or len(s.last) > 0):
+            if may_resume and (resumes or len(s.last) > 0 or h.endings.sees_end):
                 copy_pool(pool, s.checkpoint)
                 s.has_checkpoint = True
         _send_on(h, pool)

@@ -26,7 +26,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fstlm.automata.arrays import FIRST_NAME
-from fstlm.automata.determinize import Determinizer, Frontier, ending, step
+from fstlm.automata.determinize import Determinizer, Frontier, ending, longest_pending, step
+from fstlm.automata.lazy import holds_words
 from fstlm.compiled.containers import Map, get, pair, put
 from fstlm.compiled.kernels import compiled, kernel
 from fstlm.compiled.structs import (
@@ -60,6 +61,9 @@ Site: TypeAlias = tuple[int, Frontier]
 """Where a hypothesis stands: its position in the acceptor, and its frontier."""
 
 CACHED_ROWS = 500_000
+LEXICON_ROOM = 8  # times the usual caches, since its walks have thousands of edges and frontiers
+# Cutting a lexicon's frontiers would make them anew for each target, and they are finite anyway.
+_LONGEST_WORD = 48  # symbols
 
 NO_TOKEN: Final = -1  # on the way to a site that a context reaches by itself
 REMAINDER: Final = -1  # in place of a node of the trie: the end of the string
@@ -139,6 +143,7 @@ class Walker(Struct):
     trie: Trie
     acceptor: Acceptor
     keeps_nodes: bool
+    uncut: int  # so many pending symbols are left as they are
     walks: Table[WalkRow]
     edges: Table[EdgeRow]
     events: Table[EventRow]
@@ -154,10 +159,12 @@ class Walker(Struct):
         super().__init__()
         self.determinizer, self.trie, self.acceptor = determinizer, trie, acceptor
         self.keeps_nodes = keeps_nodes
+        self.holds_words = holds_words(determinizer.front.machine)
+        self.uncut, self._room = (_LONGEST_WORD, LEXICON_ROOM) if self.holds_words else (0, 1)
 
     def make_room(self, other_rows: int = 0) -> bool:
         """Forgets its walks if they are many, and says so. Their indices then mean nothing."""
-        if len(self.edges) + len(self.ranges) + other_rows <= CACHED_ROWS:
+        if len(self.edges) + len(self.ranges) + other_rows <= CACHED_ROWS * self._room:
             return False
         self.walks.size = self.edges.size = self.events.size = self.ranges.size = 0
         self.by_site.entries.size = self.cut_frontiers.entries.size = 0
@@ -268,6 +275,8 @@ def _write(w: Walker, position: int, move: int, node: int) -> int:
         return pair(reached, frontier) if reached >= 0 else NONE
     if not can_write_target(acceptor, d, reached, frontier):
         return NONE
+    if w.uncut and longest_pending(d, frontier, False) <= w.uncut:
+        return pair(reached, frontier)
     known = get(w.cut_frontiers, pair(reached, frontier))
     if known == NONE:
         saw_end, acceptor.saw_end = acceptor.saw_end, False

@@ -1,4 +1,4 @@
-"""Cutting a passage into the rows that are scored: regions, words, units or characters."""
+"""Cutting a passage into the rows that are scored: regions, words, units, characters or symbols."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,14 @@ from fstlm.inference.pipeline import Pipeline
 from fstlm.queries.alignment import Span, Word, word_spans
 from fstlm.scoring.joining import gaps
 from fstlm.scoring.regions import align_regions
+from fstlm.scoring.symbols import align_symbols
 from fstlm.scoring.units import align_units
-from fstlm.strings import WHITESPACE, decode, encode
+from fstlm.strings import WHITESPACE, Output, decode, encode
 
-RowKind: TypeAlias = Literal["words", "units", "characters"]
+RowKind: TypeAlias = Literal["words", "units", "characters", "symbols"]
 
 CONTEXT = -1
+PARTS = {"characters": "character", "symbols": "symbol"}  # the rows inside a word, and their column
 
 
 class Passage(NamedTuple):
@@ -39,7 +41,7 @@ class Piece(NamedTuple):
 
 class Cut(NamedTuple):
     raw: bytes
-    output: bytes
+    output: Output
     pieces: list[Piece]
 
 
@@ -49,18 +51,19 @@ def cut(
     """If `grouped`, a cell takes the place of a word."""
     raw, spans = _joined(passage, join)
     if rows == "units":
-        output, units = align_units(pipeline, raw)
-        return Cut(raw, output, list(_units(raw, output, units, spans)))
+        written, units = align_units(pipeline, raw)
+        return Cut(raw, written, list(_units(raw, written, units, spans)))
     regions: list[tuple[int, int, Span]] = []
     for cell, (first, last) in spans.items():
         own = [(0, last - first)] if grouped and cell != CONTEXT else word_spans(raw[first:last])
         regions += [(cell, i, (first + a, first + b)) for i, (a, b) in enumerate(own)]
-    output, words = align_regions(pipeline, raw, [span for _, _, span in regions])
+    align = align_regions if pipeline.unit == "byte" else align_symbols
+    output, words = align(pipeline, raw, [span for _, _, span in regions])
     pieces = [
         Piece(cell, word, span, _ends_word(raw, span), {"word_id": i, "word": decode(word.typed)})
         for (cell, i, span), word in zip(regions, words, strict=True)
     ]
-    return Cut(raw, output, list(_characters(output, pieces)) if rows == "characters" else pieces)
+    return Cut(raw, output, list(_parts(output, pieces, PARTS[rows])) if rows in PARTS else pieces)
 
 
 def _joined(passage: Passage, join: str | None) -> tuple[bytes, dict[int, Span]]:
@@ -106,19 +109,25 @@ def _units(
         yield Piece(cell, unit, typed, _ends_word(raw, typed), names)
 
 
-def _characters(output: bytes, pieces: Sequence[Piece]) -> Iterator[Piece]:
-    """The output's characters. Those between two words go with the later, and count up to -1."""
+def _parts(output: Output, pieces: Sequence[Piece], column: str) -> Iterator[Piece]:
+    """The output's characters, or its named symbols.
+
+    Those between two words go with the later, and count up to -1.
+    """
+
+    def between(start: int, end: int) -> Sequence[str]:
+        return decode(output[start:end]) if isinstance(output, bytes) else output[start:end]
+
     done = 0
     for piece in pieces:
         word = piece.word
         if word.start == word.end:
-            yield piece._replace(names=piece.names | {"character_id": 0, "character": ""})
+            yield piece._replace(names=piece.names | {f"{column}_id": 0, column: ""})
             continue
-        before = decode(output[done : word.start])
-        characters = before + decode(output[word.start : word.end])
-        for index, character in enumerate(characters, -len(before)):
-            start, done = done, done + len(encode(character))
-            names = piece.names | {"character_id": index, "character": character}
+        before = between(done, word.start)
+        for index, part in enumerate([*before, *between(word.start, word.end)], -len(before)):
+            start, done = done, done + (len(encode(part)) if isinstance(output, bytes) else 1)
+            names = piece.names | {f"{column}_id": index, column: part}
             # The span is the typed text's only with no grammar, which is when it is used.
             yield Piece(
                 piece.cell, Word(word.typed, start, done, False), (start, done), False, names

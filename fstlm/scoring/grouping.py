@@ -14,7 +14,7 @@ from itertools import groupby
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fstlm.errors import Error
-from fstlm.scoring.cutting import Passage
+from fstlm.scoring.cutting import PARTS, Passage
 from fstlm.scoring.measures import Measures, Scored
 from fstlm.strings import INVISIBLE, encode
 
@@ -153,7 +153,7 @@ class Grouping(Generic[T]):
     def outline(self) -> Iterator[T]:
         """The rows that `rows` will give: exactly for words, and roughly for the others."""
         for entry in self._entries():
-            if self._measures.rows == "characters":
+            if self._measures.rows in PARTS:
                 count = len(entry.text)
             else:
                 count = 1 if self._measures.grouped else len(encode(entry.text).split())

@@ -16,15 +16,17 @@ from fstlm.inference.prefix import Prefix
 from fstlm.inference.settings import Settings
 from fstlm.queries.entropy import word_entropy
 from fstlm.scoring.canonical import Question, canonical_logprobs
-from fstlm.scoring.cutting import CONTEXT, Cut, Passage, RowKind, cut
-from fstlm.scoring.surprisal import Aligned, next_byte_entropy, score_words
+from fstlm.scoring.cutting import CONTEXT, PARTS, Cut, Passage, RowKind, cut
+from fstlm.scoring.surprisal import Aligned, next_symbol_entropy, score_words
 from fstlm.storage import RELEASE
+from fstlm.strings import Unit
 
 Scored: TypeAlias = list[list[list[Any]]]
 """For each cell of a passage, its rows; for each of those, the values of `Measures.columns`."""
 
 MAX_SPILLOVER = 100
 _ENTROPY_SAMPLES = 64
+_PART_ENTROPY = {"characters": "byte_entropy_{}", "symbols": "symbol_entropy_{}"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ class Measures:
 
     def __post_init__(self) -> None:
         if self.rows not in get_args(RowKind):
-            raise Error(f"rows={self.rows!r:.60} must be 'words' or 'units', or 'characters'")
+            raise Error(
+                f"rows={self.rows!r:.60} must be 'words' or 'units', or 'characters' or 'symbols'"
+            )
         if whole_number("spillover", self.spillover, least=0) > MAX_SPILLOVER:
             raise Error(f"spillover={self.spillover} must be at most {MAX_SPILLOVER}")
         for name, value in (
@@ -63,19 +67,24 @@ class Measures:
         """The main column's name."""
         return f"surprisal_{self.unit}{self.suffix}"
 
+    @property
+    def shown(self) -> str:
+        """The name of the column that says what a row is."""
+        return {"words": "word", "units": "unit", **PARTS}[self.rows] + self.suffix
+
     def columns(self) -> dict[str, type]:
         return {name.format(self.unit) + self.suffix: kind for name, kind in self.fields().items()}
 
     def fields(self) -> dict[str, type]:
         """The columns, with {} for the unit."""
         fields: dict[str, type] = {} if self.grouped else {"word_id": int, "word": object}
-        if self.rows == "characters":
-            fields |= {"character_id": int, "character": object}
+        if self.rows in PARTS:
+            fields |= {f"{PARTS[self.rows]}_id": int, PARTS[self.rows]: object}
         fields["surprisal_{}"] = float
         if self.rows == "units":
             fields |= {"unit": object, "start": int, "end": int}
-        if self.entropy and self.rows == "characters":
-            fields["byte_entropy_{}"] = float
+        if self.entropy and self.rows in PARTS:
+            fields[_PART_ENTROPY[self.rows]] = float
         elif self.entropy:
             fields |= {"entropy_{}": float, "entropy_stderr_{}": float}
         fields |= {f"prev{lag + 1}_surprisal_{{}}": float for lag in range(self.spillover)}
@@ -86,25 +95,46 @@ class Measures:
         return fields
 
     def check_grammar(self, present: bool) -> None:
-        if present and self.one_tokenization and self.rows == "characters":
+        if present and self.one_tokenization and self.rows in PARTS:
             raise Error(
-                "the one-tokenization value is of the typed text, whose characters are not the "
+                f"the one-tokenization value is of the typed text, whose {self.rows} are not the "
                 "grammar's; leave out one of the two, or ask for words"
+            )
+
+    def check_output(self, unit: Unit) -> None:
+        """Refuses the rows and columns that such an output does not have."""
+        if unit == "byte" and self.rows == "symbols":
+            raise Error(
+                "rows of symbols need a grammar that writes named symbols, such as a lexicon; for "
+                "bytes, ask for rows of characters"
+            )
+        if unit == "token" and self.rows in ("units", "characters"):
+            raise Error(
+                f"the grammar writes named symbols, which have no {self.rows}; ask for rows of "
+                "symbols or words, or set token_type='byte' if its labels are bytes"
+            )
+        if unit == "token" and self.entropy and self.rows == "words":
+            raise Error(
+                "the grammar writes named symbols, so entropy is of the next symbol; ask for rows "
+                "of symbols"
             )
 
 
 def default_rows(grammars: Iterable[Core | None], *, grouped: bool) -> RowKind:
-    return "units" if not grouped and any(f and f.splits_words for f in grammars) else "words"
+    present = [f for f in grammars if f]
+    splits = any(f.splits_words for f in present) and present[-1].output_unit == "byte"
+    return "units" if splits and not grouped else "words"
 
 
 class Scorer:
     def __init__(self, pipeline: Pipeline, settings: Settings, measures: Measures) -> None:
         self.pipeline, self._settings, self.measures = pipeline, settings, measures
-        if "token" in (self.pipeline.source.vocabulary.unit, self.pipeline.unit):
+        if self.pipeline.source.vocabulary.unit == "token":
             raise Error(
-                "surprisal needs bytes in and out, to find words; drop unit='token', set "
-                "token_type='byte' for a byte grammar with symbol tables, or use symbol_logprobs"
+                "surprisal needs a source of bytes, to find words; drop unit='token', or use "
+                "symbol_logprobs"
             )
+        measures.check_output(self.pipeline.unit)
         measures.check_grammar(self.pipeline.transducer is not None)
         self._runs = seeded(settings, measures.seeds)
         self._fields = list(measures.fields())
@@ -143,7 +173,7 @@ class Scorer:
                 yield Aligned(passage.label, text.raw, text.output, words, passage.size)
 
         def questions() -> Iterator[tuple[bytes, list[Question]]]:
-            rivals = measures.entropy and measures.rows == "characters"
+            rivals = measures.entropy and measures.rows in PARTS
             for found in score_words(pipeline, self._runs, aligned(), progress, rivals=rivals):
                 passage, text = cuts.popleft()
                 searched.append((passage, text, self._values(text, *found)))
@@ -190,11 +220,9 @@ class Scorer:
         for piece in text.pieces:
             start = piece.word.start
             if piece.cell == CONTEXT or start == piece.word.end or start > found.reach:
-                yield dict.fromkeys(
-                    ("byte_entropy_{}", "entropy_{}", "entropy_stderr_{}"), math.nan
-                )
-            elif self.measures.rows == "characters":
-                yield {"byte_entropy_{}": next_byte_entropy(found, start) / self._unit}
+                yield {field: math.nan for field in self._fields if "entropy" in field}
+            elif column := _PART_ENTROPY.get(self.measures.rows):
+                yield {column: next_symbol_entropy(found, start) / self._unit}
             else:
                 before = text.output[:start]
                 prefix = Prefix(self.pipeline, self._settings, before, resume=checkpoint)

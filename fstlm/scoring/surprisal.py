@@ -13,7 +13,7 @@ from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.queries.alignment import Word
-from fstlm.strings import BOUNDARY, Label, decode
+from fstlm.strings import BOUNDARY, Label, Output, decode
 
 _DELETED = Quality(math.nan, math.nan, math.nan, math.nan)
 
@@ -21,7 +21,7 @@ _DELETED = Quality(math.nan, math.nan, math.nan, math.nan)
 class Aligned(NamedTuple):
     label: str  # what messages call the text
     raw: bytes
-    output: bytes
+    output: Output
     words: list[Word]
     size: int  # its part of the progress
 
@@ -59,7 +59,7 @@ def score_words(
         yield scores, found
 
 
-def next_byte_entropy(found: Runs, position: int) -> float:
+def next_symbol_entropy(found: Runs, position: int) -> float:
     """In nats, from searches with rivals. Seeds' probabilities are averaged first."""
     logs: dict[Label, float] = {}
     for run in found.scores:

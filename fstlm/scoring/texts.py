@@ -10,7 +10,7 @@ from fstlm.inference.averaging import Job, Quality, run_jobs
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
-from fstlm.scoring.cutting import Passage
+from fstlm.scoring.cutting import PARTS, Passage
 from fstlm.scoring.measures import Scorer, surprisal
 from fstlm.scoring.notebooks import colour_in_notebooks
 from fstlm.scoring.surprisal import OnProgress, warn_of_zero
@@ -42,7 +42,7 @@ def surprisal_table(scorer: Scorer, texts: object, progress: bool) -> "pd.DataFr
     measures = scorer.measures
     return colour_in_notebooks(
         _table(cells, {"text_id": int} | measures.columns()),
-        word=("character" if measures.rows == "characters" else "word") + measures.suffix,
+        word=PARTS.get(measures.rows, "word") + measures.suffix,
         value=measures.surprisal,
         unit=measures.unit,
     )

@@ -1,0 +1,83 @@
+"""Light arrivals inside a word whose output is not yet certain, as under a lexicon.
+
+Thousands of tokens may start a word with the target's next phoneme. Each is silent and has its own
+frontier, and together they are much of that phoneme's probability. So one that is not kept is not
+dropped either: it is taken to write its frontier's *ending*, the output if the text stopped there.
+And its share is measured against its *peers*, the arrivals that have written as much of the target
+ahead, since only they compete with it for the later symbols.
+"""
+
+from fstlm.automata.determinize import LENGTH, PENDING
+from fstlm.compiled.containers import Map, get, pair, put
+from fstlm.compiled.kernels import compiled
+from fstlm.compiled.structs import NONE, Fields, Row, Table, add, layout, resize
+from fstlm.inference.acceptor import at, is_event
+from fstlm.inference.traversal import Walker
+
+
+@layout
+class EventShare(Row):
+    position: int
+    symbol: int
+    share: float
+
+
+@layout
+class Endings(Fields):
+    """At one position. A *lead* is how many symbols of the target a path has written ahead."""
+
+    peers: Table[float]  # by lead, the share of the candidates that have at least so much
+    events: Table[EventShare]  # what the light candidates are taken to bring about
+    by_event: Map
+    homes: Map  # by its length, the first hypothesis with an ending that is all on target
+    sees_end: bool  # so all this would differ for a longer target
+
+
+@compiled
+def clear(e: Endings) -> None:
+    e.peers.size = e.events.size = e.by_event.entries.size = e.homes.entries.size = 0
+    e.sees_end = False
+
+
+@compiled
+def on_target(w: Walker, position: int, start: int, length: int) -> int:
+    """How many of the determinizer's numbers from `start` on are the target's next symbols."""
+    count = 0
+    while count < min(length, w.acceptor.length - position):
+        if w.determinizer.numbers[start + count] != at(w.acceptor, position + count).symbol:
+            break
+        count += 1
+    return count
+
+
+@compiled
+def lead_of(w: Walker, position: int, frontier: int) -> int:
+    """The greatest among a frontier's paths."""
+    d, lead = w.determinizer, 0
+    start, end = d.sequences[frontier].start, d.sequences[frontier].end
+    while start < end:
+        length = d.numbers[start + LENGTH]
+        lead = max(lead, on_target(w, position, start + PENDING, length))
+        start += PENDING + length
+    return lead
+
+
+@compiled
+def add_peer(e: Endings, lead_before: int, lead: int, share: float) -> None:
+    resize(e.peers, max(len(e.peers), lead + 1))
+    for index in range(lead_before + 1, lead + 1):
+        e.peers[index] += share
+
+
+@compiled
+def count_ending(e: Endings, w: Walker, position: int, output: int, share: float) -> None:
+    """Gives a share to each event that an ending brings about."""
+    start, end = w.determinizer.sequences[output].start, w.determinizer.sequences[output].end - 1
+    for offset in range(min(on_target(w, position, start, end - start) + 1, end - start)):
+        symbol = w.determinizer.numbers[start + offset]
+        if is_event(w.acceptor, position + offset, symbol):
+            index = get(e.by_event, pair(offset, symbol))
+            if index == NONE:
+                index = add(e.events, position + offset, symbol, 0.0)
+                put(e.by_event, pair(offset, symbol), index)
+            e.events[index].share += share
