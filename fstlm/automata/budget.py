@@ -3,6 +3,7 @@
 Work is counted, so a refusal does not depend on the computer. A step is about a microsecond.
 """
 
+from collections.abc import Hashable
 from typing import Final
 
 from fstlm.errors import LimitError
@@ -20,3 +21,14 @@ class Budget:
         self._left -= work
         if self._left < 0:
             raise LimitError(self._refusal)
+
+
+def successors_work(state: Hashable) -> int:
+    """Roughly what one label costs a lazy machine, which grows with the paths in its state."""
+    return 2 + _size(state) // 2
+
+
+def _size(state: Hashable) -> int:
+    if isinstance(state, tuple | frozenset):
+        return 1 + sum(map(_size, state))
+    return len(state) // 100 if isinstance(state, str | bytes) else 0

@@ -30,6 +30,10 @@ class Ambiguity(NamedTuple):
         )
 
 
+class NotAFunction(Error):
+    """Unlike a rejection, it is a fault of the machine."""
+
+
 def not_a_function(
     reason: str,
     remedy: str = "make the rule choose one, for example with a right context in cdrewrite",
@@ -37,7 +41,7 @@ def not_a_function(
     has_cheapest: bool = True,
 ) -> Error:
     choose = "call .cheapest() on it to let its weights choose, or " if has_cheapest else ""
-    return Error(f"the transducer is not a function: {reason}; {choose}{remedy}")
+    return NotAFunction(f"the transducer is not a function: {reason}; {choose}{remedy}")
 
 
 @without_collection()

@@ -1,14 +1,11 @@
 """Whether an output starts with a match of a regular expression or of an acceptor."""
 
-import re
 from collections.abc import Hashable, Iterable
 from typing import Any, Literal, TypeAlias
 
-from fstlm.automata import operators
-from fstlm.automata.core import Core
-from fstlm.automata.functionality import shortest_ambiguity
-from fstlm.automata.machine import Arc, Machine, Subset, push
-from fstlm.automata.transducer import Transducer, as_core
+from fstlm.automata.languages import RegularExpression, language_of
+from fstlm.automata.machine import Arc, Machine, push
+from fstlm.automata.transducer import as_pattern
 from fstlm.errors import Error
 from fstlm.strings import END, WHITESPACE, Label, String, Unit
 
@@ -17,47 +14,19 @@ Progress: TypeAlias = Hashable
 """A state of the acceptor; or True or False, once it is certain whether there is a match."""
 
 
-class _Acceptor:
-    def __init__(self, language: Core, unit: Unit) -> None:
-        if {language.input_unit, language.output_unit} != {unit} or shortest_ambiguity(
-            operators.union(language.plain, language.plain_domain)
-        ):
-            raise Error(
-                f"the pattern must be an acceptor of {unit}s; use pynini.project for a "
-                "transducer, and attach the symbol table for named symbols"
-            )
-        # As drawn, so that NUL and invalid bytes start no second match.
-        self._machine = language.graph.closed.machine
-        self.start = self._machine.start_states()
-
-    def step(self, states: Subset, label: Label) -> Subset | None:
-        return self._machine.step(states, label) or None
-
-    def accepts(self, states: Subset, *, at_end: bool) -> bool:
-        return not states.isdisjoint(self._machine.finals)
-
-
 class Pattern:
     """A deterministic reader of output, whose states are made as they are visited."""
 
     def __init__(self, pattern: Any, followed_by: FollowedBy, unit: Unit) -> None:
         if followed_by not in ("anything", "boundary", "end"):
             raise Error(f"followed_by={followed_by!r:.60} must be 'anything', 'boundary' or 'end'")
-        is_regex = isinstance(pattern, str | bytes | re.Pattern)
+        is_regex = isinstance(pattern, RegularExpression)
         if unit == "token" and (is_regex or followed_by == "boundary"):
             raise Error(
                 "regular expressions and word boundaries need a model of bytes, and this one "
                 "writes tokens; give an acceptor with a symbol table, followed by anything"
             )
-        self._acceptor: Any
-        if is_regex:
-            from fstlm.automata.regex import Regex  # it leans on the insides of `re`
-
-            self._acceptor = Regex(pattern)
-        elif isinstance(pattern, Transducer) or hasattr(pattern, "arcs"):
-            self._acceptor = _Acceptor(as_core(pattern), unit)
-        else:
-            raise Error(f"expected a regular expression or a Pynini acceptor, not {pattern!r:.60}")
+        self._acceptor = language_of(as_pattern(pattern), unit)
         self._followed_by = followed_by
         self._steps: dict[tuple[Hashable, Label], Hashable] = {}
         self.start = self._arrive(self._acceptor.start)

@@ -14,6 +14,7 @@ from fstlm.strings import Label
 MAX_STATES = 20_000
 _SURROGATES = range(0xD800, 0xE000)
 _LEAST = {1: 0x80, 2: 0x800, 3: 0x10000}  # code point with so many bytes after the first
+_ANY_BITS = -1  # the rest of the character no longer matters, and the states are those after it
 _REFUSED = {
     "GROUPREF": "a backreference, which is not regular; list the alternatives",
     "GROUPREF_EXISTS": "a conditional group, which is not supported; list the alternatives",
@@ -92,6 +93,8 @@ class Regex:
         if missing:
             if byte >> 6 != 0b10:
                 return None
+            if bits == _ANY_BITS:
+                return Position(states, bits, missing - 1) if missing > 1 else Position(states)
             bits, missing = bits << 6 | byte & 0x3F, missing - 1
         elif byte < 0x80 or not self._text:
             bits = byte
@@ -104,9 +107,14 @@ class Regex:
         live = [q for q in states if q in self._arcs and _meets(self._arcs[q].members, low, high)]
         if not live:
             return None
-        if missing:
+        is_decided = not missing or (
+            low == bits << 6 * missing
+            and all(_holds(self._arcs[q].members, low, high) for q in live)
+        )
+        if not is_decided:
             return Position(frozenset(live), bits, missing, least)
-        return Position(self._closure(self._arcs[q].successor for q in live))
+        after = self._closure(self._arcs[q].successor for q in live)
+        return Position(after, _ANY_BITS, missing) if missing else Position(after)
 
     def accepts(self, position: Position, *, at_end: bool) -> bool:
         if position.missing:
@@ -179,6 +187,11 @@ class Regex:
 def _meets(members: _Class, low: int, high: int) -> bool:
     index = bisect_left(members.lasts, low)
     return low <= high and index < len(members.firsts) and members.firsts[index] <= high
+
+
+def _holds(members: _Class, low: int, high: int) -> bool:
+    index = bisect_left(members.lasts, high)
+    return index < len(members.firsts) and members.firsts[index] <= low
 
 
 @lru_cache(maxsize=1024)

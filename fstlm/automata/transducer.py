@@ -6,10 +6,11 @@ from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from fstlm.automata import derived, drawing, files, json_format, lazy, operators
+from fstlm.automata import derived, drawing, files, json_format, lazy, operators, rational
 from fstlm.automata.core import Alphabet, Core, spellings_of
 from fstlm.automata.delay import find_stall
-from fstlm.automata.functionality import shortest_ambiguity
+from fstlm.automata.difference import find_witness, output_for, require_same_units
+from fstlm.automata.languages import RegularExpression, as_acceptor, language_of, project
 from fstlm.automata.lazy import compose
 from fstlm.automata.machine import Machine
 from fstlm.automata.openfst import export_fst
@@ -125,29 +126,50 @@ class Transducer:
         """`self`, then `other`. Where bytes meet named symbols, the names are spelled in UTF-8."""
         return Transducer._of(self._core @ as_core(other))
 
+    def __or__(self, other: Any) -> "Transducer":
+        """Every output of either, so an input that both accept may have two."""
+        return self._of(rational.union(self._core, as_core(other)))
+
+    def __add__(self, other: Any) -> "Transducer":
+        """`self` on the start of the input and `other` on the rest, for each way to cut it."""
+        return self._of(rational.concatenation(self._core, as_core(other)))
+
+    def closure(self) -> "Transducer":
+        """This machine any number of times in a row, zero included."""
+        return self._of(rational.closure(self._core))
+
+    def invert(self) -> "Transducer":
+        """From each output to the inputs that have it."""
+        return self._of(rational.inverse(self._core))
+
+    def image(self, pattern: Any) -> Any:
+        """A Pynini acceptor of the outputs of the inputs that match `pattern`.
+
+        Args:
+            pattern: A regular expression, which must match the whole string, or an acceptor.
+        """
+        core = self._core
+        return project(core, language_of(as_pattern(pattern), core.input_unit), "input")
+
+    def preimage(self, pattern: Any) -> Any:
+        """A Pynini acceptor of the inputs with an output that matches `pattern`, as in `image`."""
+        core = self._core
+        return project(core, language_of(as_pattern(pattern), core.output_unit), "output")
+
     def priority_union(self, other: Any) -> "Transducer":
         """This machine's output where it has one, and else that of `other`."""
         core = self._core
         second = as_core(other)
         core.require_complete(second)
-        if (core.input_unit, core.output_unit) != (second.input_unit, second.output_unit):
-            raise Error(f"{self} and {second} must read and write the same kinds of symbol")
+        require_same_units(core, second)
         alphabet = tuple(dict.fromkeys(core.symbols + second.symbols))
         return self._of(core.derive(operators.priority_union(core.plain, second.plain), alphabet))
 
     def restrict(self, acceptor: Any) -> "Transducer":
         """The same function, on only those inputs that `acceptor` accepts."""
         core = self._core
-        language = as_core(acceptor)
-        units = {language.input_unit, language.output_unit, core.input_unit}
-        if len(units) > 1 or shortest_ambiguity(operators.union(language.plain, core.plain_domain)):
-            raise Error(
-                f"restrict takes an acceptor of {core.input_unit}s; use pynini.project for a "
-                "transducer, and attach the symbol table for named symbols"
-            )
+        accepted = as_acceptor(as_core(acceptor), core.input_unit, "restrict takes")
         core.require_complete()
-        # As drawn, so that an acceptor of valid UTF-8 does keep invalid bytes out.
-        accepted = language.graph.closed.machine
         return self._of(core.derive(compose(accepted, core.plain), core.symbols, invalid=False))
 
     def make_total(
@@ -193,6 +215,18 @@ class Transducer:
         read, first, second = core.ambiguity
         writes = core.output_unit
         return pack(read, core.input_unit), pack(first, writes), pack(second, writes)
+
+    def find_difference(self, other: Any) -> tuple[Output, Output | None, Output | None] | None:
+        """A shortest input on which two functions differ, and their outputs; None if none does.
+
+        An output is None where that machine rejects the input.
+
+        Raises:
+            Error: The search meets an input with two outputs in one machine.
+        """
+        first, second = self._core, as_core(other)
+        text = find_witness(first, second)
+        return None if text is None else (text, output_for(first, text), output_for(second, text))
 
     def is_total(self) -> bool:
         """Whether every string over the alphabet has an output."""
@@ -286,6 +320,14 @@ def core_of(f: Transducer) -> Core:
 def as_core(machine: Any) -> Core:
     """The core of a `Transducer` or of a `pynini.Fst`."""
     return core_of(as_transducer(machine))
+
+
+def as_pattern(pattern: Any) -> "Core | RegularExpression":
+    if isinstance(pattern, RegularExpression):
+        return pattern
+    if isinstance(pattern, Transducer) or hasattr(pattern, "arcs"):
+        return as_core(pattern)
+    raise Error(f"expected a regular expression or a Pynini acceptor, not {pattern!r:.60}")
 
 
 def transducer_of(core: Core) -> Transducer:

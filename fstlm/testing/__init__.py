@@ -12,21 +12,26 @@ except ModuleNotFoundError as error:
 from fstlm.testing.cases import Bimachine, RandomSource
 from fstlm.testing.checks import (
     check_equals,
+    check_idempotent,
     check_no_lookahead,
+    check_round_trip,
     check_sums_to_one,
     check_total_function,
 )
 from fstlm.testing.oracle import Oracle
-from fstlm.testing.strategies import sources, strings, transducers
+from fstlm.testing.strategies import inputs, sources, strings, transducers
 
 __all__ = [
     "Bimachine",
     "Oracle",
     "RandomSource",
     "check_equals",
+    "check_idempotent",
     "check_no_lookahead",
+    "check_round_trip",
     "check_sums_to_one",
     "check_total_function",
+    "inputs",
     "sources",
     "strings",
     "transducers",

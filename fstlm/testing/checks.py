@@ -1,21 +1,33 @@
 """Ready checks for a grammar or a source. Each raises AssertionError with a small case."""
 
+import warnings
 from collections.abc import Callable, Hashable, Iterable
 from numbers import Real
 from typing import Any
 
 from hypothesis.strategies import SearchStrategy
 
-from fstlm import EOS, Error, LanguageModel, Transducer
-from fstlm.automata.functionality import not_a_function
-from fstlm.automata.transducer import as_transducer, core_of
+from fstlm import EOS, Error, LanguageModel, LimitError, Transducer
+from fstlm.automata.core import Core
+from fstlm.automata.difference import find_witness, require_same_units
+from fstlm.automata.functionality import NotAFunction
+from fstlm.automata.transducer import as_core, as_transducer, core_of
 from fstlm.errors import whole_number
-from fstlm.strings import Text, quote
-from fstlm.testing.equality import Comparison
+from fstlm.strings import Output, Text, quote
+from fstlm.testing.equality import (
+    Trials,
+    equals_function,
+    equals_transducer,
+    is_idempotent,
+    is_undone,
+)
 from fstlm.testing.function_faults import FunctionFaults
 from fstlm.testing.histories import Effort
 from fstlm.testing.model_faults import ModelFaults
 from fstlm.testing.network_faults import NetworkFaults
+from fstlm.testing.routes import copying
+
+_TRIALS = 2000
 
 
 def check_total_function(f: Any) -> None:
@@ -32,37 +44,86 @@ def check_total_function(f: Any) -> None:
 
 def check_equals(
     f: Any,
-    function: Callable[[Any], Any],
+    function: Any,
     inputs: SearchStrategy[Any] | Iterable[Text] | None = None,
     *,
     examples: Iterable[Text] = (),
-    trials: int = 2000,
+    trials: int = _TRIALS,
     seed: int = 0,
 ) -> None:
-    """Checks that a transducer and a Python function give the same outputs, and reject alike.
+    """Checks that a transducer and a function give the same outputs, and reject alike.
+
+    Between two transducers, and without `inputs`, the answer is exact. If that passes a limit, the
+    default inputs are tried, and a RuntimeWarning says so.
 
     Args:
         f: A `Transducer` or a `pynini.Fst`.
-        function: From a str (a tuple, if `f` reads named symbols) to the output, or None to reject.
+        function: Another of those; or a Python function from a str (a tuple, if `f` reads named
+            symbols) to the output, or to None to reject.
         inputs: A Hypothesis strategy or a list, to try nothing else. By default inputs are made of
             the paths of `f`, the strings in the function's code, single letters and `examples`.
         examples: Texts to add to the default inputs, whole and in mixtures.
         trials: How many random inputs to try.
     """
-    f = as_transducer(f)
-    if not callable(function):
-        raise Error(f"function must be a Python function of a str, not {function!r:.60}")
+    first = as_core(f)
+    second = as_core(function) if _is_machine(function) else None
+    if second is None and not callable(function):
+        raise Error(
+            f"function must be a transducer or a Python function of a str, not {function!r:.60}"
+        )
     if inputs is not None and examples != ():
         raise Error("examples adds to the default inputs and inputs replaces them; pass only one")
     trials, seed = whole_number("trials", trials, least=1), whole_number("seed", seed, least=0)
-    _fail(_two_outputs(f))
-    comparison = Comparison(f, function)
-    if inputs is None:
-        _fail(comparison.on_default(examples, trials, seed))
-    elif isinstance(inputs, SearchStrategy):
-        _fail(comparison.on_strategy(inputs, trials, seed))
+    if second is None:
+        search = Trials(equals_function(first, function), [first], function)
     else:
-        _fail(comparison.on_list(inputs))
+        require_same_units(first, second)
+        search = Trials(equals_transducer(first, second), [first, second])
+    if isinstance(inputs, SearchStrategy):
+        _fail(search.on_strategy(inputs, trials, seed))
+    elif inputs is not None:
+        _fail(search.on_list(inputs))
+    elif second is None:
+        _fail(_evident_ambiguity(first) or search.on_default(examples, trials, seed))
+    else:
+        _fail(_exactly(search, lambda: _witness(first, second), examples, trials, seed))
+
+
+def check_idempotent(f: Any) -> None:
+    """Checks that `f` leaves each of its own outputs as it is.
+
+    The answer is exact, or else warns as `check_equals` does. A failure shows a shortest input.
+
+    Args:
+        f: A `Transducer` or a `pynini.Fst`. It may be partial.
+    """
+    core = as_core(f)
+    if core.input_unit != core.output_unit:
+        raise Error(f"{core} cannot read its own output; use check_round_trip with its inverse")
+    _fail(_evident_ambiguity(core))
+    _fail(_exactly(Trials(is_idempotent(core), [core]), lambda: _witness(core @ core, core)))
+
+
+def check_round_trip(f: Any, g: Any) -> None:
+    """Checks that `g(f(x)) == x` for every `x` that `f` accepts.
+
+    The answer is exact, or else warns as `check_equals` does. A failure shows a shortest input.
+
+    Args:
+        f, g: Each a `Transducer` or a `pynini.Fst`. They may be partial.
+    """
+    first, second = as_core(f), as_core(g)
+    if (first.input_unit, first.output_unit) != (second.output_unit, second.input_unit):
+        raise Error(f"{second} must read what {first} writes, and write what it reads")
+
+    def witness() -> Output | None:
+        unchanged = copying(first)
+        # An output of `f` that `g` rejects would not show beside another that it restores.
+        ambiguous = _witness(first, first)
+        return _witness(unchanged @ first @ second, unchanged) if ambiguous is None else ambiguous
+
+    _fail(_evident_ambiguity(first))
+    _fail(_exactly(Trials(is_undone(first, second), [first]), witness))
 
 
 def check_sums_to_one(
@@ -121,9 +182,48 @@ def _fail(fault: str | None) -> None:
         raise AssertionError(fault)
 
 
+def _is_machine(value: object) -> bool:
+    return isinstance(value, Transducer) or hasattr(value, "arcs")
+
+
+def _witness(first: Core, second: Core) -> Output | None:
+    # What happens at NUL is this library's convention, and no part of the user's rule.
+    return find_witness(first, second, with_nul=False)
+
+
+def _exactly(
+    search: Trials,
+    witness: Callable[[], Output | None],
+    examples: object = (),
+    trials: int = _TRIALS,
+    seed: int = 0,
+) -> str | None:
+    try:
+        labels = witness()
+    except LimitError as error:
+        if fault := search.on_default(examples, trials, seed):
+            return fault
+        warnings.warn(
+            f"this check tried only a sample of inputs, so it may have missed a fault: {error}",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+        return None
+    return None if labels is None else search.on_input(labels)
+
+
 def _two_outputs(f: Transducer) -> str | None:
-    reason = core_of(f).why_no_function()
-    return None if reason is None else str(not_a_function(reason))
+    core = core_of(f)
+    return None if core.ambiguity is None else str(core.no_function(core.ambiguity))
+
+
+def _evident_ambiguity(core: Core) -> str | None:
+    """What a short search finds. Each input that is tried later is checked for itself."""
+    try:
+        core.check_function()
+    except NotAFunction as error:
+        return str(error)
+    return None
 
 
 def _no_output(f: Transducer) -> str | None:

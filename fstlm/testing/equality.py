@@ -1,35 +1,113 @@
-"""Where a transducer differs from a Python function."""
+"""Searching for an input on which a transducer breaks a rule, such as to equal a function."""
 
 import random
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from hypothesis import HealthCheck, Phase, find, settings
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 
-from fstlm import Error, LimitError, Transducer
-from fstlm.automata.transducer import core_of
-from fstlm.strings import Output, as_string, decode, quote
-from fstlm.testing.inputs import Inputs
+from fstlm import Error, LimitError
+from fstlm.automata.core import Core
+from fstlm.automata.difference import output_for
+from fstlm.automata.functionality import NotAFunction
+from fstlm.strings import Output, Unit, as_string, decode, quote
+from fstlm.testing.default_inputs import DefaultInputs
 from fstlm.testing.shrinking import Case, smallest_fault
 
+_T = TypeVar("_T")
 
-class Comparison:
-    """Each method describes a difference, or returns None. `f` must be a function."""
+Rule: TypeAlias = Callable[[Output], str | None]
+"""Describes how an input breaks it, if it does."""
 
-    def __init__(self, f: Transducer, function: Callable[[Any], Any]) -> None:
-        self._f, self._function = f, function
-        self._reads, self._writes = core_of(f).input_unit, core_of(f).output_unit
+
+def equals_function(f: Core, function: Callable[[Any], Any]) -> Rule:
+    def rule(labels: Output) -> str | None:
+        found = _output(f, labels)
+        try:
+            answer = _unless_rejected(function, _text(labels))
+        except LimitError:
+            raise
+        except Exception as error:
+            outcome = f"raises {error!r:.100}"
+        else:
+            expected = _as_output(answer, f)
+            if found == expected:
+                return None
+            outcome = _gives(expected, f.output_unit)
+        return (
+            f"on {_text(labels)!r} the transducer {_gives(found, f.output_unit)}, but the "
+            f"function {outcome}"
+        )
+
+    return rule
+
+
+def equals_transducer(f: Core, g: Core) -> Rule:
+    def rule(labels: Output) -> str | None:
+        first, second = _output(f, labels), _output(g, labels)
+        if first == second:
+            return None
+        return (
+            f"on {_text(labels)!r} the first transducer {_gives(first, f.output_unit)}, but the "
+            f"second {_gives(second, g.output_unit)}"
+        )
+
+    return rule
+
+
+def is_idempotent(f: Core) -> Rule:
+    def rule(labels: Output) -> str | None:
+        once = _output(f, labels)
+        if once is None or (twice := _output(f, once)) == once:
+            return None
+        return (
+            f"on {_text(labels)!r} the transducer {_gives(once, f.output_unit)}, and on that "
+            f"output it {_gives(twice, f.output_unit)}"
+        )
+
+    return rule
+
+
+def is_undone(f: Core, g: Core) -> Rule:
+    def rule(labels: Output) -> str | None:
+        there = _output(f, labels)
+        if there is None or (back := _output(g, there)) == labels:
+            return None
+        return (
+            f"on {_text(labels)!r} the first transducer {_gives(there, f.output_unit)}, and on "
+            f"that output the second {_gives(back, g.output_unit)}"
+        )
+
+    return rule
+
+
+class Trials:
+    """Each method describes a broken rule, or returns None.
+
+    Args:
+        cores, function: What default inputs are made from.
+    """
+
+    def __init__(self, rule: Rule, cores: Sequence[Core], function: object = None) -> None:
+        self._rule, self._cores, self._function = rule, cores, function
+        self._reads = cores[0].input_unit
+
+    def on_input(self, labels: Output) -> str | None:
+        try:
+            return self._rule(labels)
+        except NotAFunction as error:
+            return str(error)
 
     def on_default(self, examples: object, trials: int, seed: int) -> str | None:
-        inputs = Inputs(self._f)
+        inputs = DefaultInputs(self._cores)
         given = self._cases("examples", examples)
         for case in given:
             if not inputs.allows(case):
                 raise Error(
-                    f"the example {self._text(case)!r:.60} is not over the transducer's alphabet; "
-                    "widen the alphabet, or pass it in inputs"
+                    f"the example {_text(self._labels(case))!r:.60} is not over the transducer's "
+                    "alphabet; widen the alphabet, or pass it in inputs"
                 )
         return smallest_fault(
             inputs.cases(self._function, given, trials, random.Random(seed)),
@@ -64,32 +142,10 @@ class Comparison:
         return self._fault(case)
 
     def _fault(self, case: Case) -> str | None:
-        text = self._text(case)
-        found = self._describe(_unless_rejected(self._f, text))
-        try:
-            answer = _unless_rejected(self._function, text)
-        except LimitError:
-            raise
-        except Exception as error:
-            expected = f"raises {error!r:.100}"
-        else:
-            expected = self._describe(answer)
-        if found == expected:
-            return None
-        return f"on {text!r} the transducer {found}, but the function {expected}"
+        return self.on_input(self._labels(case))
 
-    def _describe(self, output: object) -> str:
-        if output is None:
-            return "rejects it"
-        if self._writes == "token" and isinstance(output, str):
-            output = output.split()
-        try:
-            return f"gives {quote(as_string(output, self._writes), self._writes)}"
-        except Error as error:
-            raise Error(f"the function must return an output, or None to reject: {error}") from None
-
-    def _text(self, case: Case) -> str | Output:
-        return case if self._reads == "token" else "".join(case)
+    def _labels(self, case: Case) -> Output:
+        return case if self._reads == "token" else as_string("".join(case), "byte")
 
     def _case(self, text: object) -> Case:
         if self._reads == "token" and isinstance(text, str):
@@ -103,10 +159,29 @@ class Comparison:
         return [self._case(text) for text in texts]
 
 
-def _unless_rejected(function: Callable[[Any], Any], text: object) -> object:
+def _text(labels: Output) -> str | Output:
+    return decode(labels) if isinstance(labels, bytes) else labels
+
+
+def _gives(output: Output | None, unit: Unit) -> str:
+    return "rejects it" if output is None else f"gives {quote(output, unit)}"
+
+
+def _as_output(answer: Any, f: Core) -> Output | None:
+    try:
+        return None if answer is None else f.as_output(answer)
+    except Error as error:
+        raise Error(f"the function must return an output, or None to reject: {error}") from None
+
+
+def _output(f: Core, labels: Output) -> Output | None:
+    return _unless_rejected(lambda x: output_for(f, x), labels)
+
+
+def _unless_rejected(function: Callable[[Any], _T], text: object) -> _T | None:
     try:
         return function(text)
-    except LimitError:
+    except (LimitError, NotAFunction):
         raise
     except Error:
         return None

@@ -1,12 +1,18 @@
-"""Hypothesis strategies for short strings, small transducers and small sources."""
+"""Hypothesis strategies for strings, small transducers and small sources."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from hypothesis import strategies as st
 
 from fstlm import Error
+from fstlm.automata.transducer import as_core
 from fstlm.errors import whole_number
+from fstlm.strings import String, decode
 from fstlm.testing.cases import Bimachine, RandomSource
+from fstlm.testing.sampling import chooser, sampler
+
+_CHOICES = 160  # bytes, which decide one input
 
 
 def strings(alphabet: Sequence[str] = "ab", max_size: int = 4) -> st.SearchStrategy[str]:
@@ -14,6 +20,28 @@ def strings(alphabet: Sequence[str] = "ab", max_size: int = 4) -> st.SearchStrat
     _check_alphabet("alphabet", alphabet)
     whole_number("max_size", max_size, least=0)
     return st.lists(st.sampled_from(alphabet), max_size=max_size).map("".join)
+
+
+def inputs(f: Any) -> st.SearchStrategy[Any]:
+    """Inputs that `f` accepts. Each goes through an arc that is drawn from all of its arcs.
+
+    They are str, or tuples if `f` reads named symbols. Where `f` has arcs for invalid UTF-8, a few
+    hold such bytes, as the "surrogateescape" error handler writes them.
+
+    Args:
+        f: A `Transducer` or a `pynini.Fst`. It may be partial, and need not be a function.
+    """
+    core = as_core(f)
+    sample = sampler(core)
+    if sample is None:
+        raise Error(f"{core} accepts no input, so there is none to draw; check how it was built")
+
+    def text(choices: bytes) -> str | String:
+        labels = sample(chooser(choices))
+        return labels if core.input_unit == "token" else decode(bytes(map(int, labels)))
+
+    # One draw, since Hypothesis would vary the parts of several and keep returning to one arc.
+    return st.binary(min_size=_CHOICES, max_size=_CHOICES).map(text)
 
 
 def transducers(
