@@ -246,7 +246,8 @@ def test_inputs_keep_to_the_alphabet():
 
 def test_inputs_shrink_and_serve_check_equals():
     f = rule("colour", "color")
-    assert len(find(inputs(f), lambda text: "colour" in text)) < 10
+    shrinking = settings(phases=[Phase.generate, Phase.shrink], derandomize=True)
+    assert len(find(inputs(f), lambda text: "colour" in text, settings=shrinking)) < 10
     with fails("the transducer gives"):
         check_equals(f, str, testing.inputs(f))
 
