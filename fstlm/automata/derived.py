@@ -63,7 +63,7 @@ class CheapestCore(_Derived):
             if self.base.find_ambiguity(QUICK_WORK) is None:
                 return unweighted(relation)
         try:
-            return disambiguate(relation)
+            return disambiguate(relation, MAX_WORK)
         except LimitError:
             raise LimitError(
                 "the cheapest function is too large to make as a whole machine, or has none"
