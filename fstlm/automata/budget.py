@@ -10,6 +10,9 @@ from fstlm.errors import LimitError
 
 MAX_WORK: Final = 6_000_000  # for a question that the user asks
 QUICK_WORK: Final = 1_000_000  # for a proof that can be done without
+NEEDLESS: Final = (
+    "applying it, composing it, saving it and putting it after a model need no whole machine"
+)
 
 
 class Budget:

@@ -8,6 +8,7 @@ a search drop what leaves its target at once.
 from collections.abc import Collection, Hashable, Iterator
 from typing import Any, Final, NamedTuple
 
+from fstlm.automata.budget import MAX_WORK, NEEDLESS, Budget
 from fstlm.automata.bundles import COPY, Arc, Bundle, Labels, Rows, label_set, partition, settle
 from fstlm.automata.lazy import AnyMachine, LazyMachine
 from fstlm.automata.machine import Machine, build_bundled
@@ -133,15 +134,29 @@ class Segmenter(LazyMachine):
         if not isinstance(machine, Machine):
             return super().expand(labels, max_states)
         allowed = self._letters.intersection(labels)
-        groups: dict[frozenset[Labels], list[Labels]] = {}
+        groups: dict[tuple[Labels, frozenset[Labels]], list[Labels]] = {}
+        budget = Budget(min(MAX_WORK, 100 * max_states), "making it a whole machine", NEEDLESS)
 
         def leaving(scan: _Scan) -> Iterator[tuple[Labels, String, _Scan, int]]:
-            rows = [machine.bundles[q] for q in (*scan.match, *scan.banned, *self._fresh)]
+            is_inside = scan.match and not self._accepts(scan.match)  # so the piece must go on
+            rows = [machine.bundles[q] for q in scan.match]
+            read = (
+                frozenset().union(*{x for row in rows for x, _, _, _ in row})
+                if is_inside
+                else allowed
+            )
+            rows += [
+                machine.bundles[q] for q in (*scan.banned, *(() if is_inside else self._fresh))
+            ]
             rows += [self._kinds.bundles[scan.kinds]] if self._kinds else []
             sets = frozenset([label_set(0), *(x for row in rows for x, _, _, _ in row)])
-            if sets not in groups:
-                groups[sets] = partition(allowed, sets)
-            for alike in groups[sets]:
+            if (read, sets) not in groups:
+                budget.spend(sum(map(len, sets)) // 4)
+                groups[read, sets] = partition(read & allowed, sets)
+            budget.spend(
+                10 + sum(map(len, rows)) // 8 + len(groups[read, sets]) * (6 + len(rows) // 8)
+            )
+            for alike in groups[read, sets]:
                 label = next(iter(alike))
                 for output, to, _ in self.successors(scan, label):
                     copying = tuple([COPY if y == label else y for y in output])

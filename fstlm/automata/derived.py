@@ -8,7 +8,7 @@ from collections.abc import Container
 from contextlib import suppress
 from functools import cached_property
 
-from fstlm.automata.budget import MAX_WORK, QUICK_WORK
+from fstlm.automata.budget import MAX_WORK, NEEDLESS, QUICK_WORK
 from fstlm.automata.cheapest import Cheapest
 from fstlm.automata.completion import MARK, Segmenter, on_pieces
 from fstlm.automata.core import Alphabet, Core
@@ -22,7 +22,6 @@ from fstlm.strings import Output, String
 
 _SMALL = 2_000  # states and bundles, of what is worth trying to make whole
 _FEW_STATES = 1_000
-_APPLIES = "applying it, composing it, saving it and putting it after a model need no whole machine"
 
 
 class _Derived(Core):
@@ -30,7 +29,7 @@ class _Derived(Core):
         super().__init__(None, base.input_unit, base.output_unit, base.alphabet)
         self.base, self.tables, self.splits_words = base, base.tables, base.splits_words
         self.max_states = MAX_STATES if base.is_finite else base.max_states
-        self.way_out = f"; {_APPLIES}" if base.is_finite else base.way_out
+        self.way_out = f"; {NEEDLESS}" if base.is_finite else base.way_out
 
     @property
     def is_finite(self) -> bool:
@@ -67,7 +66,7 @@ class CheapestCore(_Derived):
         except LimitError:
             raise LimitError(
                 "the cheapest function is too large to make as a whole machine, or has none"
-                f"{self.describe_drift()}; {_APPLIES}"
+                f"{self.describe_drift()}; {NEEDLESS}"
             ) from None
 
     def describe_drift(self) -> str:

@@ -1,6 +1,7 @@
 """A transducer as its author drew it: one start, numbered states, and epsilon arcs."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -20,6 +21,7 @@ GraphArc: TypeAlias = tuple[Label | None, String, int, int]
 
 # Two outputs on the way to one state already disprove functionality, and a loop has no end of them.
 KEPT_OUTPUTS = 8
+_MANY = 32
 _FEWER = "ask for fewer outputs, or call .rmepsilon() on the Fst"
 
 
@@ -60,6 +62,22 @@ class Graph:
     def is_weighted(self) -> bool:
         return any(self.finals.values()) or any(cost for row in self.arcs for *_, cost in row)
 
+    @cached_property
+    def silent(self) -> dict[int, list[GraphArc]]:
+        """The epsilon arcs of each state that has any."""
+        found: dict[int, list[GraphArc]] = {}
+        for state, arc in [(q, x) for q, row in enumerate(self.arcs) for x in row if x[0] is None]:
+            found.setdefault(state, []).append(arc)
+        return found
+
+    @cached_property
+    def junctions(self) -> set[int]:
+        """The states with epsilon arcs that many others lead to, the start among them."""
+        counts = Counter(
+            to for row in self.arcs for to in {x[2] for x in row if x[2] in self.silent}
+        )
+        return {state for state in self.silent if counts[state] > _MANY or state == self.start}
+
     def over(self, letters: Container[Label]) -> "Graph":
         """The same states, without the arcs that read anything else."""
         arcs = [[arc for arc in row if arc[0] is None or arc[0] in letters] for row in self.arcs]
@@ -98,7 +116,7 @@ class Graph:
     @cached_property
     def negative_loop(self) -> Loop | None:
         """One that costs less than nothing, at a useful state."""
-        if not any(cost < 0 and x is None for row in self.arcs for x, _, _, cost in row):
+        if not any(cost < 0 for row in self.silent.values() for *_, cost in row):
             return None
         import networkx as nx
 
@@ -113,7 +131,7 @@ class Graph:
         """The useful strongly connected components of the cheapest epsilon arcs."""
         import networkx as nx
 
-        silent = [(q, arc) for q, row in enumerate(self.arcs) for arc in row if arc[0] is None]
+        silent = [(state, arc) for state, row in self.silent.items() for arc in row]
         epsilons = digraph((state, to) for state, (_, _, to, _) in silent)
         groups = [
             group
@@ -168,10 +186,18 @@ def _along(graph: "nx.DiGraph[int]", states: list[int]) -> Loop:
     return Loop(states[0], output, sum(arc["weight"] for arc in arcs))
 
 
+class _Hub(NamedTuple):
+    arcs: list[GraphArc]  # of the states that it leads to, but for the final ones
+    closure: list[Arc]  # itself, and those final states
+
+
 class EpsilonFree(LazyMachine):
     """A graph whose epsilon arcs are removed from each state when it is first visited.
 
     Of the outputs that those arcs write on the way to one state, it keeps the `most` cheapest.
+
+    Where many arcs meet in a state q and many paths leave it, as in the closure of a long union,
+    joining each to each would take quadratic space. The *hub* ~q stands for all that q leads to.
     """
 
     def __init__(self, graph: Graph, most: int = KEPT_OUTPUTS) -> None:
@@ -179,7 +205,8 @@ class EpsilonFree(LazyMachine):
         self._end = len(graph.arcs)  # one more state, which an ending that has a cost leads to
         self._has_cheapest = graph.negative_loop is None
         self._closures: dict[int, list[Arc]] = {}
-        self._rows: dict[int, dict[Label | None, list[Arc]]] = {self._end: {}}
+        self._hubs: dict[int, _Hub | None] = {}
+        self._rows: dict[int, dict[Label | None, list[Arc]]] = {}
         self.truncated = False
         self.starts = () if graph.start is None else tuple(self.closure(graph.start))
 
@@ -189,7 +216,7 @@ class EpsilonFree(LazyMachine):
     def successors(self, state: int, label: Label) -> list[Arc]:
         if state not in self._rows:
             row: dict[Label | None, list[Arc]] = {}
-            for read, output, successor, cost in self._graph.arcs[state]:
+            for read, output, successor, cost in self._arcs(state):
                 row.setdefault(read, []).append((output, successor, cost))
             self._rows[state] = row
         return [
@@ -198,11 +225,15 @@ class EpsilonFree(LazyMachine):
             for more, successor, extra in self.closure(middle)
         ]
 
+    def _arcs(self, state: int) -> list[GraphArc]:
+        if state < 0 and (hub := self._hub(~state)):
+            return hub.arcs
+        return self._graph.arcs[state] if state != self._end else []
+
     @without_collection()
     def whole(self, starts: tuple[Arc, ...]) -> Machine:
         def leaving(state: int) -> Iterator[Bundle]:
-            row = self._graph.arcs[state] if state != self._end else ()
-            for labels, output, middle, cost in bundle_row(row):
+            for labels, output, middle, cost in bundle_row(self._arcs(state)):
                 for more, successor, extra in self.closure(middle):
                     yield labels, output + more, successor, cost + extra
 
@@ -211,32 +242,59 @@ class EpsilonFree(LazyMachine):
 
     def closure(self, origin: int) -> list[Arc]:
         """Where epsilon arcs lead from a state, as far as a path can read or end there."""
-        if origin in self._closures:
-            return self._closures[origin]
+        found = self._closures.get(origin)
+        if found is None:
+            if origin in self._graph.silent or self._graph.finals.get(origin):
+                found = self._follow(origin, stops_at_hubs=True)
+            else:
+                found = [((), origin, 0)]
+            self._closures[origin] = found
+        return found
+
+    def _hub(self, state: int) -> "_Hub | None":
+        if state not in self._graph.junctions:
+            return None
+        if state not in self._hubs:
+            paths = self._follow(state, stops_at_hubs=False)
+            arcs: list[GraphArc] = [
+                (label, written + output, successor, paid + cost)
+                for written, at, paid in (paths if len(paths) > _MANY else ())
+                if not self.is_final(at)
+                for label, output, successor, cost in self._graph.arcs[at]
+                if label is not None
+            ]
+            finals = [path for path in paths if self.is_final(path[1])]
+            self._hubs[state] = _Hub(arcs, [((), ~state, 0), *finals]) if arcs else None
+        return self._hubs[state]
+
+    def _follow(self, origin: int, *, stops_at_hubs: bool) -> list[Arc]:
         costs: dict[int, dict[String, int]] = {origin: {(): 0}}
         paths: list[Arc] = [((), origin, 0)]
-        stops = {self._end}
+        found: list[tuple[Arc, Sequence[Arc]]] = []
         budget = Budget(MAX_WORK, "following the arcs that read nothing", _FEWER)
-        for written, state, cost in paths:  # grows as it is read
-            if state == self._end or costs[state].get(written) != cost:
+        for path in paths:  # grows as it is read
+            written, state, cost = path
+            if costs[state].get(written) != cost:
                 continue
-            arcs = self._graph.arcs[state]
-            epsilons = [arc for arc in arcs if arc[0] is None]
-            if len(epsilons) < len(arcs) or self.is_final(state):
-                stops.add(state)
+            if stops_at_hubs and (hub := self._hub(state)):
+                found.append((path, hub.closure))
+                continue
+            epsilons = self._graph.silent.get(state, [])
+            if len(epsilons) < len(self._arcs(state)) or self.is_final(state):
+                found.append((path, [((), state, 0)]))
             if last_cost := self._graph.finals.get(state):
-                epsilons.append((None, (), self._end, last_cost))
+                epsilons = [*epsilons, (None, (), self._end, last_cost)]
             for _, output, successor, extra in epsilons:
                 budget.spend(2 + len(written) // 20)
                 longer, total = written + output, cost + extra * self._has_cheapest
                 if self._keep(costs.setdefault(successor, {}), longer, total, budget):
                     paths.append((longer, successor, total))
-        found = self._closures[origin] = [
-            (written, state, cost)
-            for written, state, cost in paths
-            if state in stops and costs[state].get(written) == cost
+        return [
+            (written + more, stop, cost + extra)
+            for (written, state, cost), stops in found
+            if costs[state].get(written) == cost
+            for more, stop, extra in stops
         ]
-        return found
 
     def _keep(self, costs: dict[String, int], output: String, cost: int, budget: Budget) -> bool:
         """Adds an output to those of one state, if it is among the cheapest."""

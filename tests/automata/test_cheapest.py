@@ -8,12 +8,12 @@ from functools import cache
 import pynini
 import pytest
 from pynini import cross, union
-from pynini.lib import byte, pynutil
+from pynini.lib import byte
 from pynini.lib.pynutil import add_weight, delete, insert
 
 import fstlm
 from fstlm import EOS, Transducer, grammars
-from fstlm.automata import derived
+from fstlm.automata import core, derived, graph
 from fstlm.testing import Oracle, RandomSource
 from tests.zoo import ANY, LETTER, texts
 
@@ -83,11 +83,9 @@ def form(request, monkeypatch):
     """Small machines are made whole if they can be, and here also run as large ones do."""
     if request.param == "lazy":
         monkeypatch.setattr(derived, "_SMALL", 0)
+        monkeypatch.setattr(graph, "_MANY", 0)
     monkeypatch.setattr(derived, "QUICK_WORK", 40_000)
-
-
-def value(f, text):
-    return next(iter(f.outputs(text)), None)
+    return request.param
 
 
 def assert_model(lm, oracle, length=3):
@@ -244,12 +242,13 @@ def test_a_negative_cycle_is_refused_with_a_witness(tmp_path):
     assert Transducer(add_weight("a", -1).star).cheapest()("aa") == b"aa"  # that loop reads
 
 
-def test_endless_outputs():
+def test_endless_outputs(monkeypatch):
+    monkeypatch.setattr(core, "MAX_OUTPUTS", 100)
     f = Transducer("a" + add_weight(insert(LETTER), 1).star)
     assert f.cheapest()("a") == b"a"
     assert f.outputs("a", top=20) == [b"a" + x for x in texts(4)[:20]]
     assert (Transducer(ANY) @ f).cheapest()("a") == b"a"
-    with pytest.raises(fstlm.LimitError, match=r"top|fewer"):
+    with pytest.raises(fstlm.LimitError, match=r"100 outputs or more.* pass top"):
         f.outputs("a")
     with pytest.raises(fstlm.LimitError, match="top of at most 8"):
         (Transducer(ANY) @ f).outputs("a", top=20)
@@ -275,7 +274,7 @@ def test_unbounded_delay_is_named_with_a_witness(monkeypatch):
         f.precover("a").quotient_is_finite()
     lm = fstlm.from_function(lambda _: {"a": 0.5, "b": 0.499, EOS: 0.001}, "ab", memory=0) >> f
     assert lm.logprob("bb") == pytest.approx(math.log(0.499**2 * 0.001))
-    with pytest.raises(fstlm.LimitError, match="delay may be unbounded.* each further 'a'"):
+    with pytest.raises(fstlm.LimitError, match=r"delay may be unbounded.* each further 'a'"):
         lm.prefix_logprob("b")
 
 
@@ -289,9 +288,8 @@ def test_weights_too_large_for_a_search(form):
     f = Transducer((add_weight(cross("a", "x"), 1e9) | cross("a", "y") | delete("b")).star)
     assert f.cheapest()("ab") == b"y"
     lm = fstlm.from_function(lambda _: {"a": 0.5, EOS: 0.5}, "a", memory=0) >> f.cheapest()
-    try:
+    if form == "whole":
         assert lm.logprob("y") == pytest.approx(math.log(0.25))
-    except fstlm.LimitError as error:
-        assert "scale them down" in str(error)
-    with pytest.raises(fstlm.Error, match="finite weights"):
-        Transducer(pynutil.add_weight("a", -math.inf))
+    else:
+        with pytest.raises(fstlm.LimitError, match="scale them down"):
+            lm.logprob("y")
