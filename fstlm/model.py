@@ -67,11 +67,11 @@ class LanguageModel:
 
     def prefix_logprob(self, output: Text) -> float:
         """The log probability that the output starts with `output`."""
-        return float(self._score(output).prefixes[-1])
+        return float(self._score(output, is_whole=True).prefixes[-1])
 
     def logprob(self, output: Text) -> float:
         """The log probability that the output is `output` and no more."""
-        return self._score(output, END).following.get(END, -math.inf)
+        return self._score(output, END, is_whole=True).following.get(END, -math.inf)
 
     def symbol_logprobs(self, output: Text) -> NDArray[np.float64]:
         """The log probability of each symbol given those before; -inf once one is impossible."""
@@ -358,8 +358,12 @@ class LanguageModel:
     def _after(self, output: Text, settings: Settings) -> State:
         return State(self._pipeline, settings, as_string(output, self._pipeline.unit))
 
-    def _score(self, output: Text, *following: Label) -> Scores:
-        target = Target(as_string(output, self._pipeline.unit), following=frozenset(following))
+    def _score(self, output: Text, *following: Label, is_whole: bool = False) -> Scores:
+        symbols = as_string(output, self._pipeline.unit)
+        # Where a machine chooses, a shorter prefix may stay undecided for ever.
+        skips = is_whole and self._pipeline.numbering().determinizer.machine.chooses
+        asked = ({len(symbols)} if not following else ()) if skips else None
+        target = Target(symbols, following=frozenset(following), asked=asked)
         return run_search(self._pipeline.source, Search(self._pipeline, self._settings, target))
 
 

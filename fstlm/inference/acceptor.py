@@ -86,7 +86,7 @@ class TargetAcceptor(Acceptor):
             rows["is_asked"][self._rows(target.asked)] = True
             goals = rows["is_goal"]
             goals[:] = np.roll(rows["is_asked"], -1) | rows["is_boundary"] | rows["has_rivals"]
-            goals[-2:] = True
+            goals[-1 if target.following else -2 :] = True
         self.positions.extend(rows)
         self.following.extend(list(map(codes.code, target.following or ())))
 

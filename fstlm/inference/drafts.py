@@ -76,7 +76,9 @@ class Routes:
     def explore(self, goals: Collection[Event] | None) -> None:
         """Goes on until every goal is found; with None, until every site is."""
         ties = count()
-        heap = [(-site[0], next(ties), site) for site in self._previous]
+        # At one position, the suggestion's last site is the nearest to the goals.
+        known = dict.fromkeys([*reversed(self._last_tokens), *self._previous])
+        heap = [(-site[0], next(ties), site) for site in known]
         heapq.heapify(heap)
         explored = Counter[int]()
         while heap and (goals is None or not all(goal in self.found for goal in goals)):

@@ -52,8 +52,9 @@ class FrontierGroup(Row):
     light_share: float
     light_needed: float  # the share at which the heaviest is kept, to stand for all
     light_home: int
+    scale: float  # for its shares; 0 until it is known
+    lead: int  # only if the hypotheses use endings, or the machine chooses
     # Only if the hypotheses use endings.
-    lead: int
     ending: int  # 0 if it is empty, or if there is none
     home_key: int  # the ending's length if it is all on target; else 0
 
@@ -103,12 +104,16 @@ class Hypotheses(Struct):
     suffix_children: Map
     silent_frontiers: Map
     shared_tokens: int  # found by `closest`
+    chooses: bool
+    leaders: Table[float]  # if so, by lead, the greatest share that has at least so much
     uses_endings: bool
     endings: Endings
 
     def __init__(self, policy: Policy, masses: Masses) -> None:
         super().__init__()
         self.policy, self.masses, self.graph = policy, masses, WeightGraph()
+        is_plain = policy.is_seeded or policy.is_exact or masses.walker.holds_words
+        self.chooses = masses.walker.determinizer.machine.chooses and not is_plain
         self.uses_endings = masses.walker.holds_words and not (policy.is_seeded or policy.is_exact)
 
     def refuse(self, limit: int) -> int:
@@ -153,10 +158,12 @@ def _propose(
         put(h.by_frontier, frontier, group)
         if h.uses_endings:
             _look_ahead(h, h.groups[group])
+        elif h.chooses:
+            h.groups[group].lead = lead_of(h.masses.walker, h.position, frontier)
     lead = h.groups[group].lead
     if logweight <= (h.floor if h.groups[group].drafted == NONE and not lead else -math.inf):
         return NONE
-    if lead:
+    if lead and h.uses_endings:
         before = 0 if parent == NONE else h.kept[parent].lead
         add_peer(h.endings, before, lead, math.exp(logweight - h.logprob))
     index = add(h.candidates, logweight, context, token, group, parent, logweight, next=NONE)
@@ -176,7 +183,7 @@ def gather(h: Hypotheses, pool: Pool, is_guessing: bool) -> None:
     h.is_approximate, h.dropped, h.merged = False, 0.0, 0.0
     h.candidates.size = h.heap.size = h.groups.size = h.kept.size = h.suffixes.size = 0
     h.by_frontier.entries.size = h.by_context.entries.size = h.suffix_children.entries.size = 0
-    h.graph.vertices.size = h.graph.links.size = 0
+    h.graph.vertices.size = h.graph.links.size = h.leaders.size = 0
     clear(h.endings)
     if not h.masses.batch_size:
         h.masses.logs.size = h.masses.evaluations.size = 0

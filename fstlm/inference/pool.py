@@ -25,7 +25,9 @@ class Numbering(NamedTuple):
 
     @property
     def max_words(self) -> int:
-        return CACHED_WORDS * (LEXICON_ROOM if holds_words(self.determinizer.front.machine) else 1)
+        d = self.determinizer
+        has_many = d.machine.chooses or holds_words(d.front.machine)
+        return CACHED_WORDS * (LEXICON_ROOM if has_many else 1)
 
     @property
     def is_full(self) -> bool:

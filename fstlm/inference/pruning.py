@@ -74,6 +74,24 @@ def _among_peers(h: Hypotheses, group: FrontierGroup, share: float) -> float:
 
 
 @compiled
+def _scale(h: Hypotheses, x: Candidate, group: FrontierGroup) -> float:
+    """For the shares at a frontier whose heaviest candidate is `x`, where a machine chooses.
+
+    Most of its pending output, such as a tag, has cost nothing, so the gain goes by the input read.
+    And no scale makes a share of more than 1, here or at a heavier frontier with as much lead.
+    """
+    while len(h.leaders) <= group.lead:
+        add(h.leaders, x.share)
+    most = 1 / max(x.share if group.drafted != NONE else h.leaders[group.lead], 1e-300)
+    if group.drafted != NONE:
+        return most
+    scale = pending_gain(h.masses.walker.trie.spellings[x.token].length)
+    if x.parent != NONE:
+        scale *= max(h.groups[get(h.by_frontier, h.kept[x.parent].frontier)].scale, 1.0)
+    return min(scale, most)
+
+
+@compiled
 def _is_worth_keeping(h: Hypotheses, x: Candidate, group: FrontierGroup, twin: int) -> bool:
     policy, acceptor = h.policy, h.masses.walker.acceptor
     is_first = not group.has_hypothesis
@@ -87,7 +105,7 @@ def _is_worth_keeping(h: Hypotheses, x: Candidate, group: FrontierGroup, twin: i
         )
         return loss >= policy.threshold and _has_room(h)
     loss = risk(policy, x.share, h.shared_tokens, is_drafted(h, x), h.gain)
-    if is_first and group.heaviest_light == NONE:
+    if is_first and group.heaviest_light == NONE and not h.chooses:
         # Output beyond the last position that is asked about is worth nothing.
         last = acceptor.positions[acceptor.length - acceptor.first]
         asks_more = last.has_rivals or last.is_boundary or len(acceptor.following) > 0
@@ -135,6 +153,9 @@ def prune(h: Hypotheses, pool: Pool) -> None:
             home = get(h.by_context, equals)
         else:
             x.share = share_of(h, x.logweight)
+            if not group.scale:
+                group.scale = _scale(h, x, group) if h.chooses else 1.0
+            x.share = min(x.share * group.scale, 1.0)
             is_rival = takes_shortcuts and group.drafted == NONE and not is_drafted(h, x)
             # Discounting takes a walk, which most candidates are too light to be worth.
             if is_rival and x.share * h.gain > policy.threshold:
@@ -153,7 +174,7 @@ def prune(h: Hypotheses, pool: Pool) -> None:
                 if not for_light:
                     continue
                 x = h.candidates[group.heaviest_light]
-                logweight = h.logprob + math.log(group.light_share)
+                logweight = h.logprob + math.log(group.light_share / group.scale)
         if home == NONE:
             home = keep(h, x, logweight)
             if equals != NONE:

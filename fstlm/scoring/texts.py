@@ -67,7 +67,7 @@ def score_table(
                 whole = pipeline.source_string(pipeline.source.complete(raw) if end else raw)
                 output = pack(pipeline.apply(whole).output, pipeline.unit)
                 following = frozenset([END] if end else [])
-                target = Target(output, following=following, asked={len(output)})
+                target = Target(output, following=following, asked=() if end else {len(output)})
                 counter = OnProgress(len(raw), len(output), bar.update)
                 yield Job(target, raw, counter.reach, salt=crc32(raw))
 
