@@ -290,21 +290,23 @@ class _Machine:
 
     def _check_spaces(self) -> None:
         """A space may be a symbol, and editors add and remove them at the ends of lines."""
+        doubts = []
         for number, source, target, _, writes, weight in self.lines:
             if writes.endswith(" ") and not weight and (bare := writes.rstrip(" ")):
                 problem = f"the output {writes!r:.60} ends in a space"
                 if bare in {*_EPSILONS, *_ESCAPES, _IDENTITY, _UNKNOWN}:
                     raise Error(f"in line {number}, {problem}; remove the spaces that end lines")
+                doubts.append((number, problem))
             elif not target and weight in self.states and self._may_be_unweighted:
-                problem = f"state {source} is final, unless an arc has lost its two spaces"
-            else:
-                continue
+                doubts.append(
+                    (number, f"state {source} is final, unless an arc has lost its two spaces")
+                )
+        for number, problem in doubts[:1]:
             warnings.warn(
                 f"in line {number} of {self.path!r}, {problem}; if an editor has changed the "
                 "file, export it again",
                 stacklevel=1,
             )
-            return
 
     @cached_property
     def _may_be_unweighted(self) -> bool:

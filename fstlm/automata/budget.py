@@ -25,6 +25,10 @@ class Budget:
         if self._left < 0:
             raise LimitError(self._refusal)
 
+    def allow(self, work: int) -> None:
+        """For going once through a machine that is already built, which is no explosion."""
+        self._left += work
+
 
 def successors_work(state: Hashable) -> int:
     """Roughly what one label costs a lazy machine, which grows with the paths in its state."""

@@ -38,7 +38,7 @@ def _budget(work: int) -> Budget:
     return Budget(
         work,
         "comparing the two transducers",
-        "give both a smaller alphabet, or compare them on chosen inputs with testing.check_equals",
+        "testing.check_equals compares them on a sample, or on the inputs that you give it",
     )
 
 

@@ -27,6 +27,8 @@ _Input: TypeAlias = "tuple[_Input, Label] | None"
 _Class: TypeAlias = tuple[list[Label], list[Labels]]
 """The two most readable labels of a class, and the sets of labels that hold it."""
 
+_PER_ARC = 10  # steps that an arc takes if it is followed just once
+
 
 class Function(NamedTuple):
     machine: AnyMachine
@@ -44,7 +46,7 @@ def shortest_difference(*functions: Function, budget: Budget) -> String | None:
 
 class _Search:
     def __init__(self, functions: tuple[Function, ...], budget: Budget) -> None:
-        self._functions, self._spend = functions, budget.spend
+        self._functions, self._spend, self._allow = functions, budget.spend, budget.allow
         self._numbers: dict[tuple[int, Hashable], int] = {}
         self._states: list[tuple[int, Any]] = []  # each with the index of its machine
         self._finals: set[int] = set()
@@ -148,6 +150,7 @@ class _Search:
             machine, letters = self._functions[side]
             if isinstance(machine, Machine):
                 row = machine.bundles[state]
+                self._allow(_PER_ARC * len(row))
             else:
                 self._spend(len(letters) * successors_work(state))
                 row = bundle_row((x, *arc) for x in letters for arc in machine.successors(state, x))

@@ -78,6 +78,17 @@ def language_of(pattern: "Core | RegularExpression", unit: Unit) -> Language:
     return Regex(pattern)
 
 
+def whole_graph(core: Core, way_out: str) -> Graph:
+    try:
+        return graph_over_alphabet(core)
+    except LimitError:
+        if not core.is_finite:  # the message names max_states
+            raise
+        raise LimitError(
+            f"{core} is too large to make as a whole machine, or has none; {way_out}"
+        ) from None
+
+
 def graph_over_alphabet(core: Core) -> Graph:
     """`core.graph` also reads the bytes of the alphabet's characters in other combinations."""
     if core.drawn is None or all(len(symbol) == 1 for symbol in core.symbols):
@@ -135,7 +146,11 @@ def _paths_in(core: Core, language: Language, side: Side) -> Graph:
             return _Product(core.machine, language, side, letters).graph()
         with suppress(LimitError):  # a small language needs few of its states
             return _Product(core.machine, language, side, letters, 2 * QUICK_WORK).graph()
-    return _Product(graph_over_alphabet(core), language, side).graph()
+    way_out = (
+        "use the machine from before cheapest or make_total, or, for image, a pattern with only a "
+        "few short matches"
+    )
+    return _Product(whole_graph(core, way_out), language, side).graph()
 
 
 class _Product:
@@ -152,6 +167,7 @@ class _Product:
         self._source, self._language, self._side, self._letters = source, language, side, letters
         self._moves: dict[tuple[Hashable, Label], Hashable | None] = {}
         self._known: dict[Hashable, Hashable] = {}  # one object for equal states, quick to compare
+        self._visited: set[int] = set()
         self._budget = Budget(
             work or MAX_WORK,
             "following the pattern through the transducer",
@@ -188,6 +204,9 @@ class _Product:
         if isinstance(source, Graph):
             if state is _START:
                 return [] if source.start is None else [(None, (), source.start, 0)], None
+            if state not in self._visited:
+                self._visited.add(state)
+                self._budget.allow(10 + 6 * len(source.arcs[state]))
             return source.arcs[state], source.finals.get(state)
         if state is _START:
             return [(None, *start) for start in source.starts], None

@@ -6,7 +6,7 @@ from fstlm.automata.core import Core, spellings_of
 from fstlm.automata.costs import to_cost
 from fstlm.automata.difference import require_same_units
 from fstlm.automata.graph import Graph
-from fstlm.automata.languages import graph_over_alphabet
+from fstlm.automata.languages import whole_graph
 from fstlm.automata.openfst import Symbols, Tables, export_fst, import_fst, require_pynini
 from fstlm.strings import Label, String
 
@@ -50,7 +50,8 @@ def _through_pynini(method: str, operands: Sequence[Core]) -> tuple[Graph, Table
     These operations only move weights, and add the weight 0, which is the place of the cost 0.
     """
     require_pynini("this operator")
-    graphs = list(map(graph_over_alphabet, operands))
+    way_out = "apply this operator to the machines from before cheapest, make_total or @"
+    graphs = [whole_graph(core, way_out) for core in operands]
     arcs = [arc for graph in graphs for row in graph.arcs for arc in row]
     endings = [cost for graph in graphs for cost in graph.finals.values()]
     costs = dict.fromkeys([0, *endings, *(cost for _, _, _, cost in arcs)])

@@ -21,6 +21,11 @@ OPTIONS = ("cheapest", "make_total", "marker", "whole_words")
 
 # The library's messages advise what to write in Python.
 _FLAGS = {
+    r"make it accept every input, .*\. Its labels were read by their symbol table; if they": (
+        "it reads only the names in its symbol table. To apply it to any text, write it as "
+        "FILE.att, with fstprint or Pynini's Fst.print, and give that with --make-total. If its "
+        "labels"
+    ),
     r"call \.cheapest\(\)(?: on (?:it first|it|the second))?": "add --cheapest",
     r"\.cheapest\(\)": "--cheapest",
     r"(?:with a wider alphabet, )?with Transducer\.make_total": (

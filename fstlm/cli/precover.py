@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 import fstlm
+from fstlm.automata.budget import NEEDLESS
 from fstlm.automata.transducer import core_of
 from fstlm.cli.grammar import add_grammar_arguments, chosen_grammar, emit, grammar_files
 from fstlm.corpus.tables import check_destination
@@ -37,10 +38,16 @@ def run(arguments: argparse.Namespace) -> None:
             raise fstlm.Error(f"--draw takes a name that ends in {', '.join(_SOURCE + _RENDERED)}")
         check_destination(arguments.draw, grammar_files([arguments.grammar]))
     f = chosen_grammar(arguments)
-    cover = f.precover(arguments.target)
     unit = core_of(f).input_unit
-    _list("quotient", cover.quotient_strings(), cover.quotient_is_finite(), count, unit)
-    _list("remainder", cover.remainder_strings(), cover.remainder_is_finite(), count, unit)
+    try:
+        cover = f.precover(arguments.target)
+        _list("quotient", cover.quotient_strings(), cover.quotient_is_finite(), count, unit)
+        _list("remainder", cover.remainder_strings(), cover.remainder_is_finite(), count, unit)
+    except fstlm.LimitError as error:
+        reason = str(error).removesuffix(f"; {NEEDLESS}")
+        raise fstlm.LimitError(
+            f"{reason}; fewer characters in --alphabet make it smaller"
+        ) from None
     if arguments.draw is not None:
         replace_file(arguments.draw, _render(cover, Path(arguments.draw).suffix.lower()))
 

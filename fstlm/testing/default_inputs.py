@@ -66,6 +66,7 @@ class DefaultInputs:
             for machine in self._machines(core)
             for case in self._paths(machine, generator)
         )
+        paths.sort(key=len)
         constants = self._valid(
             tuple(text.split() if self.named else text)
             for text in islice(_constants(function, depth=4), _MAX_CONSTANTS)
@@ -82,6 +83,8 @@ class DefaultInputs:
                     piece = generator.choice([piece[:cut], piece[cut:], piece * 2, piece * 3])
                 case += piece
             yield case
+        if function is None and all(core.is_finite for core in self._cores):
+            return  # the paths hold each character that has a rule of its own
         symbols = chain.from_iterable(core.symbols for core in self._cores)
         if not _HIGH_BYTES.isdisjoint(symbols):  # else `_symbols` has all its characters
             yield from filter(self.allows, zip(_characters()))
@@ -108,7 +111,7 @@ class DefaultInputs:
         for edge in edges if len(edges) <= _MAX_ARCS else generator.sample(edges, _MAX_ARCS):
             read = (*routes.before(edge), edge.labels[0])
             cases += [self._case(read), self._case(read + routes.after(edge))]
-        return sorted(cases, key=len)
+        return cases
 
     def _case(self, labels: String) -> Case:
         return labels if self.named else tuple(bytes(map(int, labels)).decode(errors="ignore"))

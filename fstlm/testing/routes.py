@@ -88,7 +88,9 @@ def as_drawn(core: Core) -> Machine:
 
 def on_text(machine: Machine, core: Core) -> Machine:
     """Only its inputs that are valid UTF-8, if it reads bytes."""
-    return compose(valid_utf8(), machine) if core.input_unit == "byte" else machine
+    if core.input_unit == "token" or machine.input_labels().issubset(range(0x80)):
+        return machine
+    return compose(valid_utf8(), machine)
 
 
 def copying(core: Core) -> Core:

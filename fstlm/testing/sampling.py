@@ -37,9 +37,9 @@ def sampler(core: Core) -> Sampler | None:
     if core.parts and all(part.proven for part in core.parts[1:]):
         return _one_of(*map(sampler, core.parts if core.proven else core.parts[:1]))
     machine = as_drawn(core)
-    return _one_of(
-        *[_through_an_arc(on_text(machine, core))] * _TEXT_ODDS, _through_an_arc(machine)
-    )
+    if (text := on_text(machine, core)) is machine:
+        return _through_an_arc(machine)
+    return _one_of(*[_through_an_arc(text)] * _TEXT_ODDS, _through_an_arc(machine))
 
 
 def _one_of(*samplers: Sampler | None) -> Sampler | None:

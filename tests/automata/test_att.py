@@ -193,7 +193,7 @@ def test_spaces_that_an_editor_may_have_added_or_removed(load):
     with pytest.warns(UserWarning, match="line 2 .* has lost its two spaces"):
         load("0|1|a|a", "1|0", "1")
     with pytest.raises(fstlm.Error, match="remove the spaces that end lines"):
-        load("0|0|a|@0@  ", "0")
+        load("0|0|b|c ", "0|0|a|@0@  ", "0")
 
 
 def test_one_of_several_machines(load):

@@ -212,3 +212,10 @@ def test_too_many_sets_of_states(monkeypatch):
     late = ANY + "a" + LETTER**24
     with pytest.raises(fstlm.LimitError, match="50,000 steps"):
         Transducer(late).find_difference(late | late)
+
+
+def test_the_size_of_the_machines_themselves_is_no_reason_to_refuse(monkeypatch):
+    monkeypatch.setattr(difference, "MAX_WORK", 20_000)
+    entries = dictionary(1000)
+    f, g = (Transducer(pynini.string_map(x.items())) for x in (entries, entries | {LONG: "x"}))
+    assert f.find_difference(g) == (LONG.encode(), None, b"x")

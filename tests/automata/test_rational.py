@@ -8,12 +8,14 @@ import re
 
 import pynini
 import pytest
+from hypothesis import given
 from pynini import cross
 from pynini.lib import byte, pynutil, utf8
 
 import fstlm
 from fstlm import Transducer, grammars
-from fstlm.automata import languages
+from fstlm.automata import derived, languages
+from fstlm.testing import check_equals, transducers
 from tests.zoo import LETTER, texts
 
 LONGEST = 3  # of the inputs and the outputs that are listed
@@ -160,9 +162,18 @@ def test_image_and_preimage_equal_their_definitions(pattern):
         f, related = Transducer(fst), pairs(fst).items()
         image = least(((y, y), cost) for (x, y), cost in related if x in matching)
         preimage = least(((x, x), cost) for (x, y), cost in related if y in matching)
-        for given in (pattern, re.compile(pattern.encode()), acceptor, Transducer(acceptor)):
-            assert pairs(f.image(given)) == pairs(f.invert().preimage(given)) == image
-            assert pairs(f.preimage(given)) == preimage
+        for form in (pattern, re.compile(pattern.encode()), acceptor, Transducer(acceptor)):
+            assert pairs(f.image(form)) == pairs(f.invert().preimage(form)) == image
+            assert pairs(f.preimage(form)) == preimage
+
+
+@given(transducers(total=False), transducers(total=False))
+def test_laws_of_composition(first, second):
+    f, g, pattern = first.transducer(), second.transducer(), "a*b?|b+a"
+    assert pynini.equivalent((f @ g).image(pattern), g.image(f.image(pattern)))
+    assert pynini.equivalent((f @ g).preimage(pattern), f.preimage(g.preimage(pattern)))
+    assert ((f | f) @ g).find_difference(f @ g | f @ g) is None
+    check_equals((f @ g).invert().invert(), f @ g)
 
 
 def test_regular_expressions_match_characters():
@@ -199,11 +210,22 @@ def test_a_finite_pattern_needs_no_whole_machine():
     assert strings(counting.preimage("01")) == ["aa", "ab", "ba", "bb"]
     with pytest.raises(fstlm.LimitError, match="max_states"):
         counting.closure()
+
+
+def test_a_machine_that_cannot_be_whole_is_refused_with_a_way_out(monkeypatch):
+    monkeypatch.setattr(derived, "MAX_WORK", 50_000)
+    monkeypatch.setattr(languages, "QUICK_WORK", 50_000)
     majority = Transducer(
         (cross("a", "x") | pynutil.add_weight(cross("b", "x"), 1)).star
         | (cross("b", "y") | pynutil.add_weight(cross("a", "y"), 1)).star
     )
-    assert strings(majority.cheapest().image("aab|bba")) == ["xxx", "yyy"]
+    f = majority.cheapest()
+    with pytest.raises(fstlm.LimitError, match="operator to the machines from before cheapest"):
+        f + pynini.accep("!")
+    assert (majority + pynini.accep("!")).cheapest()("aab!") == b"xxx!"
+    with pytest.raises(fstlm.LimitError, match="only a few short matches"):
+        f.image("[ab]*")
+    assert strings(f.image("aab|bba")) == ["xxx", "yyy"]
 
 
 def test_each_operand_keeps_its_alphabet():
@@ -266,3 +288,9 @@ def test_a_pattern_with_too_many_states_is_refused(monkeypatch):
     monkeypatch.setattr(languages, "MAX_WORK", 50_000)
     with pytest.raises(fstlm.LimitError, match="give a narrower pattern"):
         Transducer(LETTER.star).image("[ab]*a[ab]{30}")
+
+
+def test_the_size_of_the_machine_itself_is_no_reason_to_refuse(monkeypatch):
+    monkeypatch.setattr(languages, "MAX_WORK", 5_000)
+    numbers = Transducer(pynini.string_map((str(n), f"<{n}>") for n in range(2000)))
+    assert len(strings(numbers.image("[0-9]+"))) == 2000

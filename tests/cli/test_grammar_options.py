@@ -88,6 +88,22 @@ def test_following_the_refusals_leads_to_a_result(run):
     assert run(f"{line} --cheapest --make-total")[0] == 0
 
 
+def test_the_way_out_for_a_grammar_that_reads_a_symbol_table(run):
+    names = pynini.SymbolTable()
+    for name in ("<eps>", "cat", "dog"):
+        names.add_symbol(name)
+    with pynini.default_token_type(names):
+        fst = pynini.cross("cat", "dog").set_input_symbols(names).set_output_symbols(names)
+    fst.write("named.fst")
+    line = f"score --text '{TEXT}' --make-total --grammar"
+    assert (
+        "write it as FILE.att, with fstprint or Pynini's Fst.print" in run(f"{line} named.fst")[2]
+    )
+    Path("named.att").write_text(fst.print())
+    assert run(f"{line} named.att")[0] == 0
+    assert Transducer.load("named.att").make_total()(TEXT) == b"the dog then"
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

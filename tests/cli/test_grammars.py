@@ -56,15 +56,19 @@ def test_inspect_a_weighted_grammar(run):
     assert "cheapest: none (a loop" in out and "--cheapest" not in out
 
 
-def test_inspect_a_cheapest_function_that_has_no_whole_machine(run):
+def test_a_cheapest_function_that_has_no_whole_machine(run, monkeypatch):
     def writer(output, dear):
         letters = (pynutil.add_weight(pynini.cross(x, output), int(x == dear)) for x in "ab")
         return pynini.union(*letters).star
 
+    monkeypatch.setattr("fstlm.automata.derived.MAX_WORK", 50_000)
     pynini.union(writer("a", "b"), writer("b", "a")).write("majority.fst")
     status, out, _ = run("inspect", "majority.fst", "--cheapest", "--alphabet", "ab")
     assert (status, "size: states made on demand, from " in out) == (0, True)
     assert "functional: yes\ntotal: yes\ndelay: probably unbounded (" in out
+    precover = "precover", "majority.fst", "a", "--cheapest"
+    assert "fewer characters in --alphabet" in run(*precover)[2]
+    assert run(*precover, "--alphabet", "a")[1].startswith("quotient: finite\n  'a'\n")
 
 
 def test_a_check_that_passes_its_limit_is_unknown(run, monkeypatch):
