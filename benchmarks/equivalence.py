@@ -1,4 +1,4 @@
-"""The time of find_difference, from machines that are already built, and how soon it refuses.
+"""The time of find_difference and the operators on wrapped machines, and how soon they refuse.
 
 python benchmarks/equivalence.py
 """
@@ -71,21 +71,33 @@ CASES = {
     "cheapest functions with no whole machine": lambda: (majority(1), majority(2)),
 }
 
+OPERATIONS = {
+    "closure": Transducer.closure,
+    "image of [a-z]+": lambda f: f"{f.image('[a-z]+').num_states():,} states",
+}
 
-def answer(f: Transducer, g: Transducer) -> object:
+
+def answer(operation, *machines: Transducer) -> object:
     try:
-        return f.find_difference(g)
+        return operation(*machines)
     except fstlm.LimitError as error:
         return f"refused: {error}"
 
 
 def main() -> None:
-    _, unit = timed(lambda: (grammars.lowercase() @ grammars.words()).is_functional())
-    print(f"building and checking lowercase @ words: {unit:.2f} s")
-    for name, case in CASES.items():
-        f, g = case()
-        found, seconds = timed(lambda: answer(f, g))  # noqa: B023
+    fst = pynini.string_map(dictionary(5000).items())
+    _, unit = timed(lambda: Transducer(fst).is_functional())
+    print(f"wrapping and checking a string_map of 5,000 entries: {unit:.2f} s")
+
+    def report(name: str, operation, *machines: Transducer) -> None:
+        found, seconds = timed(lambda: answer(operation, *machines))
         print(f"{name}: {seconds:.2f} s, {seconds / unit:.1f} times that\n    {found}")
+
+    for name, case in CASES.items():
+        report(name, Transducer.find_difference, *case())
+    for name, operation in OPERATIONS.items():
+        report(f"{name}, string_map of 5,000 entries", operation, Transducer(fst))
+        report(f"{name}, replace with 5,000 entries", operation, grammars.replace(dictionary(5000)))
 
 
 if __name__ == "__main__":

@@ -145,7 +145,7 @@ def _paths_in(core: Core, language: Language, side: Side) -> Graph:
         if not core.is_finite:
             return _Product(core.machine, language, side, letters).graph()
         with suppress(LimitError):  # a small language needs few of its states
-            return _Product(core.machine, language, side, letters, 2 * QUICK_WORK).graph()
+            return _Product(core.machine, language, side, letters, QUICK_WORK).graph()
     way_out = (
         "use the machine from before cheapest or make_total, or, for image, a pattern with only a "
         "few short matches"
