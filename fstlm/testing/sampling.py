@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from fstlm.automata.core import Core
 from fstlm.automata.derived import CheapestCore, TotalCore
+from fstlm.automata.languages import whole_graph
 from fstlm.automata.machine import Machine
 from fstlm.strings import String
 from fstlm.testing.routes import Choose, Routes, as_drawn, on_text
@@ -36,6 +37,8 @@ def sampler(core: Core) -> Sampler | None:
         return _in_a_row(_one_of(sampler(core.base), sampler(core.domain)))
     if core.parts and all(part.proven for part in core.parts[1:]):
         return _one_of(*map(sampler, core.parts if core.proven else core.parts[:1]))
+    if core.parts:
+        whole_graph(core, "draw from its first part, with inputs(first).filter(f.outputs)")
     machine = as_drawn(core)
     if (text := on_text(machine, core)) is machine:
         return _through_an_arc(machine)

@@ -234,6 +234,16 @@ def test_inputs_of_lazy_machines():
         inputs(Transducer.from_step(lambda n, x: (x, n + 1), 0, alphabet="a"))
 
 
+def test_inputs_of_a_composition_that_has_no_whole_machine():
+    xs = (cross("a", "x") | pynutil.add_weight(cross("b", "x"), 1)).star
+    ys = (cross("b", "y") | pynutil.add_weight(cross("a", "y"), 1)).star
+    first = Transducer(pynini.union(*"abc").star)
+    f = first @ Transducer(xs | ys).cheapest()
+    with pytest.raises(fstlm.LimitError, match=r"inputs\(first\).filter\(f.outputs\)"):
+        inputs(f)
+    assert set(find(inputs(first).filter(f.outputs), lambda x: len(set(x)) > 1)) == set("ab")
+
+
 def test_inputs_keep_to_the_alphabet():
     assert set("".join(drawn(Transducer(byte.BYTE.star, alphabet="éж"), 50))) == set("éж")
     assert not re.search("[\udc80-\udcff]", "".join(drawn(utf8.VALID_UTF8_CHAR.star, 100)))
