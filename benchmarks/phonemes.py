@@ -25,7 +25,8 @@ from fstlm.model import pipeline_of
 
 def symbol_bits(lm: fstlm.LanguageModel, text: str, entropy: bool = False) -> np.ndarray:
     """A row for each symbol: its surprisal, and the entropy if that is asked for."""
-    return lm.surprisal(text, rows="symbols", entropy=entropy).filter(like="_bits").to_numpy()
+    table = lm.surprisal(text, rows="symbols", entropy=entropy)
+    return table[table.symbol != ""].filter(like="_bits").to_numpy()
 
 
 def main(scratch: Path) -> None:
@@ -34,7 +35,7 @@ def main(scratch: Path) -> None:
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--count", type=int, default=2, help="paragraphs from each file")
     parser.add_argument("--threshold", type=float, default=1e-3)
-    parser.add_argument("--wide", type=float, default=1e-5, help="the reference's threshold")
+    parser.add_argument("--wide", type=float, default=1e-4, help="the reference's threshold")
     parser.add_argument("--references", type=Path, default=scratch, help="a folder to keep them")
     parser.add_argument("--speed-only", action="store_true", help="skip the wide search")
     parser.add_argument("--entropy", action="store_true", help="also of each next symbol")
@@ -46,8 +47,9 @@ def main(scratch: Path) -> None:
     lm = fstlm.load(arguments.model, device="cpu", threshold=arguments.threshold) >> lexicon
     source, baseline = pipeline_of(lm).source, stock(arguments.model)
     score = partial(symbol_bits, entropy=arguments.entropy)
-    _, seconds = timed(lambda: score(lm, "Imports and first calls are not timed."))
-    print(f"The first sentence took {seconds:.1f} s")
+    # The machine's states are built once, as the vocabulary's tokens first reach them.
+    for sentence in ("The old man walked home alone.", "He was born in 1950."):
+        print(f"{sentence!r} took {timed(partial(score, lm, sentence))[1]:.1f} s", flush=True)
     stopwatch = Stopwatch(source.model)
 
     texts, rows, results = texts or [PARAGRAPH], [], []
@@ -64,9 +66,11 @@ def main(scratch: Path) -> None:
         before = copy(source.counts)
         bits, times = stopwatch.time(partial(score, lm, text))
         unit = statistics.median([*passes_timed, plain()])
-        results.append(bits)
+        symbols = np.array(lexicon(text))
+        results.append((bits, symbols != " "))
         rows.append(
             {
+                "unknown": np.sum(symbols == "<unk>") / np.sum(symbols == " "),  # of the words
                 "whole": times.whole / unit,  # in plain passes
                 "network": times.network / unit,
                 "torch": times.torch / unit,
@@ -76,14 +80,17 @@ def main(scratch: Path) -> None:
                 "passes": source.counts.passes - before.passes,
             }
         )
+        print(*(f"{value:.3g}" for value in rows[-1].values()), sep="\t", flush=True)
     # Wide searches come last, or they would build the machine's states for the timed ones.
-    for text, bits, row in zip(texts, results, rows, strict=True):
+    job = "phonemes, entropy" if arguments.entropy else "phonemes"
+    for text, (bits, is_phoneme), row in zip(texts, results, rows, strict=True):
         if not arguments.speed_only:
-            job = "phonemes, entropy" if arguments.entropy else "phonemes"
-            errors = abs(bits - reference(lm, job, score, text, arguments.wide, arguments.references))
-            row |= {"error, bits": np.nanmean(errors[:, 0]), "worst": np.nanmax(errors[:, 0])}
+            wide = reference(lm, job, score, text, arguments.wide, arguments.references)
+            errors = abs(bits - wide)[is_phoneme]
+            row |= {"error, bits": errors[:, 0].mean(), "median": np.median(errors[:, 0])}
             if arguments.entropy:
-                row["entropy's error"] = np.nanmean(errors[:, 1])
+                row["entropy's error"] = errors[:, 1].mean()
+            print(*(f"{value:.3g}" for value in row.values()), sep="\t", flush=True)
     table = pd.DataFrame(rows, [text[:24] for text in texts])
     print(pd.concat([table, table.agg(["mean", "max"])]).to_string(float_format="{:.3g}".format))
 

@@ -260,7 +260,7 @@ def answering(answer):
         (lambda: COIN.start().advance(EOS), "nothing follows EOS"),
         (lambda: COIN.sample(max_symbols=-1), "max_symbols=-1"),
         (lambda: COIN.surprisal({"text": "a"}), "one column"),
-        (lambda: unigram({"a": 1}, unit="token").surprisal("a"), "bytes in and out"),
+        (lambda: unigram({"a": 1}, unit="token").surprisal("a"), "needs a source of bytes"),
         (lambda: COIN.surprisal([None]), "str or bytes"),
         (lambda: unigram({"a": 1}, unit="token").logprob("a"), "tuple of symbols"),
         (lambda: unigram({"a": 1}, unit="token").transform("az"), "cannot spell 'z'"),

@@ -29,13 +29,13 @@ class Endings(Fields):
     peers: Table[float]  # by lead, the share of the candidates that have at least so much
     events: Table[EventShare]  # what the light candidates are taken to bring about
     by_event: Map
-    homes: Map  # by its length, the first hypothesis with an ending that is all on target
+    groups: Map  # by an ending that is all on target, the first group of candidates that has it
     sees_end: bool  # so all this would differ for a longer target
 
 
 @compiled
 def clear(e: Endings) -> None:
-    e.peers.size = e.events.size = e.by_event.entries.size = e.homes.entries.size = 0
+    e.peers.size = e.events.size = e.by_event.entries.size = e.groups.entries.size = 0
     e.sees_end = False
 
 

@@ -52,11 +52,13 @@ class FrontierGroup(Row):
     light_share: float
     light_needed: float  # the share at which the heaviest is kept, to stand for all
     light_home: int
+    light_group: (
+        int  # the one that lists its light candidates: itself, or the first that ends alike
+    )
     scale: float  # for its shares; 0 until it is known
     lead: int  # only if the hypotheses use endings, or the machine chooses
     # Only if the hypotheses use endings.
     ending: int  # 0 if it is empty, or if there is none
-    home_key: int  # the ending's length if it is all on target; else 0
 
 
 @layout
@@ -115,6 +117,8 @@ class Hypotheses(Struct):
         is_plain = policy.is_seeded or policy.is_exact or masses.walker.holds_words
         self.chooses = masses.walker.determinizer.machine.chooses and not is_plain
         self.uses_endings = masses.walker.holds_words and not (policy.is_seeded or policy.is_exact)
+        if self.uses_endings:
+            masses.thinner.cutoff = policy.light_edge
 
     def refuse(self, limit: int) -> int:
         source, policy = self.masses.contexts.source, self.policy
@@ -142,7 +146,10 @@ def _look_ahead(h: Hypotheses, group: FrontierGroup) -> None:
     length = output.end - output.start - 1  # without END
     if length > 0:
         group.ending = found
-        group.home_key = length * (on_target(w, h.position, output.start, length) == length)
+        if on_target(w, h.position, output.start, length) == length:
+            if get(h.endings.groups, found) == NONE:
+                put(h.endings.groups, found, group.light_group)
+            group.light_group = get(h.endings.groups, found)
 
 
 @compiled
@@ -155,7 +162,7 @@ def _propose(
         drafted = get(h.masses.draft.by_site, pair(h.position, frontier))
         needed = LIGHT_THRESHOLDS * h.policy.threshold
         group = add(h.groups, frontier, drafted, False, False, -1.0, NONE, NONE, 0.0, needed, NONE)
-        put(h.by_frontier, frontier, group)
+        h.groups[group].light_group = put(h.by_frontier, frontier, group)
         if h.uses_endings:
             _look_ahead(h, h.groups[group])
         elif h.chooses:
@@ -262,10 +269,8 @@ def keep(h: Hypotheses, x: Candidate, logweight: float) -> int:
     index = add(h.kept, context, group.frontier, found.walk, first, silent_tokens, is_waiting)
     vertex = h.graph.vertices[add(h.graph.vertices, -math.inf, link=NONE)]
     group.has_hypothesis, h.kept[index].lead = True, group.lead
-    if h.uses_endings and group.light_home == NONE:
-        group.light_home = index
-    if group.home_key and get(h.endings.homes, group.home_key) == NONE:
-        put(h.endings.homes, group.home_key, index)
+    if h.uses_endings and h.groups[group.light_group].light_home == NONE:
+        h.groups[group.light_group].light_home = index
     # Guessed silent tokens could go on for ever.
     is_crowded = len(h.kept) > min(2 * m.batch_size, h.policy.max_live // 4)
     if walk.silent and not (is_crowded and found.state == REQUESTED):

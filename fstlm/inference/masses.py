@@ -19,6 +19,7 @@ from fstlm.errors import LimitError
 from fstlm.inference.contexts import Contexts, common_suffix, distribution
 from fstlm.inference.drafts import DraftTable, drafts_any
 from fstlm.inference.policy import doubt
+from fstlm.inference.thinning import Thinner, thin
 from fstlm.inference.traversal import Walker, WalkRow
 from fstlm.sources.source import Context, Queries
 
@@ -28,6 +29,8 @@ KNOWN: Final = 1
 WAITING: Final = 2  # the caller will not have it evaluated yet, so it leads nowhere
 DECLINED: Final = 3  # requested once, and to be requested again if it is needed
 
+MAX_RANGES = 1_000_000  # in one question, since each takes about 200 bytes on its way
+
 
 class OverBudget(LimitError):
     """More contexts were needed than the caller could spare."""
@@ -36,10 +39,12 @@ class OverBudget(LimitError):
 @layout
 class Evaluation(Row):
     context: int
-    walk: int
+    whole_walk: int
+    drafted: int  # the first row of the draft at its site
+    walk: int  # the whole one, unless it has been thinned
     first_mass: int  # then one for each edge, for each event, and for the rest
     state: int
-    previous: int  # of the same walk
+    previous: int  # of the same whole walk
 
 
 @layout
@@ -55,6 +60,7 @@ class Masses(Struct):
     walker: Walker
     contexts: Contexts
     draft: DraftTable
+    thinner: Thinner
     batch_size: int  # 0 for a cheap source
     budget: float  # of evaluations, for a cheap source
     logs: Table[float]
@@ -64,6 +70,9 @@ class Masses(Struct):
     requests: Table[int]
     requested_contexts: Table[int]
     certain_requests: int  # the first ones, which were made before any guess was used
+    requested_ranges: int
+    fitting_requests: int  # the first ones, which have about `max_ranges` at most
+    max_ranges: int
     chains: Map  # for a requested context, how many in a row lead to it
     longest_chain: int
     last_requests: int  # how many were answered last
@@ -75,6 +84,7 @@ class Masses(Struct):
         super().__init__()
         self.walker, self.contexts, self.draft = walker, contexts, draft
         self.batch_size, self.budget = contexts.source.batch_size, math.inf
+        self.max_ranges = MAX_RANGES
 
     def refuse(self) -> int:
         raise OverBudget
@@ -92,6 +102,7 @@ class Masses(Struct):
             # A pass for guesses alone may be wasted.
             pairs = zip(contexts, states, strict=True)
             states = [DECLINED if s == KNOWN and not is_cached(x) else s for x, s in pairs]
+        states[self.fitting_requests :] = [DECLINED] * (len(states) - self.fitting_requests)
         numbers: dict[Context, int] = {}
         rows = [
             numbers.setdefault(context, len(numbers)) if state == KNOWN else NONE
@@ -119,10 +130,24 @@ def _count(walk: WalkRow) -> int:
 
 
 @compiled
+def _allot(m: Masses, evaluation: Evaluation, walk: int) -> None:
+    """Gives an evaluation the masses of a walk, at the end of `logs`."""
+    evaluation.walk, evaluation.first_mass = walk, len(m.logs)
+    resize(m.logs, len(m.logs) + _count(m.walker.walks[walk]))
+
+
+@compiled
+def _thin(m: Masses, x: Evaluation) -> None:
+    if m.thinner.cutoff:
+        x.walk = thin(m.thinner, m.walker, x.walk, m.logs, x.first_mass, m.draft, x.drafted)
+
+
+@compiled
 def _sum(m: Masses, evaluation: Evaluation, walk: WalkRow) -> None:
     m.budget -= 1
     if m.budget < 0:
         ask(m, "refuse")
+    _allot(m, evaluation, evaluation.whole_walk)
     w, row, first = m.walker, distribution(m.contexts, evaluation.context), evaluation.first_mass
     probabilities = m.contexts.probabilities
     for index in range(walk.edges):
@@ -135,20 +160,27 @@ def _sum(m: Masses, evaluation: Evaluation, walk: WalkRow) -> None:
     for index in range(first, len(m.logs)):
         m.logs[index] = math.log(m.logs[index])
     evaluation.state = KNOWN
+    _thin(m, evaluation)
 
 
 @compiled
-def _guess(m: Masses, evaluation: Evaluation, walk: WalkRow, drafted: int) -> None:
+def _guess(
+    m: Masses,
+    evaluation: Evaluation,
+) -> None:
     """It acts like the known context that ends most like it; without one, as the draft expects."""
-    w, first = m.walker, evaluation.first_mass
+    w, drafted, like = m.walker, evaluation.drafted, evaluation.whole_walk
     similar, shared, index = NONE, -1, evaluation.previous
     while index != NONE:
         other = m.evaluations[index]
         if other.state == KNOWN:
             length = common_suffix(m.contexts, evaluation.context, other.context)
             if length >= shared:
-                similar, shared = other.first_mass, length
+                similar, shared, like = other.first_mass, length, other.walk
         index = other.previous
+    if evaluation.walk != like:
+        _allot(m, evaluation, like)
+    walk, first = w.walks[like], evaluation.first_mass
     for index in range(_count(walk)):
         m.logs[first + index] = -math.inf
         if similar != NONE:
@@ -165,30 +197,32 @@ def _guess(m: Masses, evaluation: Evaluation, walk: WalkRow, drafted: int) -> No
     for index in range(walk.first_range, walk.first_range + walk.ranges * (similar == NONE)):
         if drafts_any(m.draft, drafted, w.ranges[index].low, w.ranges[index].high):
             m.logs[first + walk.edges + w.ranges[index].event] = 0.0
+    if similar == NONE:
+        _thin(m, evaluation)
 
 
 @compiled
 def evaluate(m: Masses, context: int, walk_index: int, drafted: int) -> Evaluation:
     """A walk's masses under a context. `drafted` is the first row of the draft at its site."""
-    walk = m.walker.walks[walk_index]
     index = get(m.by_context_and_walk, pair(context, walk_index))
     if index == NONE:
-        index = add(m.evaluations, context, walk_index, len(m.logs), DECLINED)
-        resize(m.logs, len(m.logs) + _count(walk))
+        index = add(m.evaluations, context, walk_index, drafted, NONE, NONE, DECLINED)
         if m.batch_size:
             m.evaluations[index].previous = get(m.last_by_walk, walk_index)
             put(m.last_by_walk, walk_index, index)
             put(m.by_context_and_walk, pair(context, walk_index), index)
         else:
-            _sum(m, m.evaluations[index], walk)
+            _sum(m, m.evaluations[index], m.walker.walks[walk_index])
     evaluation = m.evaluations[index]
     if evaluation.state == DECLINED:
         evaluation.state = REQUESTED
         add(m.requests, index)
+        m.fitting_requests += m.requested_ranges < m.max_ranges
+        m.requested_ranges += m.walker.walks[walk_index].edges + m.walker.walks[walk_index].ranges
         add(m.requested_contexts, context)
         chain = max(get(m.chains, m.contexts.rows[context].parent), 0) + 1
         m.longest_chain = max(m.longest_chain, put(m.chains, context, chain))
-        _guess(m, evaluation, walk, drafted)
+        _guess(m, evaluation)
     return evaluation
 
 
@@ -198,7 +232,7 @@ def _list_queries(m: Masses) -> int:
     m.queries.size = 0
     for request in range(len(m.requests)):
         if m.states[request] == KNOWN:
-            walk = w.walks[m.evaluations[m.requests[request]].walk]
+            walk = w.walks[m.evaluations[m.requests[request]].whole_walk]
             for index in range(walk.edges):
                 token = w.edges[walk.first_edge + index].token
                 add(m.queries, request, token, token + 1, slot + index)
@@ -215,9 +249,13 @@ def _take_answers(m: Masses) -> None:
     for request in range(len(m.requests)):
         evaluation = m.evaluations[m.requests[request]]
         evaluation.state = m.states[request]
+        is_known = evaluation.state == KNOWN
+        if is_known and evaluation.walk != evaluation.whole_walk:
+            _allot(m, evaluation, evaluation.whole_walk)
         for index in range(_count(m.walker.walks[evaluation.walk])):
-            is_known = evaluation.state == KNOWN
             m.logs[evaluation.first_mass + index] = m.answers[slot] if is_known else -math.inf
             slot += is_known
-    m.last_requests = len(m.requests)
+        if is_known:
+            _thin(m, evaluation)
+    m.last_requests, m.requested_ranges, m.fitting_requests = len(m.requests), 0, 0
     m.requests.size = m.requested_contexts.size = m.chains.entries.size = m.longest_chain = 0

@@ -37,10 +37,11 @@ LIGHT_THRESHOLDS: Final = 20
 
 # Where a word's output waits for the word's end, as under a lexicon; see endings.py.
 
-# An arrival that is not kept is still counted, by its ending, so this takes the place of RISK.
-ENDING_RISK = 0.015
-ENDING_MERGE_FACTOR = 0.2  # for the risk of merging, whose error is small beside that of endings
-GAP_GAIN = 4.0  # in place of MOST_GAIN, for punctuation before a surprising word
+# An arrival that is not kept is still counted, by its ending, so leaving it risks only this part.
+# With CMUdict, a third of it saves a third of the contexts, and the error grows by half.
+ENDING_GAIN = 1 / 6
+# An edge is thinned below this many thresholds; see thinning.py. A fifth of it gains nothing.
+LIGHT_EDGE = 5.0
 
 # Shortcuts, for a network with a large subword vocabulary. They rest on how such networks behave.
 
@@ -152,9 +153,8 @@ class Policy(Struct):
     draft_share: float
     least_gain: float
     reuse_ratio: float
-    ending_risk: float
-    ending_merge_factor: float
-    gap_gain: float
+    ending_gain: float
+    light_edge: float
     # For stepping, which has evaluated that arrival already, when the output ended there. The next
     # symbol may depend on it: ' mo' 'ors', though ' moor' is drafted as ' m' 'oor'.
     keeps_heaviest: bool
@@ -185,8 +185,8 @@ class Policy(Struct):
             self.takes_shortcuts = is_large_network and threshold > WIDE and not target.rivals
         self.draft_share, self.least_gain = DRAFT_SHARE, 1.0
         # A caller that goes on from the target's end needs hypotheses, so endings are no use to it.
-        self.ending_risk = RISK if target.is_open else ENDING_RISK
-        self.ending_merge_factor, self.gap_gain = ENDING_MERGE_FACTOR, GAP_GAIN
+        self.ending_gain = 1.0 if target.is_open else ENDING_GAIN
+        self.light_edge = 0.0 if target.is_open else LIGHT_EDGE * threshold / self.vocabulary_factor
         if self.takes_shortcuts:
             self.max_chain = MAX_CHAIN_WITH_SHORTCUTS
             # This needs the output that is to come.
@@ -214,14 +214,6 @@ def risk(policy: Policy, share: float, shared_tokens: int, is_drafted: bool, gai
     if shared_tokens:
         return share * policy.merge_risk / shared_tokens
     return share * gain * RISK * policy.vocabulary_factor
-
-
-@compiled
-def ending_risk(policy: Policy, share: float, shared_tokens: int, is_drafted: bool) -> float:
-    """In place of `risk` where light arrivals have endings. `share` is among its peers."""
-    if shared_tokens:
-        return risk(policy, share, shared_tokens, is_drafted, 1.0) * policy.ending_merge_factor
-    return share * policy.ending_risk * policy.vocabulary_factor
 
 
 @compiled

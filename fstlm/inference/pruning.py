@@ -24,7 +24,7 @@ from fstlm.inference.hypotheses import (
     walk_of,
 )
 from fstlm.inference.loops import follow_links, log_add
-from fstlm.inference.policy import ending_risk, pending_gain, risk
+from fstlm.inference.policy import pending_gain, risk
 from fstlm.inference.pool import Pool
 from fstlm.inference.shortcuts import reuse_context, split_discount
 from fstlm.inference.traversal import NO_TOKEN
@@ -68,7 +68,7 @@ def _has_room(h: Hypotheses) -> bool:
 def _among_peers(h: Hypotheses, group: FrontierGroup, share: float) -> float:
     """A share, as a part of what the candidates with as much lead have together."""
     if not group.lead:
-        return share * min(h.gain, h.policy.gap_gain)
+        return share
     peers = h.endings.peers[group.lead]
     return share / peers if share < peers else 1.0
 
@@ -100,9 +100,8 @@ def _is_worth_keeping(h: Hypotheses, x: Candidate, group: FrontierGroup, twin: i
     if policy.keeps_heaviest and not len(h.kept):
         return True
     if h.uses_endings:
-        loss = ending_risk(
-            policy, _among_peers(h, group, x.share), h.shared_tokens, is_drafted(h, x)
-        )
+        share = _among_peers(h, group, x.share)
+        loss = risk(policy, share, h.shared_tokens, is_drafted(h, x), policy.ending_gain)
         return loss >= policy.threshold and _has_room(h)
     loss = risk(policy, x.share, h.shared_tokens, is_drafted(h, x), h.gain)
     if is_first and group.heaviest_light == NONE and not h.chooses:
@@ -123,10 +122,8 @@ def _set_aside(h: Hypotheses, index: int, group: FrontierGroup) -> bool:
         group.heaviest_light = index
     else:
         x.next, group.other_light = group.other_light, index
-    if h.uses_endings:
-        loss = ending_risk(h.policy, _among_peers(h, group, group.light_share), 0, False)
-        return not group.has_hypothesis and loss >= h.policy.threshold and _has_room(h)
-    return group.light_share > group.light_needed and _has_room(h)
+    share = _among_peers(h, group, group.light_share) if h.uses_endings else group.light_share
+    return share > group.light_needed and _has_room(h)
 
 
 @compiled
@@ -170,11 +167,12 @@ def prune(h: Hypotheses, pool: Pool) -> None:
             elif home != NONE:
                 h.is_approximate, h.merged = True, h.merged + x.share
             else:
+                group = h.groups[group.light_group]
                 h.is_approximate, for_light = True, _set_aside(h, index, group)
                 if not for_light:
                     continue
                 x = h.candidates[group.heaviest_light]
-                logweight = h.logprob + math.log(group.light_share / group.scale)
+                logweight = h.logprob + math.log(group.light_share / h.groups[x.group].scale)
         if home == NONE:
             home = keep(h, x, logweight)
             if equals != NONE:
@@ -189,8 +187,6 @@ def prune(h: Hypotheses, pool: Pool) -> None:
             group.light_needed *= 4
     for index in range(len(h.groups)):
         group = h.groups[index]
-        if group.home_key and group.light_home == NONE:
-            group.light_home = get(h.endings.homes, group.home_key)
         _place_light(h, group.heaviest_light, group.light_home)
         _place_light(h, group.other_light, group.light_home)
     if len(h.graph.links):

@@ -77,7 +77,7 @@ def _send_on(h: Hypotheses, pool: Pool) -> None:
     """Adds what the hypotheses lead to: arrivals, and the masses of quotients and remainders."""
     w, logs = h.masses.walker, h.masses.logs
     pool.drafted_context, pool.drafted_token = h.drafted_context, h.drafted_token
-    pool.is_approximate = pool.is_approximate or h.is_approximate
+    pool.is_approximate = pool.is_approximate or h.is_approximate or h.masses.thinner.has_merged
     for index in range(len(h.endings.events)):
         found = h.endings.events[index]
         if found.share:

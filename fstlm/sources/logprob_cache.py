@@ -118,8 +118,11 @@ class LogprobCache:
     def log_masses(self, ranges: NDArray[np.int64], size: int) -> Tensor:
         """The log mass of each slot. `ranges` has four rows: the row, low, high and the slot."""
         device = self._table.device
+        # Most ranges are one token, which need not be cut into pieces.
+        is_one = ranges[2] - ranges[1] == 1
+        ones = np.array([(ranges[0] * self._width + ranges[1])[is_one], ranges[3][is_one]])
         with explaining_memory(device):
-            row, low, high, slot = torch.from_numpy(ranges).to(device)
+            row, low, high, slot = torch.from_numpy(ranges.compress(~is_one, axis=1)).to(device)
             starts, lengths = self._pieces(low, high)  # 2, levels, ranges
             starts, lengths = (starts + row * self._width).view(-1), lengths.view(-1)
             piece = torch.repeat_interleave(lengths)  # for each term
@@ -127,6 +130,8 @@ class LogprobCache:
             places = (starts + lengths - lengths.cumsum(0)).index_select(0, piece)
             places += torch.arange(len(piece), device=device)
             slots = slot.repeat(2 * len(self._levels)).index_select(0, piece)
+            more = torch.from_numpy(ones).to(device)
+            places, slots = torch.cat([places, more[0]]), torch.cat([slots, more[1]])
             return _logsumexp_by(self._table.view(-1).index_select(0, places), slots, size)
 
     def _pieces(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ import pytest
 
 import fstlm
 from fstlm import EOS, grammars
+from fstlm.inference import masses
 from fstlm.testing import Oracle
 from fstlm.testing.cases import RandomSource
 from tests.grammars.test_lexicon import by_regex
@@ -117,3 +118,40 @@ def test_words_that_are_too_light_to_keep_still_count():
         expected = oracle.next_probs(tuple(table.symbol[:index]))
         assert {x: math.exp(state.next_logprobs()[x]) for x in expected} == pytest.approx(expected)
         state = state.advance(symbol)
+
+
+def test_thinning_keeps_the_mass_of_listed_and_of_unknown_words():
+    words = [f"w{i}" for i in range(2000)]
+    entries = {word: ("PQ"[i % 4 == 0], str(i % 9)) for i, word in enumerate(words) if i % 3}
+    weights = np.random.default_rng(0).pareto(1.0, len(words))
+    first = dict(zip(words, weights / weights.sum(), strict=True))
+
+    def source(history):
+        return [first, {" w1": 0.25, EOS: 0.75}, {EOS: 1}][len(history)]
+
+    oracle = Oracle(source, lambda text: by_regex(entries, text))
+    lm = fstlm.from_function(source, [*words, " w1"], threshold=0.05) >> grammars.lexicon(entries)
+    table = lm.surprisal("w3 w1", rows="symbols", entropy=True)
+    assert tuple(table.symbol) == ("<unk>", " ", "P", "1", " ")
+    assert list(table.surprisal_bits) == close(bits(oracle, tuple(table.symbol), range(6)))
+    rivals = oracle.next_probs(()).values()
+    assert table.symbol_entropy_bits[0] == pytest.approx(-sum(p * math.log2(p) for p in rivals))
+
+
+def test_a_question_that_is_too_large_is_asked_in_parts(gpt2, monkeypatch):
+    lm, sizes = gpt2 >> grammars.lexicon({"i": "AY", "knew": "N UW", "new": "N UW"}), []
+    question = masses.Masses.question
+
+    def counted(*given):
+        found = question(*given)
+        sizes.append(len(found.contexts))
+        return found
+
+    monkeypatch.setattr(masses.Masses, "question", counted)
+    expected = lm.surprisal("I knew Al", rows="symbols").surprisal_bits
+    assert max(sizes) > 5
+    sizes.clear()
+    monkeypatch.setattr(masses, "MAX_RANGES", 1)
+    found = lm.surprisal("I knew Al", rows="symbols").surprisal_bits
+    assert list(found) == pytest.approx(list(expected), abs=1e-3)
+    assert max(sizes) == 1
