@@ -38,7 +38,7 @@ LIGHT_THRESHOLDS: Final = 20
 # Where a word's output waits for the word's end, as under a lexicon; see endings.py.
 
 # An arrival that is not kept is still counted, by its ending, so leaving it risks only this part.
-# With CMUdict, a third of it saves a third of the contexts, and the error grows by half.
+# With CMUdict, a third of it saves a third of the contexts, and the error grows by a fifth.
 ENDING_GAIN = 1 / 6
 # An edge is thinned below this many thresholds; see thinning.py. A fifth of it gains nothing.
 LIGHT_EDGE = 5.0
