@@ -222,7 +222,9 @@ def _is_coreachable(acceptor: Acceptor, machine: MachineArrays, origin: int) -> 
 
 
 @compiled
-def can_write_target(acceptor: Acceptor, d: Determinizer, position: int, frontier: int) -> bool:
+def can_write_target(
+    acceptor: Acceptor, d: Determinizer, position: int, frontier: int, counts_cut: bool
+) -> bool:
     """Whether some path of a frontier can still change a result, however late its output comes.
 
     A lazy front is taken to be able to write anything.
@@ -231,10 +233,12 @@ def can_write_target(acceptor: Acceptor, d: Determinizer, position: int, frontie
     while start < end:
         state, reached = d.numbers[start + STATE] % len(d.machine.states), position
         after = start + PENDING + d.numbers[start + LENGTH]
+        if not counts_cut and after > start + PENDING and d.numbers[after - 1] == CUT:
+            reached = NONE
         for index in range(start + PENDING, after):
-            reached = _toward_goal(acceptor, reached, d.numbers[index])
             if reached < 0:
                 break
+            reached = _toward_goal(acceptor, reached, d.numbers[index])
         if reached == COVERED:
             return True
         if reached != NONE and d.machine.states[state].firsts & _wanted_bits(acceptor, reached):

@@ -52,12 +52,12 @@ class FrontierGroup(Row):
     light_share: float
     light_needed: float  # the share at which the heaviest is kept, to stand for all
     light_home: int
-    light_group: (
-        int  # the one that lists its light candidates: itself, or the first that ends alike
-    )
+    light_group: int  # that lists its light candidates: itself, or the first that ends alike
+    # Only if the machine chooses.
     scale: float  # for its shares; 0 until it is known
-    lead: int  # only if the hypotheses use endings, or the machine chooses
+    gain: float
     # Only if the hypotheses use endings.
+    lead: int
     ending: int  # 0 if it is empty, or if there is none
 
 
@@ -165,12 +165,10 @@ def _propose(
         h.groups[group].light_group = put(h.by_frontier, frontier, group)
         if h.uses_endings:
             _look_ahead(h, h.groups[group])
-        elif h.chooses:
-            h.groups[group].lead = lead_of(h.masses.walker, h.position, frontier)
     lead = h.groups[group].lead
     if logweight <= (h.floor if h.groups[group].drafted == NONE and not lead else -math.inf):
         return NONE
-    if lead and h.uses_endings:
+    if lead:
         before = 0 if parent == NONE else h.kept[parent].lead
         add_peer(h.endings, before, lead, math.exp(logweight - h.logprob))
     index = add(h.candidates, logweight, context, token, group, parent, logweight, next=NONE)
@@ -184,7 +182,7 @@ def _propose(
 def gather(h: Hypotheses, pool: Pool, is_guessing: bool) -> None:
     """Starts afresh, with the arrivals at the pool's position as the candidates."""
     h.position, h.logprob = pool.position, pool.logprob
-    ignored = h.policy.ignored_share / max(h.gain, 1.0) if is_guessing else 0.0
+    ignored = h.policy.ignored_share / max(h.gain, 1.0) if is_guessing and not h.chooses else 0.0
     h.floor = pool.logprob + math.log(ignored)
     h.drafted_context, h.drafted_token = pool.drafted_context, pool.drafted_token
     h.is_approximate, h.dropped, h.merged = False, 0.0, 0.0

@@ -34,6 +34,9 @@ PENDING_GAIN: Final = 7.0
 # Hundreds of tokens, each too light to keep, may together be most of the mass. Once those at one
 # frontier come to this many thresholds, the heaviest is kept for them all.
 LIGHT_THRESHOLDS: Final = 20
+# An arrival that has left the target while a machine has yet to choose is followed from this many
+# thresholds. A lighter one is counted by its ending; see undecided.py.
+UNDECIDED_THRESHOLDS: Final = 50
 
 # Where a word's output waits for the word's end, as under a lexicon; see endings.py.
 

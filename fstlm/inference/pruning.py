@@ -24,10 +24,11 @@ from fstlm.inference.hypotheses import (
     walk_of,
 )
 from fstlm.inference.loops import follow_links, log_add
-from fstlm.inference.policy import pending_gain, risk
+from fstlm.inference.policy import UNDECIDED_THRESHOLDS, pending_gain, risk
 from fstlm.inference.pool import Pool
 from fstlm.inference.shortcuts import reuse_context, split_discount
 from fstlm.inference.traversal import NO_TOKEN
+from fstlm.inference.undecided import weigh
 
 
 @compiled
@@ -74,24 +75,6 @@ def _among_peers(h: Hypotheses, group: FrontierGroup, share: float) -> float:
 
 
 @compiled
-def _scale(h: Hypotheses, x: Candidate, group: FrontierGroup) -> float:
-    """For the shares at a frontier whose heaviest candidate is `x`, where a machine chooses.
-
-    Most of its pending output, such as a tag, has cost nothing, so the gain goes by the input read.
-    And no scale makes a share of more than 1, here or at a heavier frontier with as much lead.
-    """
-    while len(h.leaders) <= group.lead:
-        add(h.leaders, x.share)
-    most = 1 / max(x.share if group.drafted != NONE else h.leaders[group.lead], 1e-300)
-    if group.drafted != NONE:
-        return most
-    scale = pending_gain(h.masses.walker.trie.spellings[x.token].length)
-    if x.parent != NONE:
-        scale *= max(h.groups[get(h.by_frontier, h.kept[x.parent].frontier)].scale, 1.0)
-    return min(scale, most)
-
-
-@compiled
 def _is_worth_keeping(h: Hypotheses, x: Candidate, group: FrontierGroup, twin: int) -> bool:
     policy, acceptor = h.policy, h.masses.walker.acceptor
     is_first = not group.has_hypothesis
@@ -103,13 +86,15 @@ def _is_worth_keeping(h: Hypotheses, x: Candidate, group: FrontierGroup, twin: i
         share = _among_peers(h, group, x.share)
         loss = risk(policy, share, h.shared_tokens, is_drafted(h, x), policy.ending_gain)
         return loss >= policy.threshold and _has_room(h)
+    if group.ending:
+        return x.share >= UNDECIDED_THRESHOLDS * policy.threshold and _has_room(h)
     loss = risk(policy, x.share, h.shared_tokens, is_drafted(h, x), h.gain)
-    if is_first and group.heaviest_light == NONE and not h.chooses:
+    if is_first and group.heaviest_light == NONE:
         # Output beyond the last position that is asked about is worth nothing.
         last = acceptor.positions[acceptor.length - acceptor.first]
         asks_more = last.has_rivals or last.is_boundary or len(acceptor.following) > 0
         room = acceptor.length + asks_more - h.position
-        loss *= pending_gain(min(pending_symbols(h, group), room))
+        loss *= group.gain or pending_gain(min(pending_symbols(h, group), room))
     return loss >= policy.threshold and _has_room(h)
 
 
@@ -122,6 +107,8 @@ def _set_aside(h: Hypotheses, index: int, group: FrontierGroup) -> bool:
         group.heaviest_light = index
     else:
         x.next, group.other_light = group.other_light, index
+    if h.chooses and group.ending:
+        return False
     share = _among_peers(h, group, group.light_share) if h.uses_endings else group.light_share
     return share > group.light_needed and _has_room(h)
 
@@ -150,12 +137,13 @@ def prune(h: Hypotheses, pool: Pool) -> None:
             home = get(h.by_context, equals)
         else:
             x.share = share_of(h, x.logweight)
-            if not group.scale:
-                group.scale = _scale(h, x, group) if h.chooses else 1.0
-            x.share = min(x.share * group.scale, 1.0)
+            if h.chooses:
+                if not group.scale:
+                    weigh(h, x, group)
+                x.share = min(x.share * group.scale, 1.0)
             is_rival = takes_shortcuts and group.drafted == NONE and not is_drafted(h, x)
             # Discounting takes a walk, which most candidates are too light to be worth.
-            if is_rival and x.share * h.gain > policy.threshold:
+            if is_rival and not group.ending and x.share * h.gain > policy.threshold:
                 if group.discount < 0:
                     group.discount = split_discount(h, pool, walk_of(h, group))
                 x.share *= group.discount
@@ -172,7 +160,7 @@ def prune(h: Hypotheses, pool: Pool) -> None:
                 if not for_light:
                     continue
                 x = h.candidates[group.heaviest_light]
-                logweight = h.logprob + math.log(group.light_share / h.groups[x.group].scale)
+                logweight = h.logprob + math.log(group.light_share / (group.scale or 1.0))
         if home == NONE:
             home = keep(h, x, logweight)
             if equals != NONE:
@@ -191,5 +179,5 @@ def prune(h: Hypotheses, pool: Pool) -> None:
         _place_light(h, group.other_light, group.light_home)
     if len(h.graph.links):
         follow_links(h.graph)
-    if h.uses_endings:
+    if h.uses_endings or h.chooses:
         _count_endings(h)

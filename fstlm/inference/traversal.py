@@ -273,7 +273,7 @@ def _write(w: Walker, position: int, move: int, node: int) -> int:
         if reached == COVERED:
             _cover(w, 0, MATCH, node, position, move)
         return pair(reached, frontier) if reached >= 0 else NONE
-    if not can_write_target(acceptor, d, reached, frontier):
+    if not can_write_target(acceptor, d, reached, frontier, True):
         return NONE
     if w.uncut and longest_pending(d, frontier, False) <= w.uncut:
         return pair(reached, frontier)

@@ -1,0 +1,54 @@
+"""Weighing candidates where a machine chooses its cheapest output, and has yet to decide.
+
+Whole words may pass at one position, so shares are scaled to the draft's last site on the way. Most
+pending output, such as a tag, has cost nothing, so a frontier's gain goes by the input read since.
+Neither lifts it above a heavier frontier with as much lead.
+
+A candidate that has left the target matters only until an earlier prefix is decided: ',000' after
+'50', which may yet end in 'th'. Unless it is heavy, it is taken to write its frontier's ending.
+"""
+
+from fstlm.automata.determinize import ending
+from fstlm.compiled.containers import get
+from fstlm.compiled.kernels import compiled
+from fstlm.compiled.structs import NONE, add
+from fstlm.inference.acceptor import can_write_target
+from fstlm.inference.endings import lead_of, on_target
+from fstlm.inference.hypotheses import Candidate, FrontierGroup, Hypotheses
+from fstlm.inference.policy import pending_gain
+
+_LEAST_SHARE = 1e-300
+
+
+@compiled
+def _covered(h: Hypotheses, group: FrontierGroup) -> int:
+    w = h.masses.walker
+    output = w.determinizer.sequences[group.ending]
+    return on_target(w, h.position, output.start, output.end - output.start)
+
+
+@compiled
+def weigh(h: Hypotheses, x: Candidate, group: FrontierGroup) -> None:
+    """Gives a frontier its scale, gain and any ending, once its heaviest candidate `x` is known."""
+    w, share = h.masses.walker, max(x.share, _LEAST_SHARE)
+    lead = lead_of(w, h.position, group.frontier)
+    h.endings.sees_end = h.endings.sees_end or h.position + lead == w.acceptor.length
+    while len(h.leaders) <= lead:
+        add(h.leaders, share)
+    group.scale = group.gain = 1.0
+    if group.drafted != NONE:
+        group.scale = 1 / share
+        return
+    parent = group
+    if x.parent != NONE:
+        parent = h.groups[get(h.by_frontier, h.kept[x.parent].frontier)]
+    most = 1 / h.leaders[lead]
+    group.scale = min(parent.scale, most)
+    gain = parent.gain * pending_gain(w.trie.spellings[x.token].length)
+    group.gain = min(gain, most / group.scale)
+    if w.acceptor.is_open:
+        return
+    if not can_write_target(w.acceptor, w.determinizer, h.position, group.frontier, False):
+        group.ending = max(ending(w.determinizer, group.frontier), 0)
+    if group.ending and parent.ending and _covered(h, group) != _covered(h, parent):
+        h.dropped += share * group.scale  # endings are seen to mislead here
