@@ -11,8 +11,9 @@ from fstlm.automata.determinize import LENGTH, PENDING
 from fstlm.compiled.containers import Map, get, pair, put
 from fstlm.compiled.kernels import compiled
 from fstlm.compiled.structs import NONE, Fields, Row, Table, add, layout, resize
-from fstlm.inference.acceptor import at, is_event
+from fstlm.inference.acceptor import at, is_boundary, is_event
 from fstlm.inference.traversal import Walker
+from fstlm.strings import BOUNDARY, END
 
 
 @layout
@@ -70,14 +71,20 @@ def add_peer(e: Endings, lead_before: int, lead: int, share: float) -> None:
 
 
 @compiled
+def _count(e: Endings, position: int, symbol: int, share: float) -> None:
+    index = get(e.by_event, pair(position, symbol))
+    if index == NONE:
+        index = put(e.by_event, pair(position, symbol), add(e.events, position, symbol, 0.0))
+    e.events[index].share += share
+
+
+@compiled
 def count_ending(e: Endings, w: Walker, position: int, output: int, share: float) -> None:
-    """Gives a share to each event that an ending brings about."""
-    start, end = w.determinizer.sequences[output].start, w.determinizer.sequences[output].end - 1
-    for offset in range(min(on_target(w, position, start, end - start) + 1, end - start)):
+    """Gives a share to each event that an ending brings about, but for END itself."""
+    start, end = w.determinizer.sequences[output].start, w.determinizer.sequences[output].end
+    for offset in range(on_target(w, position, start, end - start) + 1):
         symbol = w.determinizer.numbers[start + offset]
-        if is_event(w.acceptor, position + offset, symbol):
-            index = get(e.by_event, pair(offset, symbol))
-            if index == NONE:
-                index = add(e.events, position + offset, symbol, 0.0)
-                put(e.by_event, pair(offset, symbol), index)
-            e.events[index].share += share
+        if at(w.acceptor, position + offset).is_boundary and is_boundary(symbol):
+            _count(e, position + offset, BOUNDARY, share)
+        if symbol != END and is_event(w.acceptor, position + offset, symbol):
+            _count(e, position + offset, symbol, share)
