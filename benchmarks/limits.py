@@ -38,7 +38,7 @@ def dictionary(is_weighted: bool = False) -> pynini.Fst:
     words = {"".join(generator.choices(ascii_lowercase, k=10)) for _ in range(150_000)}
     rows = [(word, word.upper(), "0") for word in sorted(words | {"cat"})]
     if is_weighted:
-        rows = rows[::2]
+        rows = rows[::4]
         rows += [(word, word, str(generator.choice([-1, 1]))) for word, _, _ in rows]
     return pynini.string_map(rows)
 
@@ -82,12 +82,9 @@ def report(name: str, work, unit: float):
 def measure(name: str, unit: float, path: Path) -> None:
     make, alphabet, complete = MACHINES[name]
     fst, text = make(), "ab" * 15 if alphabet else TEXT
-    lm = fstlm.from_function(
-        lambda _: dict.fromkeys([*(alphabet or ascii_lowercase + " "), fstlm.EOS], 1 / size),
-        alphabet or ascii_lowercase + " ",
-        memory=0,
-    )
-    size = len(alphabet or ascii_lowercase + " ") + 1
+    letters = alphabet or ascii_lowercase + " "
+    uniform = dict.fromkeys([*letters, fstlm.EOS], 1 / (len(letters) + 1))
+    lm = fstlm.from_function(lambda _: uniform, letters, memory=0)
     print(f"{name}: {fst.num_states():,} states, {sum(map(fst.num_arcs, fst.states())):,} arcs")
     f = report("wrap", lambda: Transducer(fst, alphabet=alphabet), unit)
     g = report("make a total function", lambda: complete(f), unit)

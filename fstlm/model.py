@@ -360,8 +360,9 @@ class LanguageModel:
 
     def _score(self, output: Text, *following: Label, is_whole: bool = False) -> Scores:
         symbols = as_string(output, self._pipeline.unit)
-        # Where a machine chooses, a shorter prefix may stay undecided for ever.
-        skips = is_whole and self._pipeline.numbering().determinizer.machine.chooses
+        # Through a large grammar, a shorter prefix may stay undecided for ever.
+        d = self._pipeline.numbering().determinizer
+        skips = is_whole and (d.machine.chooses or (d.has_front and d.front.machine.is_finite))
         asked = ({len(symbols)} if not following else ()) if skips else None
         target = Target(symbols, following=frozenset(following), asked=asked)
         return run_search(self._pipeline.source, Search(self._pipeline, self._settings, target))

@@ -10,7 +10,7 @@ from fstlm.automata import bytewise, lazy
 from fstlm.automata.budget import MAX_WORK, QUICK_WORK
 from fstlm.automata.costs import to_weight
 from fstlm.automata.delay import Drift, find_drift
-from fstlm.automata.functionality import Ambiguity, not_a_function, shortest_ambiguity
+from fstlm.automata.functionality import Ambiguity, branching, not_a_function, shortest_ambiguity
 from fstlm.automata.graph import KEPT_OUTPUTS, EpsilonFree, Graph
 from fstlm.automata.lazy import AnyMachine, Composed, compose
 from fstlm.automata.machine import MAX_STATES, Machine, TooManyStates, identity, restrict
@@ -245,6 +245,8 @@ class Core:
     @cached_property
     def drift(self) -> Drift | None:
         self.require_function()
+        if len(self.plain.starts) < 2 and not branching(self.plain):
+            return None
         return find_drift(compose(self.plain_domain, self.plain))
 
     def describe_drift(self) -> str:

@@ -58,8 +58,9 @@ class Coverage:
             if len(states) > MAX_STATES or size > MAX_ARCS:
                 limit = f"{MAX_STATES:,} states" if size <= MAX_ARCS else f"{MAX_ARCS:,} arcs"
                 raise LimitError(
-                    f"the precover passes the limit of {limit}; simplify the transducer, or "
-                    "shorten the target"
+                    f"the precover passes the limit of {limit}; shorten the target or the "
+                    "alphabet. For its probability, put the transducer after a model, made total "
+                    "if need be, and call prefix_logprob"
                 )
 
     def _write(self, item: _Item, output: String, state: int) -> _Item | None:

@@ -73,11 +73,7 @@ def _shortest(machine: Machine, work: int) -> Ambiguity | None:
 
 def _from_branches(machine: Machine, work: int) -> Ambiguity | None:
     """Follows two paths only from where they part to where they meet, which spares most states."""
-    origins = [
-        Step((state, state), EVEN, None, ((), (), ()))
-        for state, row in enumerate(machine.bundles)
-        if len(row) > 1 and _overlap(tuple([labels for labels, _, _, _ in row]))
-    ]
+    origins = [Step((q, q), EVEN, None, ((), (), ())) for q in branching(machine)]
     branches, square = {origin.pair for origin in origins}, Square(machine, work)
 
     def is_new(pair: Pair, delay: Delay, kept: Collection[Delay]) -> bool:
@@ -100,6 +96,15 @@ def _from_branches(machine: Machine, work: int) -> Ambiguity | None:
                 assert before is not None and after is not None, "a machine is trim"
                 return ambiguity_of(machine, before + step.trace().input + after)
     return None
+
+
+def branching(machine: Machine) -> list[int]:
+    """The states that have two arcs for some label."""
+    return [
+        state
+        for state, row in enumerate(machine.bundles)
+        if len(row) > 1 and _overlap(tuple([labels for labels, _, _, _ in row]))
+    ]
 
 
 @lru_cache(maxsize=1 << 12)

@@ -1,9 +1,24 @@
 """Union and priority union."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import TypeAlias
 
-from fstlm.automata.machine import Arc, LabelledArc, Machine, Subset, build
+from fstlm.automata.budget import MAX_WORK, Budget
+from fstlm.automata.bundles import Labels, partition, settle
+from fstlm.automata.machine import (
+    Arc,
+    LabelledArc,
+    Machine,
+    Subset,
+    TooManyStates,
+    build,
+    build_bundled,
+)
+from fstlm.errors import LimitError
+from fstlm.strings import String
+
+_WEIGHTS = "give the second machine a large weight, and use (first | second).cheapest()"
 
 _Sided: TypeAlias = tuple[Machine, int]
 _Guarded: TypeAlias = tuple[int, Subset | None]
@@ -30,10 +45,22 @@ def priority_union(first: Machine, second: Machine) -> Machine:
     A state of `second` goes with the set that `first` is in, which must end up rejecting.
     """
 
-    def leaving(pair: _Guarded) -> Iterator[LabelledArc]:
+    budget = Budget(MAX_WORK, "the priority union", _WEIGHTS)
+    budget.allow(10 * (first.size + second.size))
+    split = cache(partition)
+
+    def leaving(pair: _Guarded) -> Iterator[tuple[Labels, String, _Guarded, int]]:
         state, rivals = pair
-        for label, output, to, cost in (first if rivals is None else second).leaving(state):
-            yield label, output, (to, None if rivals is None else first.step(rivals, label)), cost
+        if rivals is None:
+            yield from ((x, y, (to, None), cost) for x, y, to, cost in first.bundles[state])
+            return
+        theirs = [bundle for rival in rivals for bundle in first.bundles[rival]]
+        sets = frozenset([labels for labels, _, _, _ in theirs])
+        for labels, output, to, cost in second.bundles[state]:
+            for alike in split(labels, sets):
+                budget.spend(4 + len(theirs) // 2)
+                after = frozenset([q for x, _, q, _ in theirs if not alike.isdisjoint(x)])
+                yield alike, settle(alike, output), (to, after), cost
 
     def is_final(pair: _Guarded) -> bool:
         state, rivals = pair
@@ -43,4 +70,7 @@ def priority_union(first: Machine, second: Machine) -> Machine:
 
     starts: list[Arc] = [(output, (to, None), cost) for output, to, cost in first.starts]
     starts += [(output, (to, first.start_states()), cost) for output, to, cost in second.starts]
-    return build(starts, leaving, is_final, operands=first.size + second.size)
+    try:
+        return build_bundled(starts, leaving, is_final, operands=first.size + second.size)
+    except TooManyStates as error:
+        raise LimitError(f"{error}, or {_WEIGHTS}") from None

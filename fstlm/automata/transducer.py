@@ -15,7 +15,7 @@ from fstlm.automata.lazy import compose
 from fstlm.automata.machine import Machine
 from fstlm.automata.openfst import export_fst
 from fstlm.automata.precover import Precover
-from fstlm.errors import Error, whole_number
+from fstlm.errors import Error, LimitError, whole_number
 from fstlm.strings import (
     Output,
     String,
@@ -87,7 +87,7 @@ class Transducer:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Transducer":
-        """Opens a file that `save` wrote. It needs no Pynini."""
+        """Opens a file that `save` wrote, or AT&T text if its name ends in .att."""
         return cls._of(files.load(path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -170,7 +170,11 @@ class Transducer:
         core = self._core
         accepted = as_acceptor(as_core(acceptor), core.input_unit, "restrict takes")
         core.require_complete()
-        return self._of(core.derive(compose(accepted, core.plain), core.symbols, invalid=False))
+        try:
+            restricted = compose(accepted, core.plain)
+        except LimitError as error:
+            raise LimitError(f"{error}; Transducer(acceptor) @ f is made on demand") from None
+        return self._of(core.derive(restricted, core.symbols, invalid=False))
 
     def make_total(
         self,

@@ -107,7 +107,7 @@ class Universality:
             guide, subset, read = queue.popleft()
             if not subset.isdisjoint(self._sure):
                 continue
-            budget.spend(5 + len(subset) + len(read) // 10)
+            budget.spend(15 + 2 * len(subset) + len(read) // 10)
             if visited.covers(guide, subset) or self._universal.covers(guide, subset):
                 continue
             if language.is_final(guide) and subset.isdisjoint(machine.finals):

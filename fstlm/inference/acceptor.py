@@ -10,7 +10,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from fstlm.automata.arrays import BITS, Codes, MachineArrays, class_of
+from fstlm.automata.arrays import BITS, FIRST_NAME, Codes, MachineArrays, class_of
 from fstlm.automata.bundles import COPY
 from fstlm.automata.determinize import (
     LENGTH,
@@ -271,6 +271,16 @@ def decide_pattern(acceptor: Acceptor, d: Determinizer, position: int, frontier:
 
 
 @compiled
+def _in_place_of(acceptor: Acceptor, position: int, symbol: int) -> int:
+    """One byte for all that leave the target on the same side, so that frontiers are shared."""
+    row = at(acceptor, position)
+    asks_more = row.is_boundary or (position == acceptor.length and len(acceptor.following) > 0)
+    if asks_more or not 0 <= symbol < FIRST_NAME:
+        return symbol
+    return 0 if symbol < row.symbol else FIRST_NAME - 1
+
+
+@compiled
 def cut(acceptor: Acceptor, d: Determinizer, position: int, frontier: int) -> int:
     """The frontier with CUT in place of the pending output that can bring about no event.
 
@@ -287,7 +297,7 @@ def cut(acceptor: Acceptor, d: Determinizer, position: int, frontier: int) -> in
             if d.numbers[start + PENDING + kept] != at(acceptor, position + kept).symbol:
                 break
             kept += 1
-        is_cut = kept < length
+        is_cut, wanted = kept < length, NONE
         if is_cut:
             wanted = _toward_goal(acceptor, position + kept, d.numbers[start + PENDING + kept])
             if acceptor.is_open and position + kept == acceptor.length:
@@ -298,6 +308,9 @@ def cut(acceptor: Acceptor, d: Determinizer, position: int, frontier: int) -> in
         for index in range(start, start + PENDING + kept):
             add(d.numbers, d.numbers[index])
         if is_cut:
+            if d.machine.chooses and wanted == NONE:
+                last = len(d.numbers) - 1
+                d.numbers[last] = _in_place_of(acceptor, position + kept - 1, d.numbers[last])
             add(d.numbers, CUT)
         d.numbers[head + LENGTH] = len(d.numbers) - head - PENDING
         start += PENDING + length

@@ -16,12 +16,13 @@ from fstlm.inference.contexts import extend
 from fstlm.inference.endings import Endings, add_peer, clear, lead_of, on_target
 from fstlm.inference.loops import WeightGraph
 from fstlm.inference.masses import REQUESTED, WAITING, Masses, evaluate
-from fstlm.inference.policy import LIGHT_THRESHOLDS, MAX_SITES, Policy
+from fstlm.inference.policy import CROWD, LIGHT_THRESHOLDS, MAX_LAZY_ARCS, MAX_SITES, Policy
 from fstlm.inference.pool import Pool
 from fstlm.inference.traversal import NO_TOKEN, WalkRow, walk_from
 
 _LIVE: Final = 0
 _SILENT: Final = 1
+_LAZY: Final = 2
 
 
 @layout
@@ -106,6 +107,8 @@ class Hypotheses(Struct):
     suffix_children: Map
     silent_frontiers: Map
     shared_tokens: int  # found by `closest`
+    limits_arcs: bool
+    first_lazy_arc: int  # how many had been made before this position
     chooses: bool
     leaders: Table[float]  # if so, by lead, the greatest share that has at least so much
     uses_endings: bool
@@ -114,10 +117,12 @@ class Hypotheses(Struct):
     def __init__(self, policy: Policy, masses: Masses) -> None:
         super().__init__()
         self.policy, self.masses, self.graph = policy, masses, WeightGraph()
+        # A step function's user may have meant to pay for it.
+        self.limits_arcs = policy.is_exact and masses.walker.determinizer.front.machine.is_finite
         is_plain = policy.is_seeded or policy.is_exact or masses.walker.holds_words
         self.chooses = masses.walker.determinizer.machine.chooses and not is_plain
         self.uses_endings = masses.walker.holds_words and not (policy.is_seeded or policy.is_exact)
-        if self.uses_endings:
+        if self.uses_endings or self.chooses:
             masses.thinner.cutoff = policy.light_edge
 
     def refuse(self, limit: int) -> int:
@@ -130,6 +135,10 @@ class Hypotheses(Struct):
         what = f"{policy.max_live:,} hypotheses"
         if limit == _SILENT:
             what = f"{policy.max_silent_tokens:,} tokens in a row that write nothing"
+        elif limit == _LAZY:
+            what = f"{MAX_LAZY_ARCS:,} arcs made on demand"
+            remedy = "the transducer leaves too many texts undecided for an exact sum, so use a "
+            remedy += "threshold above 0, and a source that does not declare its memory"
         raise LimitError(
             f"the sum passes the work limit of {what} at position {self.position} of the "
             f"output; {remedy}"
@@ -189,6 +198,7 @@ def gather(h: Hypotheses, pool: Pool, is_guessing: bool) -> None:
     h.candidates.size = h.heap.size = h.groups.size = h.kept.size = h.suffixes.size = 0
     h.by_frontier.entries.size = h.by_context.entries.size = h.suffix_children.entries.size = 0
     h.graph.vertices.size = h.graph.links.size = h.leaders.size = 0
+    h.first_lazy_arc = len(h.masses.walker.determinizer.front.visited.entries)
     clear(h.endings)
     if not h.masses.batch_size:
         h.masses.logs.size = h.masses.evaluations.size = 0
@@ -261,6 +271,9 @@ def keep(h: Hypotheses, x: Candidate, logweight: float) -> int:
         ask(h, "refuse", _LIVE)
     if 0 < h.policy.max_silent_tokens < silent_tokens:
         ask(h, "refuse", _SILENT)
+    made = len(m.walker.determinizer.front.visited.entries) - h.first_lazy_arc
+    if h.limits_arcs and len(h.kept) > CROWD and made > MAX_LAZY_ARCS:
+        ask(h, "refuse", _LAZY)
     context = extend(m.contexts, x.context, x.token)
     found = evaluate(m, context, walk_from(m.walker, h.position, group.frontier), group.drafted)
     walk, first, is_waiting = m.walker.walks[found.walk], found.first_mass, found.state == WAITING

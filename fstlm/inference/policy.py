@@ -37,6 +37,10 @@ LIGHT_THRESHOLDS: Final = 20
 # An arrival that has left the target while a machine has yet to choose is followed from this many
 # thresholds. A lighter one is counted by its ending; see undecided.py.
 UNDECIDED_THRESHOLDS: Final = 50
+UNFINISHED_GAIN: Final = 5.0  # for one that may yet write more of the target than its ending does
+# One whose ending disagrees with its parent's is reported as dropped, and so many times over, since
+# the same may befall those that are not followed.
+MISLEADING_FACTOR: Final = 3.0
 
 # Where a word's output waits for the word's end, as under a lexicon; see endings.py.
 
@@ -125,6 +129,8 @@ SOURCE_MARGIN = 3.0  # between the cutoff and the last string's share of the fir
 NEGLIGIBLE: Final = 1e-12  # a share that is lost in rounding
 SPARE_CONTEXTS = 5_000  # what widening may spend on next symbols that seem impossible
 MAX_SILENT_TOKENS = 5_000
+# An exact sum with this many hypotheses at a position may make so many arcs on demand there.
+CROWD, MAX_LAZY_ARCS = 1_000, 100_000
 MAX_SITES: Final = 300  # to explore at one position; a step function may have no end of them
 
 

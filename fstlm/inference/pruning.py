@@ -87,7 +87,7 @@ def _is_worth_keeping(h: Hypotheses, x: Candidate, group: FrontierGroup, twin: i
         loss = risk(policy, share, h.shared_tokens, is_drafted(h, x), policy.ending_gain)
         return loss >= policy.threshold and _has_room(h)
     if group.ending:
-        return x.share >= UNDECIDED_THRESHOLDS * policy.threshold and _has_room(h)
+        return x.share * group.gain >= UNDECIDED_THRESHOLDS * policy.threshold and _has_room(h)
     loss = risk(policy, x.share, h.shared_tokens, is_drafted(h, x), h.gain)
     if is_first and group.heaviest_light == NONE:
         # Output beyond the last position that is asked about is worth nothing.
@@ -132,15 +132,13 @@ def prune(h: Hypotheses, pool: Pool) -> None:
         index, taken = taken if policy.is_exact else pop(h.heap), taken + 1
         x = h.candidates[index]
         group, logweight, equals, for_light = h.groups[x.group], x.logweight, NONE, False
+        if h.chooses and not group.scale:
+            weigh(h, x, group)
         if policy.is_exact or x.token == NO_TOKEN:
             equals = pair(extend(m.contexts, x.context, x.token), x.group)
             home = get(h.by_context, equals)
         else:
-            x.share = share_of(h, x.logweight)
-            if h.chooses:
-                if not group.scale:
-                    weigh(h, x, group)
-                x.share = min(x.share * group.scale, 1.0)
+            x.share = min(share_of(h, x.logweight) * (group.scale or 1.0), 1.0)
             is_rival = takes_shortcuts and group.drafted == NONE and not is_drafted(h, x)
             # Discounting takes a walk, which most candidates are too light to be worth.
             if is_rival and not group.ending and x.share * h.gain > policy.threshold:

@@ -147,6 +147,8 @@ def sweep(s: Sweep, stop: int, max_rows: int, max_words: int) -> int:
         if is_guessing:
             if len(m.requests) >= m.batch_size or m.longest_chain >= policy.max_chain:
                 break
+            if h.chooses and words_held(m.walker.determinizer) > max_words:
+                break
         elif pool.position > first and (
             pool.position >= stop
             or words_held(m.walker.determinizer) > max_words

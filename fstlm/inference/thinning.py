@@ -11,7 +11,7 @@ from fstlm.automata.determinize import ending
 from fstlm.compiled.containers import Map, get, mix, pair, put
 from fstlm.compiled.kernels import compiled
 from fstlm.compiled.structs import NONE, Fields, Row, Table, add, layout, resize
-from fstlm.inference.acceptor import is_event
+from fstlm.inference.acceptor import is_boundary, is_event
 from fstlm.inference.drafts import DraftTable, drafts_any
 from fstlm.inference.endings import lead_of, on_target
 from fstlm.inference.traversal import Walker, WalkRow
@@ -48,7 +48,7 @@ def _kind(w: Walker, position: int, frontier: int) -> int:
         return mix(NONE, frontier)
     written = on_target(w, position, output.start, length)
     symbol = w.determinizer.numbers[output.start + written]
-    is_counted = written == length or is_event(w.acceptor, position + written, symbol)
+    is_counted = is_boundary(symbol) or is_event(w.acceptor, position + written, symbol)
     return mix(mix(0, written), symbol) if is_counted else mix(0, written)
 
 

@@ -12,10 +12,11 @@ from fstlm.automata.determinize import ending
 from fstlm.compiled.containers import get
 from fstlm.compiled.kernels import compiled
 from fstlm.compiled.structs import NONE, add
-from fstlm.inference.acceptor import can_write_target
+from fstlm.inference.acceptor import at, can_write_target
 from fstlm.inference.endings import lead_of, on_target
-from fstlm.inference.hypotheses import Candidate, FrontierGroup, Hypotheses
-from fstlm.inference.policy import pending_gain
+from fstlm.inference.hypotheses import Candidate, FrontierGroup, Hypotheses, share_of
+from fstlm.inference.policy import MISLEADING_FACTOR, UNFINISHED_GAIN, pending_gain
+from fstlm.inference.traversal import NO_TOKEN
 
 _LEAST_SHARE = 1e-300
 
@@ -28,15 +29,24 @@ def _covered(h: Hypotheses, group: FrontierGroup) -> int:
 
 
 @compiled
+def _has_goal(h: Hypotheses, one: int, other: int) -> bool:
+    """Whether an event is asked about between two leads."""
+    found = False
+    for offset in range(min(one, other), max(one, other)):
+        found = found or at(h.masses.walker.acceptor, h.position + offset).is_goal
+    return found
+
+
+@compiled
 def weigh(h: Hypotheses, x: Candidate, group: FrontierGroup) -> None:
     """Gives a frontier its scale, gain and any ending, once its heaviest candidate `x` is known."""
-    w, share = h.masses.walker, max(x.share, _LEAST_SHARE)
+    w, share = h.masses.walker, max(share_of(h, x.logweight), _LEAST_SHARE)
     lead = lead_of(w, h.position, group.frontier)
     h.endings.sees_end = h.endings.sees_end or h.position + lead == w.acceptor.length
     while len(h.leaders) <= lead:
         add(h.leaders, share)
     group.scale = group.gain = 1.0
-    if group.drafted != NONE:
+    if group.drafted != NONE or x.token == NO_TOKEN:
         group.scale = 1 / share
         return
     parent = group
@@ -50,5 +60,9 @@ def weigh(h: Hypotheses, x: Candidate, group: FrontierGroup) -> None:
         return
     if not can_write_target(w.acceptor, w.determinizer, h.position, group.frontier, False):
         group.ending = max(ending(w.determinizer, group.frontier), 0)
-    if group.ending and parent.ending and _covered(h, group) != _covered(h, parent):
-        h.dropped += share * group.scale  # endings are seen to mislead here
+    if group.ending:
+        covered = _covered(h, group)
+        # ' May' writes no date if the text ends there, but is likely to go on to one.
+        group.gain = group.gain * UNFINISHED_GAIN if _has_goal(h, covered, lead) else 1.0
+        if parent.ending and _has_goal(h, covered, _covered(h, parent)):
+            h.dropped += MISLEADING_FACTOR * share * group.scale

@@ -293,3 +293,39 @@ def test_weights_too_large_for_a_search(form):
     else:
         with pytest.raises(fstlm.LimitError, match="scale them down"):
             lm.logprob("y")
+
+
+def without_memory(probabilities):
+    """Its memory is not declared, so that a search must prune."""
+    return fstlm.from_function(lambda _: probabilities, [x for x in probabilities if x is not EOS])
+
+
+def test_a_number_that_may_go_on_is_counted_by_its_ending(form):
+    digits = union(*"0123456789").plus
+    ordinal = add_weight(insert("<") + digits + cross("th", ">"), -1)
+    f = Transducer((ordinal | add_weight(byte.BYTE, 1)).star).cheapest()
+    lm = without_memory({**dict.fromkeys("0123456789", 0.07), "th": 0.003, " ": 0.2, EOS: 0.097})
+    found = (lm >> f).estimate(" 12")
+    assert found.logprob == pytest.approx(math.log(0.2 * 0.07**2 * 0.99), abs=0.02)
+    assert found.merged > 0.1 > found.dropped
+
+
+def test_endings_that_mislead_are_warned_of_with_a_witness():
+    lm = without_memory({"a": 0.5, "b": 0.499, EOS: 0.001}) >> majority()
+    with pytest.warns(RuntimeWarning, match="may be unbounded.* each further 'a'"):
+        lm.prefix_logprob("b")
+
+
+def test_tags_do_not_keep_every_silent_token(form):
+    """Each word's long tag is pending, and any amount of whitespace writes the same."""
+    spaces = delete(union(" ", "\n").star)
+    tags = union(insert("the word is ") + LETTER.plus, insert("address ") + LETTER.plus + ".")
+    f = Transducer(spaces + (add_weight(tags, 1) + insert(";") + spaces).star).cheapest()
+    calls = []
+    probabilities = {"a": 0.4, "b": 0.4, " ": 0.1, "\n": 0.05, EOS: 0.05}
+    source = fstlm.from_function(lambda x: calls.append(x) or probabilities, "ab \n")
+    lm = source >> f.make_total()
+    # Without whitespace, the two words would be one.
+    expected = 0.4**3 * 0.15 / 0.85**3 * 0.05
+    assert (lm.score("ab a").logprob_nats[0]) == pytest.approx(math.log(expected), abs=0.01)
+    assert len(calls) < 500
