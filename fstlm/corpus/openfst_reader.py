@@ -32,7 +32,7 @@ def read_rules(path: str) -> dict[str, Any]:
         raise Error(
             f"{path!r} is not an OpenFst .fst or .far file, or is damaged; save the grammar with "
             "Pynini's Fst.write, or as AT&T text whose name ends in .att, with foma's `write att` "
-            "or hfst-fst2txt"
+            "or hfst-fst2txt; the name of a pronouncing dictionary should end in .dict"
         ) from None
     rules = json.loads(done.stdout)
     return {name: pynini.Fst.read_from_string(base64.b64decode(rules[name])) for name in rules}

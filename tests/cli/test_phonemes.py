@@ -14,6 +14,7 @@ from tests.cli.test_grammar_options import model, run  # noqa: F401
 @pytest.fixture(autouse=True)
 def files(run):  # noqa: F811
     Path("my.dict").write_text("the DH AH0\nthe(2) DH IY0\ncat K AE1 T\n")
+    Path("ipa.txt").write_text("knew n u\n")
     Path("texts.txt").write_text("the cat, then\n")
 
 
@@ -32,6 +33,7 @@ def test_a_row_for_each_phoneme(run, model):  # noqa: F811
     ("options", "message"),
     [
         ("--grammar lexicon", "give in its place a FILE.dict"),
+        ("--grammar ipa.txt", "should end in .dict"),
         ("--grammar other.dict", "'other.dict' does not exist"),
         ("--grammar my.dict --rows characters", "ask for rows of symbols"),
         ("--rows symbols", "need a grammar that writes named symbols"),
