@@ -33,15 +33,15 @@ def agreement(language: str, f: fstlm.Transducer, paragraphs: list[str]) -> str:
     found = [x for x in dict.fromkeys(found) if 10 < len(x.encode()) < 400]
     texts = found[:: max(2 * len(found) // SENTENCES, 1)][: SENTENCES // 2]
     texts += sentences(language, SENTENCES - len(texts))
-    fst, same = tagger(language).copy().arcsort("ilabel"), 0
+    fst, same, rejected = tagger(language).copy().arcsort("ilabel"), 0, 0
     for text in texts:
         lattice, outputs = pynini.escape(text) @ fst, f.outputs(text)
         if not outputs:
-            same += lattice.num_states() == 0
+            rejected += lattice.num_states() == 0
             continue
         ours = lattice @ pynini.escape(outputs[0].decode())
         same += math.isclose(cost(ours), cost(lattice), rel_tol=2e-6)  # Pynini's are float32
-    return f"{same} of {len(texts)} sentences have the cost of shortestpath"
+    return f"{same} of {len(texts)} sentences cost as in shortestpath; both reject {rejected}"
 
 
 def choose(paragraphs: list[str], size: int, count: int) -> list[str]:
