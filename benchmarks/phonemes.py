@@ -67,7 +67,7 @@ def main(scratch: Path) -> None:
         bits, times = stopwatch.time(partial(score, lm, text))
         unit = statistics.median([*passes_timed, plain()])
         symbols = np.array(lexicon(text))
-        results.append((bits, symbols != " "))
+        results.append((bits, symbols != " ", np.cumsum(symbols == "<unk>") == 0))
         rows.append(
             {
                 "unknown": np.sum(symbols == "<unk>") / np.sum(symbols == " "),  # of the words
@@ -83,11 +83,12 @@ def main(scratch: Path) -> None:
         print(*(f"{value:.3g}" for value in rows[-1].values()), sep="\t", flush=True)
     # Wide searches come last, or they would build the machine's states for the timed ones.
     job = "phonemes, entropy" if arguments.entropy else "phonemes"
-    for text, (bits, is_phoneme), row in zip(texts, results, rows, strict=True):
+    for text, (bits, is_phoneme, is_early), row in zip(texts, results, rows, strict=True):
         if not arguments.speed_only:
             wide = reference(lm, job, score, text, arguments.wide, arguments.references)
             errors = abs(bits - wide)[is_phoneme]
             row |= {"error, bits": errors[:, 0].mean(), "median": np.median(errors[:, 0])}
+            row["before any unknown"] = errors[is_early[is_phoneme], 0].mean()
             if arguments.entropy:
                 row["entropy's error"] = errors[:, 1].mean()
             print(*(f"{value:.3g}" for value in row.values()), sep="\t", flush=True)

@@ -36,6 +36,7 @@ class Candidate(Row):
     share: float  # after any discount
     next: int  # in a list of candidates that go together
     is_ended: bool  # it is taken to write its frontier's ending
+    undecided: int  # its tokens since it left the target, if the machine chooses
 
 
 @layout
@@ -57,6 +58,7 @@ class FrontierGroup(Row):
     # Only if the machine chooses.
     scale: float  # for its shares; 0 until it is known
     gain: float
+    covered: int  # how much of its ending is on target
     # Only if the hypotheses use endings.
     lead: int
     ending: int  # 0 if it is empty, or if there is none
@@ -73,6 +75,7 @@ class Hypothesis(Row):
     silent_tokens: int  # in a row, before it
     is_waiting: bool
     lead: int
+    undecided: int
 
 
 @layout
@@ -279,7 +282,8 @@ def keep(h: Hypotheses, x: Candidate, logweight: float) -> int:
     walk, first, is_waiting = m.walker.walks[found.walk], found.first_mass, found.state == WAITING
     index = add(h.kept, context, group.frontier, found.walk, first, silent_tokens, is_waiting)
     vertex = h.graph.vertices[add(h.graph.vertices, -math.inf, link=NONE)]
-    group.has_hypothesis, h.kept[index].lead = True, group.lead
+    group.has_hypothesis = True
+    h.kept[index].lead, h.kept[index].undecided = group.lead, x.undecided
     if h.uses_endings and h.groups[group.light_group].light_home == NONE:
         h.groups[group.light_group].light_home = index
     # Guessed silent tokens could go on for ever.

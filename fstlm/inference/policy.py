@@ -38,8 +38,8 @@ LIGHT_THRESHOLDS: Final = 20
 # thresholds. A lighter one is counted by its ending; see undecided.py.
 UNDECIDED_THRESHOLDS: Final = 50
 UNFINISHED_GAIN: Final = 5.0  # for one that may yet write more of the target than its ending does
-# One whose ending disagrees with its parent's is reported as dropped, and so many times over, since
-# the same may befall those that are not followed.
+# One whose ending still disagrees with its parent's, three tokens after it left, is reported as
+# dropped, and so many times over, since the same may befall those that are not followed.
 MISLEADING_FACTOR: Final = 3.0
 
 # Where a word's output waits for the word's end, as under a lexicon; see endings.py.

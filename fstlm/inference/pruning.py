@@ -132,7 +132,7 @@ def prune(h: Hypotheses, pool: Pool) -> None:
         index, taken = taken if policy.is_exact else pop(h.heap), taken + 1
         x = h.candidates[index]
         group, logweight, equals, for_light = h.groups[x.group], x.logweight, NONE, False
-        if h.chooses and not group.scale:
+        if h.chooses:
             weigh(h, x, group)
         if policy.is_exact or x.token == NO_TOKEN:
             equals = pair(extend(m.contexts, x.context, x.token), x.group)

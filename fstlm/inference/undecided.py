@@ -22,13 +22,6 @@ _LEAST_SHARE = 1e-300
 
 
 @compiled
-def _covered(h: Hypotheses, group: FrontierGroup) -> int:
-    w = h.masses.walker
-    output = w.determinizer.sequences[group.ending]
-    return on_target(w, h.position, output.start, output.end - output.start)
-
-
-@compiled
 def _has_goal(h: Hypotheses, one: int, other: int) -> bool:
     """Whether an event is asked about between two leads."""
     found = False
@@ -38,8 +31,10 @@ def _has_goal(h: Hypotheses, one: int, other: int) -> bool:
 
 
 @compiled
-def weigh(h: Hypotheses, x: Candidate, group: FrontierGroup) -> None:
-    """Gives a frontier its scale, gain and any ending, once its heaviest candidate `x` is known."""
+def _weigh_frontier(
+    h: Hypotheses, x: Candidate, group: FrontierGroup, parent: FrontierGroup
+) -> None:
+    """Gives it a scale, a gain and any ending. `x` is its heaviest candidate."""
     w, share = h.masses.walker, max(share_of(h, x.logweight), _LEAST_SHARE)
     lead = lead_of(w, h.position, group.frontier)
     h.endings.sees_end = h.endings.sees_end or h.position + lead == w.acceptor.length
@@ -49,9 +44,6 @@ def weigh(h: Hypotheses, x: Candidate, group: FrontierGroup) -> None:
     if group.drafted != NONE or x.token == NO_TOKEN:
         group.scale = 1 / share
         return
-    parent = group
-    if x.parent != NONE:
-        parent = h.groups[get(h.by_frontier, h.kept[x.parent].frontier)]
     most = 1 / h.leaders[lead]
     group.scale = min(parent.scale, most)
     gain = parent.gain * pending_gain(w.trie.spellings[x.token].length)
@@ -61,8 +53,21 @@ def weigh(h: Hypotheses, x: Candidate, group: FrontierGroup) -> None:
     if not can_write_target(w.acceptor, w.determinizer, h.position, group.frontier, False):
         group.ending = max(ending(w.determinizer, group.frontier), 0)
     if group.ending:
-        covered = _covered(h, group)
+        output = w.determinizer.sequences[group.ending]
+        group.covered = on_target(w, h.position, output.start, output.end - output.start)
         # ' May' writes no date if the text ends there, but is likely to go on to one.
-        group.gain = group.gain * UNFINISHED_GAIN if _has_goal(h, covered, lead) else 1.0
-        if parent.ending and _has_goal(h, covered, _covered(h, parent)):
-            h.dropped += MISLEADING_FACTOR * share * group.scale
+        group.gain = group.gain * UNFINISHED_GAIN if _has_goal(h, group.covered, lead) else 1.0
+
+
+@compiled
+def weigh(h: Hypotheses, x: Candidate, group: FrontierGroup) -> None:
+    """Notes how long a candidate has been off target, and whether endings mislead so late."""
+    parent = group
+    if x.parent != NONE:
+        parent = h.groups[get(h.by_frontier, h.kept[x.parent].frontier)]
+    if not group.scale:
+        _weigh_frontier(h, x, group, parent)
+    if group.ending:
+        x.undecided = 1 + (0 if x.parent == NONE else h.kept[x.parent].undecided)
+    if x.undecided > 2 and _has_goal(h, group.covered, parent.covered):
+        h.dropped += MISLEADING_FACTOR * share_of(h, x.logweight) * group.scale
