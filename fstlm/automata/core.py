@@ -378,9 +378,14 @@ class Core:
                 raise _too_many(KEPT_OUTPUTS, f"a top of at most {KEPT_OUTPUTS}")
             if top or is_all:
                 return paths
-            if count > MAX_OUTPUTS:
-                raise _too_many(MAX_OUTPUTS, "top")
+            if count > MAX_OUTPUTS or (count > KEPT_OUTPUTS and self._loops(machine)):
+                raise _too_many(min(count, MAX_OUTPUTS), "top")
             count = min(8 * count, MAX_OUTPUTS + 1)
+
+    def _loops(self, machine: AnyMachine) -> bool:
+        """Whether a run seems to have gone round a loop that writes without reading."""
+        has_loop = self.drawn is not None and self.drawn.writing_loop is not None
+        return has_loop and isinstance(machine, EpsilonFree) and machine.truncated
 
 
 def _too_many(count: int, way_out: str) -> LimitError:

@@ -21,6 +21,7 @@ from fstlm.errors import Error, LimitError
 from fstlm.strings import Output, String
 
 _SMALL = 2_000  # states and bundles, of what is worth trying to make whole
+_CHECKED = 100_000  # of a relation that may turn out to be a function already
 _FEW_STATES = 1_000
 
 
@@ -51,6 +52,11 @@ class CheapestCore(_Derived):
         if isinstance(relation, Machine) and relation.size <= _SMALL:
             with suppress(LimitError):
                 return disambiguate(relation, QUICK_WORK // 2)
+        # Choosing counts the length of pending output, so it can have no end of frontiers.
+        if isinstance(relation, Machine) and relation.size <= _CHECKED:
+            with suppress(LimitError):
+                if self.base.find_ambiguity(QUICK_WORK // 2) is None:
+                    return unweighted(relation)
         return Cheapest(relation)
 
     @cached_property

@@ -46,7 +46,7 @@ def priority_union(first: Machine, second: Machine) -> Machine:
     """
 
     budget = Budget(MAX_WORK, "the priority union", _WEIGHTS)
-    budget.allow(10 * (first.size + second.size))
+    budget.allow(20 * (first.size + second.size))
     split = cache(partition)
 
     def leaving(pair: _Guarded) -> Iterator[tuple[Labels, String, _Guarded, int]]:
@@ -54,12 +54,11 @@ def priority_union(first: Machine, second: Machine) -> Machine:
         if rivals is None:
             yield from ((x, y, (to, None), cost) for x, y, to, cost in first.bundles[state])
             return
-        theirs = [bundle for rival in rivals for bundle in first.bundles[rival]]
-        sets = frozenset([labels for labels, _, _, _ in theirs])
+        sets = frozenset([labels for rival in rivals for labels, *_ in first.bundles[rival]])
         for labels, output, to, cost in second.bundles[state]:
             for alike in split(labels, sets):
-                budget.spend(4 + len(theirs) // 2)
-                after = frozenset([q for x, _, q, _ in theirs if not alike.isdisjoint(x)])
+                budget.spend(4 + len(rivals))
+                after = first.step(rivals, next(iter(alike)))
                 yield alike, settle(alike, output), (to, after), cost
 
     def is_final(pair: _Guarded) -> bool:
@@ -71,6 +70,6 @@ def priority_union(first: Machine, second: Machine) -> Machine:
     starts: list[Arc] = [(output, (to, None), cost) for output, to, cost in first.starts]
     starts += [(output, (to, first.start_states()), cost) for output, to, cost in second.starts]
     try:
-        return build_bundled(starts, leaving, is_final, operands=first.size + second.size)
+        return build_bundled(starts, leaving, is_final, operands=2 * (first.size + second.size))
     except TooManyStates as error:
         raise LimitError(f"{error}, or {_WEIGHTS}") from None

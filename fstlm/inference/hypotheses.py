@@ -131,7 +131,13 @@ class Hypotheses(Struct):
     def refuse(self, limit: int) -> int:
         source, policy = self.masses.contexts.source, self.policy
         remedy = f"raise the threshold from {policy.threshold:g}"
-        if source.finite_state:
+        d = self.masses.walker.determinizer
+        if policy.is_exact and (d.machine.chooses or limit == _LAZY):
+            remedy = (
+                "the transducer leaves too many texts undecided for an exact sum, so ask only for "
+                "whole strings, with score or logprob, or use a network and a threshold above 0"
+            )
+        elif source.finite_state:
             remedy = "use a source with less memory"
         elif not source.batch_size:
             remedy += ", or declare the source's memory"
@@ -140,8 +146,6 @@ class Hypotheses(Struct):
             what = f"{policy.max_silent_tokens:,} tokens in a row that write nothing"
         elif limit == _LAZY:
             what = f"{MAX_LAZY_ARCS:,} arcs made on demand"
-            remedy = "the transducer leaves too many texts undecided for an exact sum, so use a "
-            remedy += "threshold above 0, and a source that does not declare its memory"
         raise LimitError(
             f"the sum passes the work limit of {what} at position {self.position} of the "
             f"output; {remedy}"

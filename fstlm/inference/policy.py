@@ -37,6 +37,7 @@ LIGHT_THRESHOLDS: Final = 20
 # An arrival that has left the target while a machine has yet to choose is followed from this many
 # thresholds. A lighter one is counted by its ending; see undecided.py.
 UNDECIDED_THRESHOLDS: Final = 50
+LEAST_PAID: Final = 5  # there a token counts as so many pending symbols: ' 1' has paid for 'one'
 UNFINISHED_GAIN: Final = 5.0  # for one that may yet write more of the target than its ending does
 # One whose ending still disagrees with its parent's, three tokens after it left, is reported as
 # dropped, and so many times over, since the same may befall those that are not followed.

@@ -12,10 +12,10 @@ from fstlm.automata.determinize import ending
 from fstlm.compiled.containers import get
 from fstlm.compiled.kernels import compiled
 from fstlm.compiled.structs import NONE, add
-from fstlm.inference.acceptor import at, can_write_target
+from fstlm.inference.acceptor import at, can_write_target, is_boundary
 from fstlm.inference.endings import lead_of, on_target
 from fstlm.inference.hypotheses import Candidate, FrontierGroup, Hypotheses, share_of
-from fstlm.inference.policy import MISLEADING_FACTOR, UNFINISHED_GAIN, pending_gain
+from fstlm.inference.policy import LEAST_PAID, MISLEADING_FACTOR, UNFINISHED_GAIN, pending_gain
 from fstlm.inference.traversal import NO_TOKEN
 
 _LEAST_SHARE = 1e-300
@@ -46,7 +46,9 @@ def _weigh_frontier(
         return
     most = 1 / h.leaders[lead]
     group.scale = min(parent.scale, most)
-    gain = parent.gain * pending_gain(w.trie.spellings[x.token].length)
+    spelling = w.trie.spellings[x.token]
+    is_blank = spelling.length == 1 and is_boundary(w.trie.labels[spelling.start])
+    gain = parent.gain * (1.0 if is_blank else pending_gain(max(spelling.length, LEAST_PAID)))
     group.gain = min(gain, most / group.scale)
     if w.acceptor.is_open:
         return

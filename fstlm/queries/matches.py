@@ -301,5 +301,6 @@ def _log(p: float) -> float:
 def _too_much(limit: str) -> LimitError:
     return LimitError(
         f"the search for matches passes the work limit of {limit}; narrow the pattern or bound "
-        "its length, and keep the threshold above 0"
+        "its length, and keep the threshold above 0. Where a transducer's output waits on much "
+        "later input, ask prefix_logprob for each matching string instead"
     )

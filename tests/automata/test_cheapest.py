@@ -83,6 +83,7 @@ def form(request, monkeypatch):
     """Small machines are made whole if they can be, and here also run as large ones do."""
     if request.param == "lazy":
         monkeypatch.setattr(derived, "_SMALL", 0)
+        monkeypatch.setattr(derived, "_CHECKED", 0)
         monkeypatch.setattr(graph, "_MANY", 0)
     monkeypatch.setattr(derived, "QUICK_WORK", 40_000)
     return request.param
@@ -248,12 +249,14 @@ def test_endless_outputs(monkeypatch):
     assert f.cheapest()("a") == b"a"
     assert f.outputs("a", top=20) == [b"a" + x for x in texts(4)[:20]]
     assert (Transducer(ANY) @ f).cheapest()("a") == b"a"
-    with pytest.raises(fstlm.LimitError, match=r"100 outputs or more.* pass top"):
+    with pytest.raises(fstlm.LimitError, match=r"64 outputs or more.* pass top"):
         f.outputs("a")
     with pytest.raises(fstlm.LimitError, match="top of at most 8"):
         (Transducer(ANY) @ f).outputs("a", top=20)
     with pytest.raises(fstlm.Error, match="in Pynini"):
         f @ ANY
+    with pytest.raises(fstlm.LimitError, match="100 outputs or more"):
+        Transducer(cross("a", LETTER).star).outputs("a" * 7)
     with pytest.raises(fstlm.Error, match="top=0"):
         f.outputs("a", top=0)
 
@@ -274,7 +277,7 @@ def test_unbounded_delay_is_named_with_a_witness(monkeypatch):
         f.precover("a").quotient_is_finite()
     lm = fstlm.from_function(lambda _: {"a": 0.5, "b": 0.499, EOS: 0.001}, "ab", memory=0) >> f
     assert lm.logprob("bb") == pytest.approx(math.log(0.499**2 * 0.001))
-    with pytest.raises(fstlm.LimitError, match=r"delay may be unbounded.* each further 'a'"):
+    with pytest.raises(fstlm.LimitError, match=r"score or logprob.* each further 'a'"):
         lm.prefix_logprob("b")
 
 
@@ -329,3 +332,18 @@ def test_tags_do_not_keep_every_silent_token(form):
     expected = 0.4**3 * 0.15 / 0.85**3 * 0.05
     assert (lm.score("ab a").logprob_nats[0]) == pytest.approx(math.log(expected), abs=0.01)
     assert len(calls) < 500
+
+
+def test_a_large_function_is_left_as_it_is():
+    f = Transducer(cross(" ", "x").star + cross("b", " ") | "z" * 1100)
+    lm = fstlm.from_function(lambda _: {"a": 0.3, "b": 0.2, " ": 0.3, EOS: 0.2}, "ab ", memory=0)
+    plain, chosen = ((lm >> g.make_total("skip")).prefix_logprob("x") for g in (f, f.cheapest()))
+    assert chosen == pytest.approx(plain)
+
+
+def test_a_short_rare_token_that_stands_for_a_long_word_is_kept(form):
+    rules = add_weight(cross("1,0", "ten"), -1) | add_weight(cross("1", "one"), -1)
+    f = Transducer((rules | add_weight(byte.BYTE, 1)).star).cheapest()
+    rare = {"1": 1e-5, "ten": 1e-6, ",": 0.3, "0": 0.3, " ": 0.3}
+    lm = without_memory({**rare, EOS: 1 - sum(rare.values())}) >> f
+    assert lm.prefix_logprob(" ten ") == pytest.approx(math.log(0.09 * 1.9e-6), abs=0.01)

@@ -70,7 +70,7 @@ def test_a_machine_that_cannot_be_determinized_is_made_total_at_once():
 
 def test_an_exact_sum_that_makes_too_many_arcs_is_refused():
     f = Transducer(LATE_A @ cross(LETTER, "x").star).make_total()
-    with pytest.raises(fstlm.LimitError, match=r"arcs made on demand.* threshold above 0"):
+    with pytest.raises(fstlm.LimitError, match=r"arcs made on demand.* score or logprob"):
         (fstlm.fit_ngram(["ab", "ba"], 2) >> f).prefix_logprob("a")
 
 
