@@ -67,11 +67,11 @@ class LanguageModel:
 
     def prefix_logprob(self, output: Text) -> float:
         """The log probability that the output starts with `output`."""
-        return float(self._score(output, is_whole=True).prefixes[-1])
+        return float(self._score(output, last_only=True).prefixes[-1])
 
     def logprob(self, output: Text) -> float:
         """The log probability that the output is `output` and no more."""
-        return self._score(output, END, is_whole=True).following.get(END, -math.inf)
+        return self._score(output, END, last_only=True).following.get(END, -math.inf)
 
     def symbol_logprobs(self, output: Text) -> NDArray[np.float64]:
         """The log probability of each symbol given those before; -inf once one is impossible."""
@@ -358,12 +358,13 @@ class LanguageModel:
     def _after(self, output: Text, settings: Settings) -> State:
         return State(self._pipeline, settings, as_string(output, self._pipeline.unit))
 
-    def _score(self, output: Text, *following: Label, is_whole: bool = False) -> Scores:
+    def _score(self, output: Text, *following: Label, last_only: bool = False) -> Scores:
         symbols = as_string(output, self._pipeline.unit)
         # Through a large grammar, a shorter prefix may stay undecided for ever.
         d = self._pipeline.numbering().determinizer
-        skips = is_whole and (d.machine.chooses or (d.has_front and d.front.machine.is_finite))
-        asked = ({len(symbols)} if not following else ()) if skips else None
+        asked = None
+        if last_only and (d.machine.chooses or (d.has_front and d.front.machine.is_finite)):
+            asked = () if following else (len(symbols),)
         target = Target(symbols, following=frozenset(following), asked=asked)
         return run_search(self._pipeline.source, Search(self._pipeline, self._settings, target))
 

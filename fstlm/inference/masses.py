@@ -164,10 +164,7 @@ def _sum(m: Masses, evaluation: Evaluation, walk: WalkRow) -> None:
 
 
 @compiled
-def _guess(
-    m: Masses,
-    evaluation: Evaluation,
-) -> None:
+def _guess(m: Masses, evaluation: Evaluation) -> None:
     """It acts like the known context that ends most like it; without one, as the draft expects."""
     w, drafted, like = m.walker, evaluation.drafted, evaluation.whole_walk
     similar, shared, index = NONE, -1, evaluation.previous

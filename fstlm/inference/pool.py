@@ -10,7 +10,7 @@ from fstlm.automata.lazy import holds_words
 from fstlm.compiled.kernels import kernel
 from fstlm.compiled.structs import NONE, Row, Struct, Table, add, layout
 from fstlm.inference.contexts import Contexts
-from fstlm.inference.traversal import LEXICON_ROOM, NO_TOKEN, Site, Walk
+from fstlm.inference.traversal import CACHE_FACTOR, NO_TOKEN, Site, Walk
 from fstlm.sources.source import Context
 
 CACHED_WORDS = 8_000_000  # of 8 bytes, in a determinizer
@@ -27,7 +27,7 @@ class Numbering(NamedTuple):
     def max_words(self) -> int:
         d = self.determinizer
         has_many = d.machine.chooses or holds_words(d.front.machine)
-        return CACHED_WORDS * (LEXICON_ROOM if has_many else 1)
+        return CACHED_WORDS * (CACHE_FACTOR if has_many else 1)
 
     @property
     def is_full(self) -> bool:

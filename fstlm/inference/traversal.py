@@ -61,7 +61,8 @@ Site: TypeAlias = tuple[int, Frontier]
 """Where a hypothesis stands: its position in the acceptor, and its frontier."""
 
 CACHED_ROWS = 500_000
-LEXICON_ROOM = 8  # times the usual caches, since its walks have thousands of edges and frontiers
+# The walks of a lexicon, or of a machine that chooses, have thousands of edges and frontiers.
+CACHE_FACTOR = 8
 # Cutting a lexicon's frontiers would make them anew for each target, and they are finite anyway.
 _LONGEST_WORD = 48  # symbols
 
@@ -160,7 +161,7 @@ class Walker(Struct):
         self.determinizer, self.trie, self.acceptor = determinizer, trie, acceptor
         self.keeps_nodes = keeps_nodes
         self.holds_words = holds_words(determinizer.front.machine)
-        self.uncut, self._room = (_LONGEST_WORD, LEXICON_ROOM) if self.holds_words else (0, 1)
+        self.uncut, self._room = (_LONGEST_WORD, CACHE_FACTOR) if self.holds_words else (0, 1)
 
     def make_room(self, other_rows: int = 0) -> bool:
         """Forgets its walks if they are many, and says so. Their indices then mean nothing."""
