@@ -359,11 +359,8 @@ class LanguageModel:
         return State(self._pipeline, settings, as_string(output, self._pipeline.unit))
 
     def _score(self, output: Text, *following: Label, last_only: bool = False) -> Scores:
-        symbols = as_string(output, self._pipeline.unit)
-        # Through a large grammar, a shorter prefix may stay undecided for ever.
-        d = self._pipeline.numbering().determinizer
-        asked = None
-        if last_only and (d.machine.chooses or (d.has_front and d.front.machine.is_finite)):
+        symbols, asked = as_string(output, self._pipeline.unit), None
+        if last_only:  # through a large grammar, a shorter prefix may stay undecided for ever
             asked = () if following else (len(symbols),)
         target = Target(symbols, following=frozenset(following), asked=asked)
         return run_search(self._pipeline.source, Search(self._pipeline, self._settings, target))

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from array import array
 from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cache, lru_cache
@@ -215,4 +216,4 @@ def _members(operator: Any, argument: Any, flags: int, text: bool) -> _Class:
 
 @cache
 def _characters() -> str:
-    return "".join(map(chr, range(sys.maxunicode + 1)))
+    return array("I", range(sys.maxunicode + 1)).tobytes().decode("utf-32", "surrogatepass")

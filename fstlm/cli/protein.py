@@ -4,6 +4,7 @@ import argparse
 import re
 import warnings
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from fstlm import Error, LanguageModel, Transducer, grammars
@@ -81,6 +82,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--amino-acids", action="store_true", help="score sequences even if they look like DNA"
     )
+    parser.add_argument(
+        "--coding-sequence",
+        action="store_true",
+        help="add the likeliest DNA: the column codon, or coding_sequence with --per sequence",
+    )
     add_model_arguments(parser, default=None)
     add_table_arguments(parser)
 
@@ -102,9 +108,16 @@ def run(arguments: argparse.Namespace) -> None:
 
     dna = chosen_model(arguments)
     _require_dna(dna, arguments.model)
-    found = _score(dna >> translate, records, arguments.seeds)
+    proteins = dna >> translate
+    found = _score(proteins, records, arguments.seeds)
     _warn_of_zeros(records, found, path)
     table = (_by_residue if arguments.per == "residue" else _by_sequence)(records, found)
+    if arguments.coding_sequence:
+        genes = [_codons(proteins, *pair) for pair in zip(records, found, strict=True)]
+        if arguments.per == "residue":
+            table["codon"] = list(chain.from_iterable(genes))
+        else:
+            table["coding_sequence"] = list(map("".join, genes))
     reported = arguments.quality or arguments.seeds
     options = ("table", "frame", "alternative_starts", "add_stop")
     record = model_record(arguments) | source_record(pipeline_of(dna)) | {"input": path}
@@ -121,6 +134,15 @@ def _score(proteins: LanguageModel, records: Sequence[Record], seeds: int | None
             Job(Target(y), None, OnProgress(len(y), len(y), bar.update).reach) for y in sequences
         )
         return list(run_jobs(pipeline_of(proteins), seeded(settings_of(proteins), seeds), jobs))
+
+
+def _codons(proteins: LanguageModel, record: Record, found: Runs) -> list[str]:
+    """Of the likeliest DNA behind a protein; empty ones if the model cannot write it."""
+    length = len(record.sequence)
+    if found.reach < length:
+        return [""] * length
+    bases = "".join(proteins.top_sources(record.sequence, 1).source[0].split())[-3 * length :]
+    return [bases[start : start + 3] for start in range(0, len(bases), 3)]
 
 
 def _looks_like_dna(letters: str) -> bool:

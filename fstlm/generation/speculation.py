@@ -51,7 +51,7 @@ class SpeculatingSearch(Search):
             walk, covered = self.walker.walk(site), (target.length - 1, target.symbols[-1])
             if share < policy.LEAST_LIKELY or covered not in walk.events:
                 continue
-            quotient = walk.ranges[walk.ranges["event"] == walk.events.index(covered)]
+            quotient = walk.quotient(covered)
             widest = quotient[
                 np.argsort(quotient["low"] - quotient["high"])[: policy.LIKELY_RANGES]
             ]

@@ -1,8 +1,10 @@
 """Weight that moves between hypotheses by silent tokens, and so may go round in loops."""
 
 import math
-from collections.abc import Sequence
 from typing import Final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from fstlm.compiled.kernels import compiled, kernel
 from fstlm.compiled.structs import (
@@ -19,6 +21,8 @@ from fstlm.compiled.structs import (
 from fstlm.errors import LimitError
 
 MAX_LOOP: Final = 4096  # vertices in one dense solve
+_MAX_ROUNDS: Final = 2000  # of a loop that is summed round by round
+_ROUNDING: Final = 1e-17
 _DONE: Final = 1 << 60  # the order of a vertex whose component is known
 
 
@@ -50,6 +54,16 @@ class Equation(Row):
     exits: float
     leaving: float
     visits: float
+    travelling: float  # what has come in, and has not yet been sent on
+    end_step: int
+
+
+@layout
+class Step(Row):
+    """A link inside that loop."""
+
+    successor: int
+    probability: float
 
 
 @layout
@@ -60,30 +74,31 @@ class WeightGraph(Struct):
     open: Table[int]
     closed: Table[int]  # each component's vertices together, in reverse topological order
     equations: Table[Equation]
+    steps: Table[Step]
     moves: Table[float]
 
     def refuse(self, size: int) -> int:
         raise LimitError(
             f"a loop that writes nothing joins {size:,} source states, above the limit of "
-            f"{MAX_LOOP:,}; use a source with less memory"
+            f"{MAX_LOOP:,} for one that is seldom left; use a source with less memory"
         )
 
 
 def total_weights(
-    inflow: Sequence[float], links: Sequence[Sequence[tuple[int, float]]], leaks: Sequence[float]
-) -> list[float]:
-    """`follow_links` given each vertex's log inflow, (successor, log probability) and leak."""
-    graph, vertices, rows = WeightGraph(), [], []
-    for logweight, own, leak in zip(inflow, links, leaks, strict=True):
-        first = NONE
-        for successor, logp in own:
-            rows.append((successor, logp, first))
-            first = len(rows) - 1
-        vertices.append((logweight, leak, first, 0, 0, 0, 0, 0))
+    inflow: ArrayLike, leaks: ArrayLike, counts: ArrayLike, successors: ArrayLike, logps: ArrayLike
+) -> NDArray[np.float64]:
+    """`follow_links` on arrays. The links are in the order of their vertices, so many for each."""
+    graph, sizes = WeightGraph(), np.asarray(counts)
+    vertices, ends = np.zeros(len(sizes), graph.vertices.dtype), sizes.cumsum()
+    vertices["logweight"], vertices["leak"] = inflow, leaks
+    vertices["link"] = np.where(sizes, ends - sizes, NONE)
+    links = np.zeros(sizes.sum(), graph.links.dtype)
+    links["successor"], links["logp"], links["next"] = successors, logps, np.arange(len(links)) + 1
+    links["next"][ends[sizes > 0] - 1] = NONE
     graph.vertices.extend(vertices)
-    graph.links.extend(rows)
+    graph.links.extend(links)
     follow_links(graph)
-    return list(graph.vertices.read()["logweight"].tolist())
+    return np.array(graph.vertices.read()["logweight"])
 
 
 @kernel
@@ -126,7 +141,29 @@ def _find_components(graph: WeightGraph) -> None:
 
 
 @compiled
-def _solve(graph: WeightGraph, first: int, size: int) -> None:
+def _go_round(graph: WeightGraph, size: int) -> bool:
+    """Sends the weight round until the rest is lost in rounding. It gives up if that is slow."""
+    rows, steps = graph.equations, graph.steps
+    affordable = size * size * size // (12 * len(steps))  # a quarter of an elimination's work
+    for _ in range(min(affordable, _MAX_ROUNDS)):
+        allow_interrupt()
+        first, has_settled = 0, True
+        for i in range(size):
+            row = rows[i]
+            weight, row.travelling = row.travelling, 0.0
+            row.visits += weight
+            has_settled = has_settled and weight <= _ROUNDING * row.visits
+            for index in range(first, row.end_step):
+                step = steps[index]
+                rows[step.successor].travelling += weight * step.probability
+            first = row.end_step
+        if has_settled:
+            return True
+    return False
+
+
+@compiled
+def _eliminate(graph: WeightGraph, size: int) -> None:
     """Gaussian elimination that never subtracts (Grassmann, Taksar and Heyman 1985).
 
     A general solver is accurate only relative to the largest weight, and a rare one may be the
@@ -134,26 +171,14 @@ def _solve(graph: WeightGraph, first: int, size: int) -> None:
     """
     if size > MAX_LOOP:
         ask(graph, "refuse", size)
-    rows, moves = graph.equations, graph.moves
-    rows.size = moves.size = 0
+    rows, moves, i = graph.equations, graph.moves, 0
+    moves.size = 0
     resize(moves, size * size)
-    scale, has_exit = -math.inf, False
-    for i in range(size):
-        vertex = graph.vertices[graph.closed[first + i]]
-        exits, index = vertex.leak, vertex.link
-        while index != NONE:
-            link = graph.links[index]
-            j, index = graph.vertices[link.successor].place - first, link.next
-            if 0 <= j < size:
-                moves[i * size + j] += math.exp(link.logp)
-            else:
-                exits += math.exp(link.logp)
-        add(rows, vertex.logweight, exits)
-        scale, has_exit = max(scale, vertex.logweight), has_exit or exits > 0
-    for i in range(size):
-        rows[i].inflow = math.exp(rows[i].inflow - scale)
-    solvable = size if has_exit and scale > -math.inf else 0  # with no way out, nothing follows
-    for k in range(solvable):
+    for index in range(len(graph.steps)):
+        while rows[i].end_step <= index:
+            i += 1
+        moves[i * size + graph.steps[index].successor] += graph.steps[index].probability
+    for k in range(size):
         allow_interrupt()
         row = rows[k]
         row.leaving = row.exits
@@ -166,11 +191,34 @@ def _solve(graph: WeightGraph, first: int, size: int) -> None:
                 rows[i].exits += through * row.exits
                 for j in range(k + 1, size):
                     moves[i * size + j] += through * moves[k * size + j]
-    for k in range(solvable - 1, -1, -1):
+    for k in range(size - 1, -1, -1):
         visits = rows[k].inflow
         for i in range(k + 1, size):
             visits += rows[i].visits * moves[i * size + k]
         rows[k].visits = visits / rows[k].leaving
+
+
+@compiled
+def _solve(graph: WeightGraph, first: int, size: int) -> None:
+    rows, scale, has_exit = graph.equations, -math.inf, False
+    rows.size = graph.steps.size = 0
+    for i in range(size):
+        vertex = graph.vertices[graph.closed[first + i]]
+        exits, index = vertex.leak, vertex.link
+        while index != NONE:
+            link = graph.links[index]
+            j, index = graph.vertices[link.successor].place - first, link.next
+            if 0 <= j < size:
+                add(graph.steps, j, math.exp(link.logp))
+            else:
+                exits += math.exp(link.logp)
+        rows[add(rows, vertex.logweight, exits)].end_step = len(graph.steps)
+        scale, has_exit = max(scale, vertex.logweight), has_exit or exits > 0
+    for i in range(size):
+        rows[i].inflow = rows[i].travelling = math.exp(rows[i].inflow - scale)
+    # With no way out, nothing follows.
+    if has_exit and scale > -math.inf and not _go_round(graph, size):
+        _eliminate(graph, size)
     for i in range(size):
         found = scale + math.log(rows[i].visits) if rows[i].visits > 0 else -math.inf
         graph.vertices[graph.closed[first + i]].logweight = found

@@ -89,7 +89,8 @@ REUSE_TOKENS: Final = 128  # how far back it looks, since the source must still 
 # Past this many silent tokens in a row the threshold rises, so that even a loop that is never left
 # is given up with probability one. It rises as a power, not exponentially, which keeps the variance
 # finite for every loop that is left.
-PATIENCE = 1024
+# A network needs a pass for each token, and GPT-2 may repeat a newline a thousand times.
+PATIENCE, NETWORK_PATIENCE = 1024, 2
 RISE: Final = 1e-3
 # Systematic sampling varies less, but any change of weight changes all its choices, so looking
 # ahead fails: Treebank took several times the passes. This many survivors fill a pass anyway.
@@ -145,6 +146,10 @@ def widening(settings: Settings) -> Iterator[Settings]:
         yield settings
 
 
+def patience_for(source: Source) -> int:
+    return NETWORK_PATIENCE if source.batch_size else PATIENCE
+
+
 @layout
 class Policy(Struct):
     """The numbers above, worked out for one sweep."""
@@ -183,7 +188,7 @@ class Policy(Struct):
         self.threshold, self.max_hypotheses = threshold, min(settings.max_hypotheses or 0, 1 << 62)
         self.is_exact, self.merges, self.merge_risk = settings.exact, settings.merge, RISK
         self.vocabulary_factor = min(max(LARGE_VOCABULARY / (tokens + 1), 1), MAX_VOCABULARY_FACTOR)
-        self.patience, self.systematic_from = PATIENCE, SYSTEMATIC_FROM
+        self.patience, self.systematic_from = patience_for(source), SYSTEMATIC_FROM
         self.max_chain, self.max_live = MAX_CHAIN, source.max_live
         if settings.seed is not None:
             digest = blake2b(str(settings.seed).encode(), digest_size=7).digest()
@@ -246,11 +251,17 @@ def split_chance(length: int, starts_word: bool, is_asked_inside: bool) -> float
     return FINISHES_LONG if length > LONG_TOKEN else FINISHES
 
 
+@kernel
+def impatience(overload: float) -> float:
+    """A factor for the threshold, once the work is so many times what is usual."""
+    return math.pow(max(overload, 1.0), 4)
+
+
 @compiled
 def seeded_threshold(policy: Policy, silent_tokens: int, kept: int) -> float:
     """It rises in a long loop, and well before the work limit."""
-    overload = max(1.0, silent_tokens / policy.patience, 4 * kept / policy.max_live)
-    return max(policy.threshold, NEGLIGIBLE) + RISE * (math.pow(overload, 4) - 1)
+    overload = max(silent_tokens / policy.patience, 4 * kept / policy.max_live)
+    return max(policy.threshold, NEGLIGIBLE) + RISE * (impatience(overload) - 1)
 
 
 @compiled

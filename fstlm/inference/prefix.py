@@ -104,11 +104,9 @@ class Prefix:
         for hypothesis, context in zip(scores.last, contexts, strict=True):
             walk = walker.walk((int(hypothesis["position"]), int(hypothesis["frontier"])))
             if covered in walk.events:
-                quotient = walk.ranges[walk.ranges["event"] == walk.events.index(covered)]
+                quotient = walk._replace(ranges=walk.quotient(covered))
                 weight = math.exp(hypothesis["logweight"] - scores.prefixes[-1])
-                for branch, position in self._ranges(
-                    walk._replace(ranges=quotient), context, weight
-                ):
+                for branch, position in self._ranges(quotient, context, weight):
                     yield branch._replace(output=branch.output[target.length - position :])
 
     def _ranges(self, walk: Walk, context: Context, weight: float) -> Iterator[tuple[Branch, int]]:

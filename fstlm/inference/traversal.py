@@ -127,6 +127,11 @@ class Walk(NamedTuple):
         """Where each edge leads."""
         return [(position, frontier) for _, position, frontier in self.edges.tolist()]
 
+    def quotient(self, event: Event) -> NDArray[Any]:
+        """The ranges that bring an event about, with the remainder if that does."""
+        index = self.events.index(event) if event in self.events else NONE
+        return np.asarray(self.ranges[self.ranges["event"] == index])
+
     def sums(self, distribution: Distribution) -> NDArray[np.float64]:
         """The probability of each range."""
         if not len(self.ranges):

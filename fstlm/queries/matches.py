@@ -15,7 +15,7 @@ from fstlm.errors import Error, LimitError
 from fstlm.inference import policy
 from fstlm.inference.acceptor import COVERED, PatternAcceptor, decide_pattern
 from fstlm.inference.loops import total_weights
-from fstlm.inference.prefix import MAX_TOKENS, Branch, Prefix, choose
+from fstlm.inference.prefix import MAX_TOKENS, Branch, Prefix, choose, write_token
 from fstlm.inference.traversal import Walker
 from fstlm.inference.trie import ROOT, trie_of
 from fstlm.sources.source import Context, Distribution
@@ -83,11 +83,20 @@ class _Path:
     logmatch: float = -math.inf  # the chance that its next token makes a match certain
     leak: float = 1.0  # the chance that it decides; one minus the rest would lose a rare exit
     kept: float = 1.0  # the chance that the search had of keeping it
+    silent_tokens: int = 0  # in a row
     entering: list["tuple[_Path, int, float]"] = field(default_factory=list)  # token, log factor
 
     @property
     def node(self) -> int:
         return self.branch.node if self.branch else ROOT
+
+
+class _Links(NamedTuple):
+    """The undecided tokens after a path of a finite-state source."""
+
+    successors: NDArray[np.int64]  # the paths' numbers
+    tokens: NDArray[np.int64]
+    logps: NDArray[np.float64]
 
 
 _Fan: TypeAlias = tuple[_Path, _Moves, NDArray[np.float64]]
@@ -106,6 +115,7 @@ class Matches:
         self._prefix, self._pattern, self._generator = prefix, pattern, generator
         self._source, self._sites = prefix.source, _Sites(prefix, pattern)
         self._paths: list[_Path] = []
+        self._links: dict[_Path, _Links] = {}  # that are not yet in `entering`; only samples need it
         self.logprob, self._thinned = -math.inf, False
         if self._source.finite_state:
             self._solve()
@@ -161,30 +171,33 @@ class Matches:
             yield from ((path, distribution) for path in waiting[context])
 
     def _solve(self) -> None:
-        known: dict[tuple[Context, int], _Path] = {}
         fresh = self._first_paths()
+        first = len(fresh)  # no token leads to these
+        numbers: dict[tuple[Context, int], int] = {}
+        links: dict[_Path, _Links] = {}
         while fresh:
             fans, fresh = self._expand(fresh), []
             for path, moves, probabilities in fans:
-                for index in np.flatnonzero(probabilities):
-                    token = int(moves.undecided[index])
-                    key = self._source.extend(path.context, token), int(moves.sites[index])
-                    if key not in known:
-                        known[key] = _Path(*key)
-                        fresh.append(known[key])
-                    known[key].entering.append((path, token, math.log(probabilities[index])))
-                if len(known) > MAX_PATHS:
+                possible = np.flatnonzero(probabilities)
+                tokens, sites = moves.undecided[possible], moves.sites[possible].tolist()
+                keys = list(zip(self._source.successors(path.context, tokens), sites, strict=True))
+                for key in keys:
+                    if key not in numbers:
+                        numbers[key] = first + len(numbers)
+                        fresh.append(_Path(*key))
+                successors = np.fromiter(map(numbers.__getitem__, keys), np.int64, len(keys))
+                links[path] = _Links(successors, tokens, np.log(probabilities[possible]))
+                if len(numbers) > MAX_PATHS:
                     raise _too_much(f"{MAX_PATHS:,} paths")
-        numbers = {path: number for number, path in enumerate(self._paths)}
-        links: list[list[tuple[int, float]]] = [[] for _ in self._paths]
-        for path, number in numbers.items():
-            for before, _, logp in path.entering:
-                links[numbers[before]].append((number, logp))
-        inflow = [path.logweight for path in self._paths]
-        weights = total_weights(inflow, links, [path.leak for path in self._paths])
-        for path, logweight in zip(self._paths, weights, strict=True):
-            path.logweight = logweight
-        self.logprob = _total(self._paths)
+        paths, self._links = self._paths, links
+        if links:
+            counts = [len(links[path].tokens) if path in links else 0 for path in paths]
+            successors, _, logps = map(np.concatenate, zip(*links.values(), strict=True))
+            inflow, leaks = [path.logweight for path in paths], [path.leak for path in paths]
+            weights = total_weights(inflow, leaks, counts, successors, logps)
+            for path, logweight in zip(paths, weights.tolist(), strict=True):
+                path.logweight = logweight
+        self.logprob = _total(paths)
 
     def _sweep(self, width: int) -> None:
         self._paths, self._thinned = [], False
@@ -199,7 +212,9 @@ class Matches:
 
     def _survivors(self, fans: list[_Fan], width: int) -> Iterator[_Path]:
         scale = max(path.logweight for path, _, _ in fans)
-        weights = np.concatenate([math.exp(path.logweight - scale) * p for path, _, p in fans])
+        weights = np.concatenate(
+            [math.exp(path.logweight - scale) / self._impatience(path) * p for path, _, p in fans]
+        )
         settings, level = self._prefix.settings, 0.0
         if not settings.exact:
             # What is light beside the matches so far need not fill the beam.
@@ -225,8 +240,21 @@ class Matches:
                 int(moves.sites[index]),
                 logweight=path.logweight + logp,
                 kept=kept,
+                silent_tokens=path.silent_tokens + 1 if self._is_silent(path, token) else 0,
                 entering=[(path, token, logp)],
             )
+
+    def _impatience(self, path: _Path) -> float:
+        """A path in a long loop of silent tokens is kept by chance sooner, as in a seeded sweep."""
+        if self._prefix.settings.exact:
+            return 1.0
+        return policy.impatience(path.silent_tokens / policy.patience_for(self._source))
+
+    def _is_silent(self, path: _Path, token: int) -> bool:
+        if path.node != ROOT:
+            return False
+        frontier, vocabulary = path.site & 0xFFFFFFFF, self._source.vocabulary
+        return not write_token(self._prefix.determinizer, vocabulary, frontier, token, 0)[0]
 
     def _relative_error(self) -> float:
         """As if each path had been kept independently, which overstates it for a broad pattern."""
@@ -246,6 +274,10 @@ class Matches:
                 "starts right after the prefix, so it may need a space first"
             )
         prefix, generator = self._prefix, self._generator
+        while self._links:
+            path, links = self._links.popitem()
+            for number, token, logp in zip(*(column.tolist() for column in links), strict=True):
+                self._paths[number].entering.append((path, token, logp))
         shares = [math.exp(p.logweight + p.logmatch - self.logprob) for p in self._paths]
         lasts = [self._paths[index] for index in choose(shares, generator.random(count))]
         branches = [self._trace(path) for path in lasts]

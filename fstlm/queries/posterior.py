@@ -1,6 +1,5 @@
-"""The likeliest source strings behind an output: a beam search that forgets no history."""
+"""The likeliest source strings behind an output: by Viterbi where that is exact, or by a beam."""
 
-import heapq
 import math
 from collections import Counter
 from dataclasses import replace
@@ -16,19 +15,15 @@ from fstlm.inference.loops import log_add
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.policy import pending_gain
 from fstlm.inference.prefix import MAX_TOKENS
-from fstlm.inference.search import Search, walker_for
+from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
-from fstlm.inference.traversal import REMAINDER, Site, Walk
+from fstlm.queries.source_strings import Found, Goal, Labels
+from fstlm.queries.viterbi import likeliest_paths
 from fstlm.sources.source import Context, Distribution
 from fstlm.strings import END, Output, decode, quote
 
-_Labels: TypeAlias = tuple[int, ...]
-"""Tokens, or the bytes that they spell."""
-
-_Path: TypeAlias = tuple[_Labels, Context, Frontier]
-_String: TypeAlias = tuple[_Labels, bool]
-"""A source string, and whether the source ends with it."""
+_Path: TypeAlias = tuple[Labels, Context, Frontier]
 
 MAX_PATHS = 200_000  # expanded by one beam
 
@@ -53,32 +48,13 @@ def top_sources(
             f"the output {shown} has probability zero, so no source string is behind it; give "
             "what the model writes, as `transform` does"
         )
-
-    cutoff = math.log(settings.threshold or policy.SOURCE_CUTOFF)
-    usual = policy.SOURCE_WIDTH if source.batch_size else policy.CHEAP_SOURCE_WIDTH
-    width = settings.max_hypotheses or max(4 * top, usual)
-    while True:
-        beam = _Beam(pipeline, target, top, tokens, width, cutoff)
-        ranked = sorted(beam.found.items(), key=lambda item: -item[1])
-        last = math.exp(ranked[top - 1][1] - total) if len(ranked) >= top else 0.0
-        doubt = max(-math.expm1(min(beam.explained - total, 0.0)), 0.0)
-        if tokens:  # one sequence is no likelier than its prefix
-            doubt = min(doubt, math.exp(min(beam.dropped - total, 0.0)))
-        if beam.dropped == -math.inf or doubt < last:
-            break
-        if last and not settings.exact:
-            needed = ranked[top - 1][1] - ranked[0][1] - math.log(policy.SOURCE_MARGIN)
-            if cutoff <= needed:
-                break
-            cutoff = needed - 1
-        else:
-            cutoff, width = cutoff - math.log(100), 4 * width
-
-    found = dict(ranked[:top])
-    if not tokens:
-        # The beam lost some of each text's tokenizations, so runners-up may yet overtake.
-        close = [x for x, logp in ranked if math.exp(logp - total) + doubt >= last * (1 - 1e-9)]
-        found = _rescore(pipeline, settings, close if settings.exact else close[: 2 * top])
+    goal = Goal(pipeline, target, top, tokens=tokens)
+    if goal.is_certain:
+        found = {Found((), False): 0.0}
+    elif source.finite_state and (tokens or _has_one_path_a_text(pipeline)):
+        found = dict(likeliest_paths(goal))
+    else:
+        found = _widen_beam(pipeline, settings, goal, total)
     total = max(total, float(np.logaddexp.reduce(list(found.values()))))
     names = source.vocabulary.names
     return [
@@ -91,7 +67,44 @@ def top_sources(
     ]
 
 
-def _rescore(pipeline: Pipeline, settings: Settings, texts: list[_String]) -> dict[_String, float]:
+def _has_one_path_a_text(pipeline: Pipeline) -> bool:
+    return pipeline.source.vocabulary.is_unambiguous and not pipeline.source.dummy_prefix
+
+
+def _widen_beam(
+    pipeline: Pipeline, settings: Settings, goal: Goal, total: float
+) -> dict[Found, float]:
+    source, top = pipeline.source, goal.top
+    cutoff = math.log(settings.threshold or policy.SOURCE_CUTOFF)
+    usual = policy.SOURCE_WIDTH if source.batch_size else policy.CHEAP_SOURCE_WIDTH
+    width = settings.max_hypotheses or max(4 * top, usual)
+    while True:
+        beam = _Beam(goal, width, cutoff)
+        ranked = sorted(beam.found.items(), key=lambda item: -item[1])
+        last = math.exp(ranked[top - 1][1] - total) if len(ranked) >= top else 0.0
+        doubt = max(-math.expm1(min(beam.explained - total, 0.0)), 0.0)
+        if goal.tokens:  # one sequence is no likelier than its prefix
+            doubt = min(doubt, math.exp(min(beam.dropped - total, 0.0)))
+        if beam.dropped == -math.inf or doubt < last:
+            break
+        if len(ranked) >= top and not settings.exact:
+            needed = ranked[top - 1][1] - ranked[0][1] - math.log(policy.SOURCE_MARGIN)
+            if cutoff <= needed:
+                break
+            cutoff = needed - 1
+        else:
+            cutoff, width = cutoff - math.log(100), 4 * width
+    if goal.tokens:
+        return dict(ranked[:top])
+    # The beam lost some of each text's tokenizations, so runners-up may yet overtake.
+    close = [x for x, logp in ranked if math.exp(logp - total) + doubt >= last * (1 - 1e-9)]
+    texts = dict.fromkeys(close if settings.exact else close[: 2 * top])
+    if source.finite_state:
+        texts |= dict(likeliest_paths(goal))
+    return _rescore(pipeline, settings, list(texts))
+
+
+def _rescore(pipeline: Pipeline, settings: Settings, texts: list[Found]) -> dict[Found, float]:
     """Each raw text's log probability, summed over its tokenizations."""
     plain = Pipeline(pipeline.source)
     searches = (
@@ -99,7 +112,7 @@ def _rescore(pipeline: Pipeline, settings: Settings, texts: list[_String]) -> di
         for text, ends in texts
     )
     return {
-        text: scores.following.get(END, -math.inf) if text[1] else float(scores.prefixes[-1])
+        text: scores.following.get(END, -math.inf) if text.ends else float(scores.prefixes[-1])
         for text, scores in zip(texts, run_searches(plain.source, searches), strict=True)
     }
 
@@ -110,28 +123,20 @@ class _Beam:
     A path is dropped if its log weight, less the best at its position, is below `cutoff`.
     """
 
-    def __init__(
-        self, pipeline: Pipeline, target: Target, top: int, tokens: bool, width: int, cutoff: float
-    ) -> None:
-        self.found: dict[_String, float] = {}
+    def __init__(self, goal: Goal, width: int, cutoff: float) -> None:
+        self.found: dict[Found, float] = {}
         self.explained = -math.inf  # the mass of all that reached the goal
         self.dropped = -math.inf  # the weight of the heaviest path that was
-        self._source, self._top, self._tokens = pipeline.source, top, tokens
+        self._goal, self._source = goal, goal.source
         self._width, self._cutoff, self._work = width, cutoff, 0
-        self._walker = walker_for(pipeline.numbering(), target, keeps_nodes=True)
-        self._walks: dict[Site, Walk] = {}
-        self._goal = next(iter(target.last_events() or ()), None)
         self._arrivals: dict[int, dict[_Path, float]] = {}
-        self._best = [-math.inf] * (target.length + 2)  # of one path, up to each position
-        start = self._walker.start()
-        site = next(iter(start.sites()), None)
-        if self._goal is None or self._goal in start.events:
-            self.found[(), False] = self.explained = 0.0
-        elif site is not None:
-            self._arrivals[site[0]] = {((), self._source.start, site[1]): 0.0}
-            self._best[site[0]] = 0.0
-            while self._arrivals:
-                self._leave(min(self._arrivals))
+        self._best = [-math.inf] * (goal.target.length + 2)  # of one path, up to each position
+        if goal.first_site is not None:
+            position, frontier = goal.first_site
+            self._arrivals[position] = {((), self._source.start, frontier): 0.0}
+            self._best[position] = 0.0
+        while self._arrivals:
+            self._leave(min(self._arrivals))
 
     def _leave(self, position: int) -> None:
         for _ in range(MAX_TOKENS):
@@ -148,19 +153,19 @@ class _Beam:
                 for path, logweight in contexts[context]:
                     self._expand(position, path, logweight, distribution)
             if position not in self._arrivals:
-                self._walks.clear()
-                self._walker.make_room()
+                self._goal.leave_position()
                 return
         raise _too_much(f"{MAX_TOKENS:,} tokens in a row that write nothing")
 
     def _prune(self, position: int, arrivals: dict[_Path, float]) -> list[tuple[_Path, float]]:
         kept: list[tuple[_Path, float]] = []
         alike = Counter[tuple[Context, Frontier]]()
-        pending = {x: longest_pending(self._walker.determinizer, x, True) for _, _, x in arrivals}
+        determinizer = self._goal.walker.determinizer
+        pending = {x: longest_pending(determinizer, x, True) for _, _, x in arrivals}
         gains = {frontier: math.log(pending_gain(length)) for frontier, length in pending.items()}
         for path, logweight in sorted(arrivals.items(), key=lambda x: -x[1] - gains[x[0][2]]):
             alike[path[1:]] += 1
-            if self._tokens and alike[path[1:]] > self._top:
+            if self._goal.tokens and alike[path[1:]] > self._goal.top:
                 continue  # enough others have the same future, and a better past
             light = logweight + gains[path[2]] < self._best[position] + self._cutoff
             if light or len(kept) >= self._width:
@@ -173,9 +178,8 @@ class _Beam:
         self, position: int, path: _Path, logweight: float, distribution: Distribution
     ) -> None:
         labels, context, frontier = path
-        if (position, frontier) not in self._walks:
-            self._walks[position, frontier] = self._walker.walk((position, frontier))
-        walk, data = self._walks[position, frontier], self._source.vocabulary.data
+        goal = self._goal
+        walk = goal.walk((position, frontier))
         sums = walk.sums(distribution)
         masses = np.bincount(walk.ranges["event"], sums, len(walk.events)).tolist()
         for (reached, _), mass in zip(walk.events, masses, strict=True):
@@ -183,35 +187,18 @@ class _Beam:
                 self._best[reached + 1] = max(self._best[reached + 1], logweight + math.log(mass))
         for token, reached, successor in walk.edges.tolist():
             if p := float(distribution[token]):
-                longer = labels + ((token,) if self._tokens else tuple(data[token]))
-                key = longer, self._source.extend(context, token), successor
+                key = labels + goal.labels(token), self._source.extend(context, token), successor
                 there = self._arrivals.setdefault(reached, {})
                 there[key] = log_add(there.get(key, -math.inf), logweight + math.log(p))
-        if self._goal is None or self._goal not in walk.events:
-            return
-        covers = (walk.ranges["event"] == walk.events.index(self._goal)) & (sums > 0)
-        quotient = walk.ranges[covers][["low", "high", "node"]].tolist()
-        for (low, high, node), mass in zip(quotient, sums[covers].tolist(), strict=True):
+        if mass := goal.mass(walk, distribution):
             self.explained = log_add(self.explained, logweight + math.log(mass))
-            if node == REMAINDER:
-                self._record(labels, True, logweight, mass)
-            elif self._tokens:
-                for token in heapq.nlargest(self._top, range(low, high), distribution.__getitem__):
-                    self._record((*labels, token), False, logweight, float(distribution[token]))
-            else:
-                rest = data[low][: self._walker.trie.nodes[node].depth]
-                self._record((*labels, *rest), False, logweight, mass)
-
-    def _record(self, labels: _Labels, ends: bool, logweight: float, p: float) -> None:
-        if self._source.dummy_prefix and not self._tokens and labels[:1] == tuple(b" "):
-            labels = labels[1:]
-        if p:
-            known = self.found.get((labels, ends), -math.inf)
-            self.found[labels, ends] = log_add(known, logweight + math.log(p))
+        for last, p in goal.last_steps(walk, distribution):
+            found = goal.found(labels + last.labels, last.ends)
+            self.found[found] = log_add(self.found.get(found, -math.inf), logweight + math.log(p))
 
 
 def _too_much(limit: str) -> LimitError:
     return LimitError(
-        f"the search for source strings passes the work limit of {limit}; ask for fewer, shorten "
-        "the output, or raise the threshold"
+        f"the search for source strings passes the work limit of {limit}; shorten the output, or "
+        "use a threshold above 0 and a lower max_hypotheses"
     )

@@ -95,6 +95,19 @@ class BackoffTable:
                 return node
         return ROOT
 
+    def steps(self, history: int, tokens: Ints) -> Ints:
+        """`step` for many tokens."""
+        nodes = 1 + tokens
+        for node in reversed(list(self._chain(history))):
+            children = self.find(np.array(node), tokens)
+            nodes = np.where(children < 0, nodes, children)
+        while True:
+            firsts = nodes * self.width
+            is_leaf = self.keys.searchsorted(firsts) == self.keys.searchsorted(firsts + self.width)
+            if not is_leaf.any():
+                return nodes
+            nodes = np.where(is_leaf, self.suffixes[nodes], nodes)
+
     def tokens(self, node: int) -> list[int]:
         tokens = []
         while node != ROOT:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from fstlm.errors import Error
-from fstlm.sources.backoff import ROOT, BackoffTable
+from fstlm.sources.backoff import ROOT, BackoffTable, Ints
 from fstlm.sources.source import Context, Distribution, Source
 from fstlm.sources.vocabulary import Vocabulary
 from fstlm.strings import Unit, decode, encode
 
 CACHED_STEPS = 200_000
+_MANY_TOKENS = 8  # for fewer, array operations cost more than they save
 
 
 class NgramSource(Source):
@@ -42,6 +43,11 @@ class NgramSource(Source):
             following = self._context(self.table.step(self._nodes[context], token))
             self._steps[context, token] = following
         return following
+
+    def successors(self, context: Context, tokens: Ints) -> list[Context]:
+        if len(tokens) < _MANY_TOKENS:
+            return super().successors(context, tokens)
+        return list(map(self._context, self.table.steps(self._nodes[context], tokens).tolist()))
 
     def forget(self) -> None:
         super().forget()

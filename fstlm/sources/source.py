@@ -103,6 +103,10 @@ class Source(ABC):
             context = self._child(context, token)
         return context
 
+    def successors(self, context: Context, tokens: NDArray[np.int64]) -> list[Context]:
+        """`extend` for each of some tokens."""
+        return [self.extend(context, token) for token in tokens.tolist()]
+
     def _child(self, parent: Context, token: int) -> Context:
         child = self._contexts.get((parent, token))
         if child is None:

@@ -28,6 +28,19 @@ class Vocabulary:
         order = sorted(range(self.eos), key=lambda token: (self.data[token], self.order[token]))
         return [self.data[token] for token in order], order
 
+    @cached_property
+    def is_unambiguous(self) -> bool:
+        """Whether the start of a text is sure to have one tokenization, as with bytes or words."""
+        spellings = self._by_data[0]
+        firsts = {b"", *(data[:1] for data in spellings)}
+        starts: list[bytes] = []  # the tokens that the current one starts with
+        for data in spellings:
+            starts = [start for start in starts if data.startswith(start)]
+            if not data or any(data[len(x) : len(x) + 1] in firsts for x in starts):
+                return False
+            starts.append(data)
+        return True
+
     def segment(self, data: bytes) -> list[int]:
         """Tokens for the longest prefix of `data` that can be spelled, trying long ones first."""
         spellings, order = self._by_data

@@ -1,0 +1,69 @@
+"""What both searches for source strings share: the strings, and how a path ends in one."""
+
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.search import walker_for
+from fstlm.inference.target import Target
+from fstlm.inference.traversal import REMAINDER, Site, Walk
+from fstlm.sources.source import Distribution
+
+Labels: TypeAlias = tuple[int, ...]
+"""Tokens, or the bytes that they spell."""
+
+
+class Found(NamedTuple):
+    labels: Labels
+    ends: bool  # the source does, with these
+
+
+class Goal:
+    """The `top` likeliest strings behind a target, as `tokens` or as text."""
+
+    def __init__(self, pipeline: Pipeline, target: Target, top: int, *, tokens: bool) -> None:
+        self.source, self.target, self.top, self.tokens = pipeline.source, target, top, tokens
+        self.walker = walker_for(pipeline.numbering(), target, keeps_nodes=True)
+        self._event = next(iter(target.last_events() or ()), None)
+        start = self.walker.start()
+        self.is_certain = self._event is None or self._event in start.events  # before any input
+        self.first_site = next(iter(start.sites()), None)
+        self._walks: dict[Site, Walk] = {}
+
+    def walk(self, site: Site) -> Walk:
+        if site not in self._walks:
+            self._walks[site] = self.walker.walk(site)
+        return self._walks[site]
+
+    def leave_position(self) -> None:
+        self._walks.clear()
+        self.walker.make_room()
+
+    def labels(self, token: int) -> Labels:
+        return (token,) if self.tokens else tuple(self.source.vocabulary.data[token])
+
+    def found(self, labels: Labels, ends: bool) -> Found:
+        has_dummy = self.source.dummy_prefix and not self.tokens and labels[:1] == tuple(b" ")
+        return Found(labels[has_dummy:], ends)
+
+    def mass(self, walk: Walk, distribution: Distribution) -> float:
+        """Of the quotient and the remainder."""
+        if self._event is None or self._event not in walk.events:
+            return 0.0
+        return float(walk._replace(ranges=walk.quotient(self._event)).sums(distribution).sum())
+
+    def last_steps(self, walk: Walk, distribution: Distribution) -> Iterator[tuple[Found, float]]:
+        """The ways to finish a string with one more token, or part of one, and their chances."""
+        if self._event is None or self._event not in walk.events:
+            return
+        quotient = walk._replace(ranges=walk.quotient(self._event))
+        ranges = quotient.ranges[["low", "high", "node"]].tolist()
+        for (low, high, node), p in zip(ranges, quotient.sums(distribution).tolist(), strict=True):
+            if p and node == REMAINDER:
+                yield Found((), True), p
+            elif p and self.tokens:
+                best = heapq.nlargest(self.top, range(low, high), distribution.__getitem__)
+                yield from ((Found((x,), False), distribution[x]) for x in best if distribution[x])
+            elif p:
+                yield Found(self.labels(low)[: self.walker.trie.nodes[node].depth], False), p
