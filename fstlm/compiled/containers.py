@@ -27,6 +27,12 @@ class HeapItem(Row):
 
 
 @compiled
+def uniform(digest: int) -> float:
+    """A number in [0, 1) from a result of `mix`."""
+    return (digest & (1 << 53) - 1) / (1 << 53)
+
+
+@compiled
 def pair(first: int, second: int) -> int:
     """One key for two numbers."""
     return (first << 32) + second

@@ -10,13 +10,23 @@ from typing import Final
 from fstlm.automata.determinize import ending, longest_pending
 from fstlm.compiled.containers import HeapItem, Map, get, pair, push, put
 from fstlm.compiled.kernels import compiled
-from fstlm.compiled.structs import NONE, Row, Struct, Table, add, allow_interrupt, ask, layout
+from fstlm.compiled.structs import (
+    NONE,
+    Fields,
+    Row,
+    Struct,
+    Table,
+    add,
+    allow_interrupt,
+    ask,
+    layout,
+)
 from fstlm.errors import LimitError
 from fstlm.inference.contexts import extend
 from fstlm.inference.endings import Endings, add_peer, clear, lead_of, on_target
 from fstlm.inference.loops import WeightGraph
 from fstlm.inference.masses import REQUESTED, WAITING, Masses, evaluate
-from fstlm.inference.policy import CROWD, LIGHT_THRESHOLDS, MAX_LAZY_ARCS, MAX_SITES, Policy
+from fstlm.inference.policy import CROWD, LIGHT_THRESHOLDS, MANY_EDGES, MAX_LAZY_ARCS, MAX_SITES, Policy
 from fstlm.inference.pool import Pool
 from fstlm.inference.traversal import NO_TOKEN, WalkRow, walk_from
 
@@ -47,7 +57,7 @@ class FrontierGroup(Row):
     drafted: int  # its first row in the draft; or NONE
     has_hypothesis: bool
     has_left_draft: bool
-    discount: float  # negative until it is known
+    passes_draft: int  # whether its walk leads beyond the draft's next site; NONE until it is known
     # The light candidates that end like no hypothesis here.
     heaviest_light: int
     other_light: int
@@ -87,6 +97,17 @@ class SuffixNode(Row):
 
 
 @layout
+class DraftAhead(Fields):
+    """The draft's next site, beside the probability of the target so far. It is for shortcuts."""
+
+    scale: float  # that probability over the weight of all the arrivals that are still on target
+    position: int  # of the next site after this position
+    token: int  # the heaviest that has reached it; or NO_TOKEN
+    logshare: float  # of all that have
+    is_asked: bool  # a prefix on the way there is
+
+
+@layout
 class Hypotheses(Struct):
     policy: Policy
     masses: Masses
@@ -97,9 +118,12 @@ class Hypotheses(Struct):
     drafted_context: int
     drafted_token: int
     is_approximate: bool
-    gain: float  # for the share of a candidate that would be dropped
+    gain: float  # for the surprise that is to come
+    ahead: DraftAhead
     dropped: float  # as shares
     merged: float
+    risk: float  # of the candidates that were not kept
+    guessed: float  # the shares of rivals whose masses were, since the sweep began to look ahead
     candidates: Table[Candidate]
     heap: Table[HeapItem]  # the heaviest first; an exact search needs no order
     groups: Table[FrontierGroup]
@@ -125,8 +149,14 @@ class Hypotheses(Struct):
         is_plain = policy.is_seeded or policy.is_exact or masses.walker.holds_words
         self.chooses = masses.walker.determinizer.machine.chooses and not is_plain
         self.uses_endings = masses.walker.holds_words and not (policy.is_seeded or policy.is_exact)
-        if self.uses_endings or self.chooses:
-            masses.thinner.cutoff = policy.light_edge
+        thinner, waits = masses.thinner, self.uses_endings or self.chooses
+        if waits:
+            policy.allow_for_waiting_output()
+        if waits or policy.takes_shortcuts:
+            thinner.cutoff, thinner.least_edges = policy.light_edge, 0 if waits else MANY_EDGES
+            thinner.by_ending = waits or (policy.is_seeded and masses.walker.holds_words)
+            thinner.is_seeded, thinner.seed = policy.is_seeded, policy.seed
+        self.ahead.scale = 1.0
 
     def refuse(self, limit: int) -> int:
         source, policy = self.masses.contexts.source, self.policy
@@ -177,7 +207,7 @@ def _propose(
     if group == NONE:
         drafted = get(h.masses.draft.by_site, pair(h.position, frontier))
         needed = LIGHT_THRESHOLDS * h.policy.threshold
-        group = add(h.groups, frontier, drafted, False, False, -1.0, NONE, NONE, 0.0, needed, NONE)
+        group = add(h.groups, frontier, drafted, False, False, NONE, NONE, NONE, 0.0, needed, NONE)
         h.groups[group].light_group = put(h.by_frontier, frontier, group)
         if h.uses_endings:
             _look_ahead(h, h.groups[group])
@@ -198,10 +228,11 @@ def _propose(
 def gather(h: Hypotheses, pool: Pool, is_guessing: bool) -> None:
     """Starts afresh, with the arrivals at the pool's position as the candidates."""
     h.position, h.logprob = pool.position, pool.logprob
-    ignored = h.policy.ignored_share / max(h.gain, 1.0) if is_guessing and not h.chooses else 0.0
+    most = max(h.gain, 1.0) * h.ahead.scale
+    ignored = h.policy.ignored_share / most if is_guessing and not h.chooses else 0.0
     h.floor = pool.logprob + math.log(ignored)
     h.drafted_context, h.drafted_token = pool.drafted_context, pool.drafted_token
-    h.is_approximate, h.dropped, h.merged = False, 0.0, 0.0
+    h.is_approximate, h.dropped, h.merged, h.risk = False, 0.0, 0.0, 0.0
     h.candidates.size = h.heap.size = h.groups.size = h.kept.size = h.suffixes.size = 0
     h.by_frontier.entries.size = h.by_context.entries.size = h.suffix_children.entries.size = 0
     h.graph.vertices.size = h.graph.links.size = h.leaders.size = 0
@@ -287,6 +318,8 @@ def keep(h: Hypotheses, x: Candidate, logweight: float) -> int:
     index = add(h.kept, context, group.frontier, found.walk, first, silent_tokens, is_waiting)
     vertex = h.graph.vertices[add(h.graph.vertices, -math.inf, link=NONE)]
     group.has_hypothesis = True
+    if found.state == REQUESTED and not is_drafted(h, x):
+        h.guessed += share_of(h, logweight) * (group.drafted != NONE)
     h.kept[index].lead, h.kept[index].undecided = group.lead, x.undecided
     if h.uses_endings and h.groups[group.light_group].light_home == NONE:
         h.groups[group.light_group].light_home = index

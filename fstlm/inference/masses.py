@@ -118,6 +118,13 @@ class Masses(Struct):
             list(numbers), texts, context, found["low"], found["high"], found["slot"], size
         )
 
+    def forget_thinned(self) -> None:
+        """So that a finer sweep asks for them again. It keeps all the other masses."""
+        rows = self.evaluations.read()
+        rows["state"][rows["walk"] != rows["whole_walk"]] = DECLINED
+        self.evaluations.size = 0
+        self.evaluations.extend(rows)
+
     def answer(self, logs: NDArray[np.float64]) -> None:
         self.answers.size = 0
         self.answers.extend(logs)
@@ -138,7 +145,8 @@ def _allot(m: Masses, evaluation: Evaluation, walk: int) -> None:
 
 @compiled
 def _thin(m: Masses, x: Evaluation) -> None:
-    if m.thinner.cutoff:
+    if m.thinner.cutoff and m.walker.walks[x.walk].edges >= m.thinner.least_edges:
+        m.thinner.digest = m.contexts.rows[x.context].digest
         x.walk = thin(m.thinner, m.walker, x.walk, m.logs, x.first_mass, m.draft, x.drafted)
 
 

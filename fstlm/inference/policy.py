@@ -13,7 +13,7 @@ from typing import Final
 
 from fstlm.compiled.kernels import compiled, kernel
 from fstlm.compiled.structs import Struct, layout
-from fstlm.inference.settings import Settings
+from fstlm.inference.settings import DEFAULT_THRESHOLD, Settings
 from fstlm.inference.target import Target
 from fstlm.sources.source import Source
 
@@ -52,14 +52,14 @@ ENDING_GAIN = 1 / 6
 LIGHT_EDGE = 5.0
 
 # Shortcuts, for a network with a large subword vocabulary. They rest on how such networks behave.
+# Each only scales a share, so a lower threshold undoes it.
 
 LEAST_SUBWORDS = 30_000
-WIDE = 1e-5  # a search this wide is run to check the others, so it takes no shortcut
-# Through a grammar, rival texts are many and heavy, so this takes the place of RISK for merging.
-# Through lowercase and words, 0.14 costs a tenth more contexts and saves 3% of the error.
-GRAMMAR_MERGE_RISK = 0.1
-# There the draft also ranks as if it were so many nats heavier, so that rivals merge into it. That
-# saves a fifth of the contexts, and a tenth of the error.
+# Through a grammar, or where the surprises to come are known, this takes the place of RISK for
+# merging. Through lowercase and words, 0.14 costs a tenth more contexts and saves 3% of the error.
+MERGE_RISK = 0.1
+# Through a grammar the draft ranks as if it were so many nats heavier, so that rivals merge into
+# it. That saves a fifth of the contexts, and a tenth of the error.
 GRAMMAR_DRAFT_RANK = 1.8
 # With no grammar, this takes the place of DRAFT_SHARE. It costs nothing, and saves 5% of the error.
 PLAIN_DRAFT_SHARE = 1.0
@@ -67,22 +67,36 @@ PLAIN_DRAFT_SHARE = 1.0
 FINISHES: Final = 1e-3
 # A long token is rare, and the network may know its pieces better: ' fl' 'atter' 'ing'.
 LONG_TOKEN, FINISHES_LONG = 8, 0.01
-# Inside a rare word any pieces will do: ' Hall' 'or' 'an'. And where a prefix inside the token is
+# Once a word is in pieces, any will do: ' N' 'ort' 'on'. And where a prefix inside the token is
 # asked for, pieces that later leave the target count too.
 CONTINUES: Final = 0.1
-# A dropped hypothesis matters where the survivors are about to meet a surprise. Its share counts as
-# it is when the draft spends this many nats on the rest of the word, and up to so many times more.
-USUAL_SURPRISE, MOST_GAIN = 4.0, 50.0
-SURPRISE_TOKENS: Final = 8  # the most that count as the rest of a word
-# Where only whole words are asked for, with no grammar, it counts less in an easy word. That saves
-# 6% of the contexts and adds 4% to the error; for single bytes it would add 18%. At a coarse
-# threshold it would save almost nothing.
-LEAST_GAIN = 0.4
+# A rival's share changes by about half of itself over a token that costs the draft under 3 nats,
+# and tenfold over one that costs 10. So its gain grows with what the draft's next tokens cost
+# beyond the usual, each counting less than the one before. A merge risks the square root of it.
+USUAL_SURPRISE: Final = 3.0
+SURPRISE_TOKENS, SURPRISE_DECAY = 6, 0.7
+GAIN_RATE, LEAST_GAIN, MOST_GAIN = 0.3, 0.6, 100.0
+# Where only whole words are asked for, the least gain is lower, and pieces count for less.
+LEAST_WORD_GAIN, WORD_SPLIT_GAIN = 0.3, 0.4
+# The errors of many alike hypotheses cancel, so a position is crowded once it has this many over
+# the square root of the threshold. Those that follow are pooled sooner, or with a seed drawn.
+CROWDED = 0.2
+MANY_EDGES = 256  # a walk with more is thinned, as under a lexicon
 # A silent token that leads no further is scored as the last time that it came: a comma, which ends
 # a word unless a digit follows. It must be this much less likely than the tokens that go on at
 # once, which bounds the error. Through Treebank that saves a fifth of the contexts.
 REUSE_RATIO = 0.5
 REUSE_TOKENS: Final = 128  # how far back it looks, since the source must still have that row
+
+# Reopening; see reopening.py.
+
+# A symbol is surprising beyond so many nats, and beyond so many times the mean of those before.
+USUAL_LOSS, LOSS_FACTOR = 3.0, 1.5
+# The gain is 1 at this many nats of surprise. At 6, GPT-2's prose costs under 1% more contexts.
+REOPEN_FROM: Final = 6.0
+MOST_REOPENING: Final = 1e4
+REOPEN_SYMBOLS, REOPEN_DECAY = 32, 0.8  # how far back it goes, and the gain's factor a symbol
+REOPEN_FACTOR: Final = 4.0  # a gain must grow so much, so that going back always ends
 
 # Keeping by chance, with a seed.
 
@@ -107,6 +121,9 @@ COARSE = 0.01  # from this threshold on, so few rivals are kept that the lead se
 FULL_DOUBT: Final = 128
 LEAST_DOUBT: Final = 0.1  # nats, however alike two contexts end; it saves 3% of the contexts
 SILENT_DOUBT: Final = 2.0  # nats; one newline predicts a second, but two do not predict a third
+# Once the shares of the rivals that were guessed come to this, the lead has probably changed. So
+# looking ahead stops there, if it has filled this part of a batch.
+MAX_GUESSED, LEAST_FILLED = 4.0, 0.3
 IGNORED = 0.01  # of the threshold; a lighter arrival is not followed
 
 # Generation.
@@ -167,6 +184,9 @@ class Policy(Struct):
     weighs_surprise: bool
     draft_share: float
     least_gain: float
+    split_gain: float
+    reopens: bool
+    crowd: float  # 0 for no limit
     reuse_ratio: float
     ending_gain: float
     light_edge: float
@@ -177,6 +197,8 @@ class Policy(Struct):
     systematic_from: int
     ignored_share: float
     max_chain: int
+    max_guessed: float
+    least_requests: int
     max_live: int
     max_silent_tokens: int  # 0 for any number
 
@@ -190,32 +212,45 @@ class Policy(Struct):
         self.vocabulary_factor = min(max(LARGE_VOCABULARY / (tokens + 1), 1), MAX_VOCABULARY_FACTOR)
         self.patience, self.systematic_from = patience_for(source), SYSTEMATIC_FROM
         self.max_chain, self.max_live = MAX_CHAIN, source.max_live
+        self.max_guessed, self.least_requests = math.inf, int(LEAST_FILLED * source.batch_size)
         if settings.seed is not None:
             digest = blake2b(str(settings.seed).encode(), digest_size=7).digest()
             self.is_seeded, self.seed = True, int.from_bytes(digest)
         else:
-            self.ignored_share = IGNORED * threshold
+            self.ignored_share, self.reopens = IGNORED * threshold, not settings.exact
             self.max_silent_tokens = 0 if source.finite_state else MAX_SILENT_TOKENS
-            is_large_network = source.batch_size > 0 and tokens >= LEAST_SUBWORDS
-            self.takes_shortcuts = is_large_network and threshold > WIDE and not target.rivals
-        self.draft_share, self.least_gain = DRAFT_SHARE, 1.0
+        is_large_network = source.batch_size > 0 and tokens >= LEAST_SUBWORDS
+        self.takes_shortcuts = is_large_network and threshold > 0 and not target.rivals
+        self.draft_share, self.least_gain, self.split_gain = DRAFT_SHARE, LEAST_GAIN, 1.0
         # A caller that goes on from the target's end needs hypotheses, so endings are no use to it.
         self.ending_gain = 1.0 if target.is_open else ENDING_GAIN
         self.light_edge = 0.0 if target.is_open else LIGHT_EDGE * threshold / self.vocabulary_factor
         if self.takes_shortcuts:
-            self.max_chain = MAX_CHAIN_WITH_SHORTCUTS
-            # This needs the output that is to come.
-            self.weighs_surprise = target.following is not None and not target.is_open
-            if has_grammar:
-                self.merge_risk, self.draft_rank = GRAMMAR_MERGE_RISK, GRAMMAR_DRAFT_RANK
-                self.reuse_ratio = 0.0 if target.asked is None else REUSE_RATIO
-            else:
-                self.draft_share = PLAIN_DRAFT_SHARE
-                asks_words = target.asked is not None and 2 * len(target.asked) < target.length
-                if asks_words and threshold < COARSE:
-                    self.least_gain = LEAST_GAIN
+            self._take_shortcuts(target, has_grammar=has_grammar)
         if threshold >= COARSE:
             self.max_chain = source.batch_size
+
+    def _take_shortcuts(self, target: Target, *, has_grammar: bool) -> None:
+        self.max_guessed = MAX_GUESSED
+        self.max_chain, self.crowd = MAX_CHAIN_WITH_SHORTCUTS, CROWDED / math.sqrt(self.threshold)
+        # This needs the output that is to come.
+        self.weighs_surprise = target.following is not None and not target.is_open
+        if self.weighs_surprise or has_grammar:
+            self.merge_risk = MERGE_RISK
+        if target.asked is not None and 2 * len(target.asked) < target.length:
+            self.least_gain, self.split_gain = LEAST_WORD_GAIN, WORD_SPLIT_GAIN
+        if not has_grammar:
+            self.draft_share = PLAIN_DRAFT_SHARE
+        elif not self.is_seeded:
+            self.draft_rank = GRAMMAR_DRAFT_RANK
+            # No lower threshold would undo this one.
+            if target.asked is not None and self.threshold >= DEFAULT_THRESHOLD:
+                self.reuse_ratio = REUSE_RATIO
+
+    def allow_for_waiting_output(self) -> None:
+        """Under a lexicon or a machine that chooses, shares are weighed by rules of their own."""
+        self.reopens, self.crowd, self.least_gain, self.split_gain = False, 0.0, LEAST_GAIN, 1.0
+        self.max_guessed = math.inf
 
 
 @compiled
@@ -227,14 +262,35 @@ def risk(policy: Policy, share: float, shared_tokens: int, is_drafted: bool, gai
     if is_drafted:
         share = max(share, policy.draft_share)
     if shared_tokens:
-        return share * policy.merge_risk / shared_tokens
+        return share * math.sqrt(gain) * policy.merge_risk / shared_tokens
     return share * gain * RISK * policy.vocabulary_factor
 
 
 @compiled
 def surprise_gain(policy: Policy, nats: float) -> float:
-    """A factor for the share of an arrival that would be dropped before a surprise."""
-    return min(max(math.exp((nats - USUAL_SURPRISE) / 2), policy.least_gain), MOST_GAIN)
+    """A factor for the share of an arrival, where the draft is about to meet a surprise."""
+    return min(policy.least_gain * math.exp(GAIN_RATE * nats), MOST_GAIN)
+
+
+@compiled
+def reopening_gain(nats: float) -> float:
+    """The same once the survivors have lost so much more than usual."""
+    return min(math.exp((nats - REOPEN_FROM) / 2), MOST_REOPENING)
+
+
+@compiled
+def crowding(policy: Policy, kept: int) -> float:
+    """A factor for the threshold at a position that has so many hypotheses."""
+    return 1 + math.pow(kept / policy.crowd, 4) if policy.crowd else 1.0
+
+
+@compiled
+def seeded_limit(policy: Policy, kept: int) -> int:
+    """How many more hypotheses to draw at once; 0 for any number."""
+    if not policy.crowd:
+        return policy.max_hypotheses
+    limit = int(max(3 * policy.crowd - kept, policy.crowd)) + 1
+    return min(limit, policy.max_hypotheses or limit)
 
 
 @kernel

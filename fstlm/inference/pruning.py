@@ -21,12 +21,10 @@ from fstlm.inference.hypotheses import (
     keep,
     pending_symbols,
     share_of,
-    walk_of,
 )
 from fstlm.inference.loops import follow_links, log_add
-from fstlm.inference.policy import UNDECIDED_THRESHOLDS, pending_gain, risk
-from fstlm.inference.pool import Pool
-from fstlm.inference.shortcuts import reuse_context, split_discount
+from fstlm.inference.policy import UNDECIDED_THRESHOLDS, crowding, pending_gain, risk
+from fstlm.inference.shortcuts import prospect, reuse_context
 from fstlm.inference.traversal import NO_TOKEN
 from fstlm.inference.undecided import weigh
 
@@ -75,7 +73,9 @@ def _among_peers(h: Hypotheses, group: FrontierGroup, share: float) -> float:
 
 
 @compiled
-def _is_worth_keeping(h: Hypotheses, x: Candidate, group: FrontierGroup, twin: int) -> bool:
+def _is_worth_keeping(
+    h: Hypotheses, x: Candidate, group: FrontierGroup, twin: int, share: float
+) -> bool:
     policy, acceptor = h.policy, h.masses.walker.acceptor
     is_first = not group.has_hypothesis
     if (twin == NONE and is_drafted(h, x)) or (is_first and group.drafted != NONE):
@@ -84,22 +84,26 @@ def _is_worth_keeping(h: Hypotheses, x: Candidate, group: FrontierGroup, twin: i
         return True
     if h.uses_endings:
         share = _among_peers(h, group, x.share)
-        loss = risk(policy, share, h.shared_tokens, is_drafted(h, x), policy.ending_gain)
+        gain = 1.0 if h.shared_tokens else policy.ending_gain
+        loss = risk(policy, share, h.shared_tokens, is_drafted(h, x), gain)
         return loss >= policy.threshold and _has_room(h)
     if group.ending:
         return x.share * group.gain >= UNDECIDED_THRESHOLDS * policy.threshold and _has_room(h)
-    loss = risk(policy, x.share, h.shared_tokens, is_drafted(h, x), h.gain)
+    loss = risk(policy, share, h.shared_tokens, is_drafted(h, x), h.gain)
     if is_first and group.heaviest_light == NONE:
         # Output beyond the last position that is asked about is worth nothing.
         last = acceptor.positions[acceptor.length - acceptor.first]
         asks_more = last.has_rivals or last.is_boundary or len(acceptor.following) > 0
         room = acceptor.length + asks_more - h.position
         loss *= group.gain or pending_gain(min(pending_symbols(h, group), room))
-    return loss >= policy.threshold and _has_room(h)
+    if loss >= policy.threshold * crowding(policy, len(h.kept)) and _has_room(h):
+        return True
+    h.risk += loss
+    return False
 
 
 @compiled
-def _set_aside(h: Hypotheses, index: int, group: FrontierGroup) -> bool:
+def _set_aside(h: Hypotheses, index: int, group: FrontierGroup, factor: float) -> bool:
     """Lists a light candidate. Returns whether those listed are now worth a hypothesis together."""
     x = h.candidates[index]
     group.light_share += x.share
@@ -110,7 +114,7 @@ def _set_aside(h: Hypotheses, index: int, group: FrontierGroup) -> bool:
     if h.chooses and group.ending:
         return False
     share = _among_peers(h, group, group.light_share) if h.uses_endings else group.light_share
-    return share > group.light_needed and _has_room(h)
+    return share * max(factor, 1.0) > group.light_needed and _has_room(h)
 
 
 @compiled
@@ -125,7 +129,7 @@ def _count_endings(h: Hypotheses) -> None:
 
 
 @compiled
-def prune(h: Hypotheses, pool: Pool) -> None:
+def prune(h: Hypotheses) -> None:
     policy, m, taken = h.policy, h.masses, 0
     takes_shortcuts = policy.takes_shortcuts and not h.uses_endings
     while taken < len(h.candidates):
@@ -140,13 +144,10 @@ def prune(h: Hypotheses, pool: Pool) -> None:
         else:
             x.share = min(share_of(h, x.logweight) * (group.scale or 1.0), 1.0)
             is_rival = takes_shortcuts and group.drafted == NONE and not is_drafted(h, x)
-            # Discounting takes a walk, which most candidates are too light to be worth.
-            if is_rival and not group.ending and x.share * h.gain > policy.threshold:
-                if group.discount < 0:
-                    group.discount = split_discount(h, pool, walk_of(h, group))
-                x.share *= group.discount
+            factor = prospect(h, x, group) if takes_shortcuts else 1.0
+            share, x.share = min(x.share * factor, 1.0), x.share * min(factor, 1.0)
             home = closest(h, x, NONE)
-            if _is_worth_keeping(h, x, group, home):
+            if _is_worth_keeping(h, x, group, home, share):
                 home = NONE
                 if is_rival and policy.reuse_ratio:
                     reuse_context(h, x)
@@ -154,7 +155,7 @@ def prune(h: Hypotheses, pool: Pool) -> None:
                 h.is_approximate, h.merged = True, h.merged + x.share
             else:
                 group = h.groups[group.light_group]
-                h.is_approximate, for_light = True, _set_aside(h, index, group)
+                h.is_approximate, for_light = True, _set_aside(h, index, group, factor)
                 if not for_light:
                     continue
                 x = h.candidates[group.heaviest_light]

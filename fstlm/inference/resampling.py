@@ -10,7 +10,7 @@ with guessed masses mostly keeps the hypotheses that the real one will.
 import math
 from typing import Final
 
-from fstlm.compiled.containers import HeapItem, mix, pair, pop, push
+from fstlm.compiled.containers import HeapItem, mix, pair, pop, push, uniform
 from fstlm.compiled.kernels import compiled
 from fstlm.compiled.structs import NONE, Row, Struct, Table, add, layout
 from fstlm.inference.hypotheses import (
@@ -23,7 +23,8 @@ from fstlm.inference.hypotheses import (
     share_of,
 )
 from fstlm.inference.loops import log_add
-from fstlm.inference.policy import pending_gain, risk, seeded_threshold
+from fstlm.inference.policy import RISK, pending_gain, risk, seeded_limit, seeded_threshold
+from fstlm.inference.shortcuts import prospect
 from fstlm.inference.traversal import NO_TOKEN
 
 # What a draw is for.
@@ -53,8 +54,7 @@ class Resampler(Struct):
 def _uniform(r: Resampler, h: Hypotheses, purpose: int, cluster: Cluster) -> float:
     x = h.candidates[cluster.heaviest]
     digest = mix(mix(h.policy.seed, purpose), pair(r.generation, h.position))
-    digest = mix(mix(digest, h.masses.contexts.rows[x.context].digest), x.token)
-    return (digest & (1 << 53) - 1) / (1 << 53)
+    return uniform(mix(mix(digest, h.masses.contexts.rows[x.context].digest), x.token))
 
 
 @compiled
@@ -66,9 +66,13 @@ def _cluster(r: Resampler, h: Hypotheses, threshold: float) -> None:
         index = pop(h.heap)
         x = h.candidates[index]
         group, share = h.groups[x.group], share_of(h, x.logweight)
+        x.share = share
+        factor = prospect(h, x, group) if policy.takes_shortcuts else 1.0
         home = closest(h, x, NONE)
-        if home == NONE or risk(policy, share, h.shared_tokens, is_drafted(h, x), 1.0) >= threshold:
+        loss = risk(policy, min(share * factor, 1.0), h.shared_tokens, is_drafted(h, x), h.gain)
+        if home == NONE or loss >= threshold:
             gain = policy.vocabulary_factor if policy.merges and home == NONE else 1.0
+            gain *= factor * h.gain
             if not group.has_hypothesis:  # the heaviest at each frontier is favoured
                 gain *= pending_gain(pending_symbols(h, group))
                 gain, group.has_hypothesis = gain if group.drafted == NONE else math.inf, True
@@ -76,7 +80,7 @@ def _cluster(r: Resampler, h: Hypotheses, threshold: float) -> None:
             if policy.merges and x.token != NO_TOKEN:
                 closest(h, x, home)
         else:
-            h.is_approximate, h.merged = True, h.merged + share
+            h.is_approximate, h.merged, h.risk = True, h.merged + share, h.risk + loss
             h.candidates[r.clusters[home].lightest].next = index
         cluster = r.clusters[home]
         cluster.lightest, cluster.logweight = index, log_add(cluster.logweight, x.logweight)
@@ -111,7 +115,7 @@ def _cutoff(r: Resampler, limit: int) -> float:
 @compiled
 def _thin(r: Resampler, h: Hypotheses, threshold: float) -> None:
     """Keeps each light cluster with a chance in proportion to its weight, and makes up for it."""
-    cutoff = _cutoff(r, h.policy.max_hypotheses)
+    cutoff = _cutoff(r, seeded_limit(h.policy, len(h.kept)))
     is_limited, cutoff, places = cutoff > 0, max(cutoff, threshold), 0.0
     r.order.size = 0
     for index in range(len(r.clusters)):
@@ -120,6 +124,7 @@ def _thin(r: Resampler, h: Hypotheses, threshold: float) -> None:
             x = h.candidates[r.clusters[index].heaviest]
             push(r.order, float(pair(x.group, x.token)), index)
             h.is_approximate, places = True, places + r.clusters[index].priority / cutoff
+            h.risk += RISK * r.clusters[index].priority
     is_systematic, point = is_limited or places > h.policy.systematic_from, -1.0
     while len(r.order):
         cluster = r.clusters[pop(r.order)]

@@ -53,6 +53,7 @@ class Scores:
         self.prefixes: NDArray[np.float64] = rows["logprob"]
         self.dropped: NDArray[np.float64] = rows["dropped"]  # as shares of each prefix's own
         self.merged: NDArray[np.float64] = rows["merged"]
+        self.risk: NDArray[np.float64] = rows["risk"]
         self._boundaries: NDArray[np.float64] = rows["boundary"]
         self.events: dict[int, dict[Label, float]] = {}  # with rivals, and after the target
         for position, symbol, logp in sweep.events.read().tolist():

@@ -13,13 +13,13 @@ from fstlm.inference import policy, traversal
 from fstlm.inference.acceptor import TargetAcceptor
 from fstlm.inference.drafts import Draft, DraftTable, Routes
 from fstlm.inference.hypotheses import Hypotheses
-from fstlm.inference.masses import Masses, OverBudget
+from fstlm.inference.masses import Masses
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.policy import Policy
 from fstlm.inference.pool import Numbering, Pool
 from fstlm.inference.scores import Checkpoint, Scores
 from fstlm.inference.settings import Settings
-from fstlm.inference.sweep import NEEDS_MASSES, Sweep, sweep
+from fstlm.inference.sweep import NEEDS_MASSES, SURPRISED, Sweep, sweep
 from fstlm.inference.target import Event, Target
 from fstlm.inference.traversal import Walker
 from fstlm.inference.trie import trie_of
@@ -166,7 +166,7 @@ class Search:
             try:
                 scores = yield from self._sweep(None, settings, drafts=False)
             except LimitError as error:
-                if isinstance(error, OverBudget) or self._budget < math.inf:
+                if self._budget < math.inf:
                     break
                 raise LimitError(
                     "the search found no source text for this output, and cannot tell whether "
@@ -183,19 +183,21 @@ class Search:
         if drafts:
             self._draft = self._find_draft(pool)
         rules = self._policy(settings)
-        first, state = pool.position, Sweep(self._hypotheses(rules), pool)
+        state = Sweep(self._hypotheses(rules), pool)
         state.wants_checkpoint, state.has_checkpoint = target.asked is None, sees_end
-        roomy = first  # the position at which room was last made
+        cleared = state.first  # the position at which room was last made
         while why := self._go_on(state):
+            if why == SURPRISED:
+                state.go_back()
+                continue
             if self._progress:
-                self._progress(pool.position)
-            if pool.position > roomy and self._make_room(state):  # which drops the requests too
-                pool = state.pool
-                roomy = pool.position
+                self._progress(state.pool.position)
+            if state.pool.position > cleared and self._make_room(state):  # and drops the requests
+                cleared = state.pool.position
             elif why == NEEDS_MASSES:
                 state.hypotheses.masses.answer((yield self._question(state)))
         self._budget = state.hypotheses.masses.budget
-        scores = Scores(state, first, target.length, self._numbering.determinizer.codes)
+        scores = Scores(state, state.first, target.length, self._numbering.determinizer.codes)
         scores.drawn = scores.approximate and settings.seed is not None
         kept = state.checkpoint if state.has_checkpoint and not sees_end else None
         if settings.seed is not None and state.wants_checkpoint and not state.has_checkpoint:
@@ -207,9 +209,11 @@ class Search:
         has_grammar = self._pipeline.transducer is not None
         rules = Policy(self._source, settings, self.target, has_grammar=has_grammar)
         rules.max_live = min(self._max_live or rules.max_live, rules.max_live)
+        rules.reopens = rules.reopens and self._thorough
         return rules
 
     def _go_on(self, state: Sweep) -> int:
+        state.mark()
         with self._numbering.determinizer.lock:
             return sweep(
                 state,
@@ -235,7 +239,7 @@ class Search:
             self._resume = self._resume.renumbered(new)
             self._draft = {new.site(site, old): tokens for site, tokens in self._draft.items()}
             self.walker = walker_for(new, self.target, self.walker.acceptor.first)
-            state.pool = state.pool.renumbered(new, old)
+            state.renumber(new, old)
         elif not self.walker.make_room(len(masses.logs)):
             return False
         self._budget = masses.budget

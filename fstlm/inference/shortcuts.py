@@ -7,64 +7,41 @@ from fstlm.compiled.kernels import compiled
 from fstlm.compiled.structs import NONE
 from fstlm.inference.acceptor import at
 from fstlm.inference.contexts import extend
-from fstlm.inference.hypotheses import Candidate, Hypotheses, looks_beyond
+from fstlm.inference.hypotheses import (
+    Candidate,
+    FrontierGroup,
+    Hypotheses,
+    is_drafted,
+    looks_beyond,
+    walk_of,
+)
 from fstlm.inference.loops import log_add
 from fstlm.inference.masses import evaluate
-from fstlm.inference.policy import REUSE_TOKENS, SURPRISE_TOKENS, split_chance, surprise_gain
+from fstlm.inference.policy import (
+    REUSE_TOKENS,
+    SURPRISE_DECAY,
+    SURPRISE_TOKENS,
+    USUAL_SURPRISE,
+    split_chance,
+    surprise_gain,
+)
 from fstlm.inference.pool import Pool
-from fstlm.inference.traversal import NO_TOKEN, WalkRow, walk_from
+from fstlm.inference.traversal import NO_TOKEN, walk_from
 
 
 @compiled
-def split_discount(h: Hypotheses, pool: Pool, walk: WalkRow) -> float:
-    """A factor for the shares at a site inside a drafted token.
-
-    However likely such an arrival is so far, what it can add further on is its weight over that of
-    the whole token, times the small chance of the remaining pieces.
-    """
-    w = h.masses.walker
-    there, whole, heaviest, token = w.acceptor.length + 1, -math.inf, -math.inf, NO_TOKEN
-    for index in range(len(pool.arrivals)):
-        x = pool.arrivals[index]
-        if not h.position < x.position <= there:
-            continue
-        if get(h.masses.draft.by_site, pair(x.position, x.frontier)) != NONE:
-            if x.position < there:
-                there, whole, heaviest = x.position, -math.inf, -math.inf
-            whole = log_add(whole, x.logweight)
-            if x.logweight > heaviest:
-                heaviest, token = x.logweight, x.token
-    if token == NO_TOKEN or walk.sees_end or walk.silent:
-        return 1.0
-    # One that can pass the draft's next site may have a better spelling of the whole word.
-    for index in range(walk.first_edge, walk.first_edge + walk.edges):
-        if w.edges[index].position > there:
-            return 1.0
-    is_asked = False
-    for position in range(h.position, there):
-        is_asked = is_asked or at(w.acceptor, position).is_asked
-    spelling = w.trie.spellings[token]
-    chance = split_chance(spelling.length, spelling.starts_word, is_asked)
-    return math.exp(min(math.log(chance) + h.logprob - whole, 0.0))
-
-
-@compiled
-def draft_gain(h: Hypotheses, pool: Pool) -> float:
-    """The gain for what the draft spends from its next site to the end of a word."""
-    m, position, frontier, surprise = h.masses, NONE, NONE, 0.0
+def _surprise_ahead(h: Hypotheses, pool: Pool) -> float:
+    """What the draft's next tokens cost beyond the usual, the nearest counting most."""
+    m, position, frontier, surprise, weight = h.masses, NONE, NONE, 0.0, 1.0
     context, token = pool.drafted_context, pool.drafted_token
     for index in range(len(pool.arrivals)):
         x = pool.arrivals[index]
         if x.token == NO_TOKEN or (x.context == context and x.token == token):
             position, frontier, context, token = x.position, x.frontier, x.context, x.token
-    if position == NONE:
-        return 1.0
     for _ in range(SURPRISE_TOKENS):
-        row = get(m.draft.by_site, pair(position, frontier))
+        row = NONE if position == NONE else get(m.draft.by_site, pair(position, frontier))
         following = NO_TOKEN if row == NONE else m.draft.rows[row].token
-        if following == NO_TOKEN or (
-            position > pool.position and m.walker.trie.spellings[following].starts_word
-        ):
+        if following == NO_TOKEN:
             break
         context, token = extend(m.contexts, context, token), following
         found = evaluate(m, context, walk_from(m.walker, position, frontier), row)
@@ -73,8 +50,74 @@ def draft_gain(h: Hypotheses, pool: Pool) -> float:
             edge = m.walker.edges[walk.first_edge + offset]
             if edge.token == token:
                 position, frontier = edge.position, edge.frontier
-                surprise -= m.logs[found.first_mass + offset]
-    return surprise_gain(h.policy, surprise)
+                surprise += weight * max(-m.logs[found.first_mass + offset] - USUAL_SURPRISE, 0.0)
+        weight *= SURPRISE_DECAY
+    return surprise
+
+
+@compiled
+def look_ahead(h: Hypotheses, pool: Pool) -> None:
+    """Sets `ahead` and `gain` for the pool's position, if anything has arrived there."""
+    w, ahead, live, has_arrival = h.masses.walker, h.ahead, -math.inf, False
+    for index in range(len(pool.arrivals)):
+        has_arrival = has_arrival or pool.arrivals[index].position == pool.position
+    if not has_arrival:
+        return
+    ahead.position, ahead.token, heaviest = w.acceptor.length + 1, NO_TOKEN, -math.inf
+    for index in range(len(pool.arrivals)):
+        x = pool.arrivals[index]
+        live = log_add(live, x.logweight)
+        if not pool.position < x.position <= ahead.position:
+            continue
+        if get(h.masses.draft.by_site, pair(x.position, x.frontier)) != NONE:
+            if x.position < ahead.position:
+                ahead.position, ahead.logshare, heaviest = x.position, -math.inf, -math.inf
+            ahead.logshare = log_add(ahead.logshare, x.logweight - pool.logprob)
+            if x.logweight > heaviest:
+                heaviest, ahead.token = x.logweight, x.token
+    for index in range(len(pool.events)):
+        if pool.events[index].position >= w.acceptor.length - 1:
+            live = log_add(live, pool.events[index].logp)
+    if not h.chooses:
+        ahead.scale = math.exp(min(max(pool.logprob - live, 0.0), 100.0))
+    ahead.is_asked = False
+    for position in range(pool.position, min(ahead.position, w.acceptor.length)):
+        ahead.is_asked = ahead.is_asked or at(w.acceptor, position).is_asked
+        if ahead.is_asked:
+            break
+    if h.policy.weighs_surprise:
+        h.gain = surprise_gain(h.policy, _surprise_ahead(h, pool))
+
+
+@compiled
+def _passes_draft(h: Hypotheses, group: FrontierGroup) -> bool:
+    """One that can pass the draft's next site may have a better spelling of the whole word."""
+    if group.passes_draft == NONE:
+        walk = walk_of(h, group)
+        group.passes_draft = walk.sees_end or walk.silent > 0
+        for index in range(walk.first_edge, walk.first_edge + walk.edges):
+            if h.masses.walker.edges[index].position > h.ahead.position:
+                group.passes_draft = 1
+    return group.passes_draft == 1
+
+
+@compiled
+def prospect(h: Hypotheses, x: Candidate, group: FrontierGroup) -> float:
+    """A factor from a candidate's share of the prefix to its likely share of what follows.
+
+    At the draft's site, only the arrivals that are still on target compete with it. Inside a
+    drafted token, it has yet to write the remaining pieces, whose chance is small.
+    """
+    ahead, spellings = h.ahead, h.masses.walker.trie.spellings
+    if group.drafted != NONE or is_drafted(h, x) or ahead.token == NO_TOKEN:
+        return ahead.scale
+    whole, passing = spellings[ahead.token], 1.0 if ahead.is_asked else h.policy.split_gain
+    is_first = whole.starts_word and spellings[x.token].starts_word
+    chance = passing * split_chance(whole.length, is_first, ahead.is_asked)
+    inside = math.exp(min(math.log(chance) - ahead.logshare, 0.0))
+    # Looking takes a walk, which most candidates are too light to be worth.
+    may_matter = inside < passing and x.share * passing * h.gain > h.policy.threshold
+    return passing if group.ending or (may_matter and _passes_draft(h, group)) else inside
 
 
 @compiled

@@ -1,7 +1,7 @@
 """The one sweep: the hypotheses of a search, taken from each position of its target to the next."""
 
 import math
-from typing import Final
+from typing import Final, NamedTuple
 
 from fstlm.automata.determinize import words_held
 from fstlm.compiled.containers import Map, get, put
@@ -10,24 +10,18 @@ from fstlm.compiled.structs import NONE, Row, Struct, Table, add, allow_interrup
 from fstlm.inference.acceptor import at
 from fstlm.inference.hypotheses import Hypotheses, gather, looks_beyond
 from fstlm.inference.loops import log_add
-from fstlm.inference.pool import EventMass, Pool, copy_pool
+from fstlm.inference.pool import EventMass, Numbering, Pool, copy_pool
 from fstlm.inference.pruning import prune
+from fstlm.inference.reopening import PositionScore, Reopening, least_gain, reopen
 from fstlm.inference.resampling import Resampler, resample
-from fstlm.inference.shortcuts import draft_gain
-from fstlm.strings import BOUNDARY
+from fstlm.inference.shortcuts import look_ahead
+from fstlm.strings import BOUNDARY, CUT
 
 # Why a sweep returns.
 FINISHED: Final = 0
 NEEDS_MASSES: Final = 1
 PAUSED: Final = 2
-
-
-@layout
-class PositionScore(Row):
-    logprob: float  # of the target up to here
-    dropped: float  # as shares of that
-    merged: float
-    boundary: float  # the log probability of that event here
+SURPRISED: Final = 3  # the caller must take it back to `reopening.wanted`, or before
 
 
 @layout
@@ -41,16 +35,25 @@ class LastHypothesis(Row):
     is_waiting: bool
 
 
+class _Mark(NamedTuple):
+    pool: Pool
+    events: int
+    last: int
+    has_checkpoint: bool
+
+
 @layout
 class Sweep(Struct):
     hypotheses: Hypotheses
     resampler: Resampler
+    reopening: Reopening
     pool: Pool
     ahead: Pool  # a copy, which goes on with guessed masses
     checkpoint: Pool  # just before the first of `last`
     wants_checkpoint: bool
     has_checkpoint: bool
-    scores: Table[PositionScore]  # from the position where it began
+    first: int  # the position where it began
+    scores: Table[PositionScore]  # from there on
     events: Table[EventMass]  # those with rivals, and after the target
     last: Table[LastHypothesis]
     by_symbol: Map
@@ -58,7 +61,29 @@ class Sweep(Struct):
     def __init__(self, hypotheses: Hypotheses, pool: Pool) -> None:
         super().__init__()
         self.hypotheses, self.resampler, self.pool = hypotheses, Resampler(), pool
-        self.ahead, self.checkpoint = Pool(), Pool()
+        self.ahead, self.checkpoint, self.first = Pool(), Pool(), pool.position
+        self._marks: list[_Mark] = []
+
+    def mark(self) -> None:
+        """Notes where it stands, so that it can go back here."""
+        marks, pool = self._marks, self.pool
+        while len(marks) > 1 and marks[1].pool.position <= self.first + self.reopening.earliest:
+            del marks[0]
+        if self.hypotheses.policy.reopens and not (
+            marks and marks[-1].pool.position == pool.position
+        ):
+            marks.append(_Mark(pool.copy(), len(self.events), len(self.last), self.has_checkpoint))
+
+    def go_back(self) -> None:
+        while self._marks[-1].pool.position > self.first + self.reopening.wanted:
+            self._marks.pop()
+        pool, self.events.size, self.last.size, self.has_checkpoint = self._marks[-1]
+        copy_pool(pool, self.pool)
+        self.scores.size = pool.position - self.first
+
+    def renumber(self, new: Numbering, old: Numbering) -> None:
+        self.pool = self.pool.renumbered(new, old)
+        self._marks = [x._replace(pool=x.pool.renumbered(new, old)) for x in self._marks]
 
 
 @compiled
@@ -98,8 +123,8 @@ def _send_on(h: Hypotheses, pool: Pool) -> None:
 
 
 @compiled
-def _advance(s: Sweep, pool: Pool, is_guessing: bool) -> None:
-    """Leaves a position, whose events are now complete."""
+def _advance(s: Sweep, pool: Pool, is_guessing: bool) -> float:
+    """Leaves a position, whose events are now complete. Returns what the target has left."""
     h, count = s.hypotheses, 0
     row = at(h.masses.walker.acceptor, pool.position)
     is_listed = row.has_rivals or pool.position == h.masses.walker.acceptor.length
@@ -109,7 +134,7 @@ def _advance(s: Sweep, pool: Pool, is_guessing: bool) -> None:
             into.position, into.frontier, into.context = x.position, x.frontier, x.context
             into.token, into.logweight, count = x.token, x.logweight, count + 1
     pool.arrivals.size, count = count, 0
-    own = boundary = -math.inf
+    own = boundary = others = -math.inf
     s.by_symbol.entries.size = 0
     for index in range(len(pool.events)):
         event, later = pool.events[index], pool.events[count]
@@ -121,6 +146,8 @@ def _advance(s: Sweep, pool: Pool, is_guessing: bool) -> None:
         else:
             if event.symbol == row.symbol:
                 own = log_add(own, event.logp)
+            elif row.symbol == CUT:
+                others = log_add(others, event.logp)
             if is_listed and not is_guessing:
                 found = get(s.by_symbol, event.symbol)
                 if found == NONE:
@@ -128,9 +155,10 @@ def _advance(s: Sweep, pool: Pool, is_guessing: bool) -> None:
                     put(s.by_symbol, event.symbol, found)
                 s.events[found].logp = log_add(s.events[found].logp, event.logp)
     if not is_guessing:
-        add(s.scores, pool.logprob, h.dropped, h.merged, boundary)
+        add(s.scores, pool.logprob, h.dropped, h.merged, boundary, h.risk, h.gain)
     pool.events.size, pool.logprob = count, own
     pool.position += 1
+    return max(boundary, others) if row.symbol == CUT else own
 
 
 @kernel
@@ -141,11 +169,13 @@ def sweep(s: Sweep, stop: int, max_rows: int, max_words: int) -> int:
     cheap source it also pauses once its walks have more than `max_rows`.
     """
     h, pool, is_guessing = s.hypotheses, s.pool, False
-    m, policy, first = h.masses, h.policy, pool.position
+    m, policy, first, h.guessed = h.masses, h.policy, pool.position, 0.0
     while pool.logprob > -math.inf:
         allow_interrupt()
         if is_guessing:
             if len(m.requests) >= m.batch_size or m.longest_chain >= policy.max_chain:
+                break
+            if h.guessed > policy.max_guessed and len(m.requests) >= policy.least_requests:
                 break
             if h.chooses and words_held(m.walker.determinizer) > max_words:
                 break
@@ -155,7 +185,10 @@ def sweep(s: Sweep, stop: int, max_rows: int, max_words: int) -> int:
             or (len(m.walker.edges) + len(m.walker.ranges) > max_rows and not m.batch_size)
         ):
             return PAUSED
-        h.gain = draft_gain(h, pool) if policy.weighs_surprise else 1.0
+        h.gain = 1.0
+        if policy.takes_shortcuts and not h.uses_endings:
+            look_ahead(h, pool)
+        h.gain = max(h.gain, least_gain(s.reopening, pool.position - s.first))
         gather(h, pool, is_guessing)
         may_resume = s.wants_checkpoint and not (s.has_checkpoint or is_guessing)
         # To resume at a position because of its own draws would bias the estimate.
@@ -163,7 +196,7 @@ def sweep(s: Sweep, stop: int, max_rows: int, max_words: int) -> int:
         if policy.is_seeded:
             resample(s.resampler, h)
         else:
-            prune(h, pool)
+            prune(h)
         if len(m.requests) and not is_guessing:
             m.certain_requests = len(m.requests)
             copy_pool(pool, s.ahead)
@@ -174,5 +207,8 @@ def sweep(s: Sweep, stop: int, max_rows: int, max_words: int) -> int:
                 copy_pool(pool, s.checkpoint)
                 s.has_checkpoint = True
         _send_on(h, pool)
-        _advance(s, pool, is_guessing)
+        left = _advance(s, pool, is_guessing)
+        may_reopen = policy.reopens and not is_guessing
+        if may_reopen and reopen(s.reopening, policy, s.scores, h.position, left):
+            return SURPRISED
     return NEEDS_MASSES if is_guessing else FINISHED

@@ -1,14 +1,15 @@
-"""Fewer edges for one context, where a lexicon lets most of the vocabulary stay on target.
+"""Fewer edges for one context, where much of the vocabulary stays on target.
 
-Any token may start an unknown word, so a walk can have 30,000 edges, and nearly all are too light
-to be kept. Those that would be counted alike are of one *kind*. They are added up a few at a time,
-into the heaviest of them, so each kind keeps its mass and the sweep sees a few hundred edges.
+Any number may be masked, and any token may start an unknown word, so a walk can have 30,000 edges.
+Nearly all are too light to be kept. Those that would be counted alike are of one *kind*. They are
+added up a few at a time, into the heaviest of them, or with a seed into one that is drawn by its
+mass. So each kind keeps its mass, and the sweep sees a few hundred edges.
 """
 
 import math
 
 from fstlm.automata.determinize import ending
-from fstlm.compiled.containers import Map, get, mix, pair, put
+from fstlm.compiled.containers import Map, get, mix, pair, put, uniform
 from fstlm.compiled.kernels import compiled
 from fstlm.compiled.structs import NONE, Fields, Row, Table, add, layout, resize
 from fstlm.inference.acceptor import is_boundary, is_event
@@ -22,18 +23,23 @@ class Sum(Row):
     """Of some light edges of one kind."""
 
     mass: float
-    heaviest: int
+    heaviest: int  # or the one that has been drawn
     heaviest_mass: float
 
 
 @layout
 class Thinner(Fields):
     cutoff: float  # the share among its peers below which an edge is light; 0 to thin nothing
+    least_edges: int  # of a walk that is thinned
+    by_ending: bool  # or else only edges to one site are of a kind
+    is_seeded: bool
+    seed: int
     has_merged: bool
     first_kinds: Map  # by walk
     edges: Table[int]  # for each edge, pair(how far it and its lead reach, its kind's number)
     numbers: Map
     # For the walk that is being thinned.
+    digest: int  # of its context
     masses: Table[float]
     peers: Table[float]  # by reach, the mass of the edges that reach at least so far
     sums: Table[Sum]
@@ -61,7 +67,8 @@ def _find_kinds(t: Thinner, w: Walker, walk: WalkRow) -> int:
         if site != pair(edge.position, edge.frontier):
             site = pair(edge.position, edge.frontier)
             reach = edge.position - walk.position + lead_of(w, edge.position, edge.frontier)
-            kind = mix(mix(_kind(w, edge.position, edge.frontier), edge.position), reach)
+            kind = _kind(w, edge.position, edge.frontier) if t.by_ending else edge.frontier
+            kind = mix(mix(kind, edge.position), reach)
             found = get(t.numbers, kind)
             if found == NONE:
                 found = put(t.numbers, kind, pair(reach, len(t.numbers.entries)))
@@ -113,7 +120,10 @@ def thin(
             continue
         t.has_merged = t.has_merged or total.mass > 0
         total.mass += mass
-        if mass > total.heaviest_mass:
+        bar = total.heaviest_mass
+        if t.is_seeded:
+            bar = total.mass * uniform(mix(mix(t.seed, t.digest), pair(whole.position, token)))
+        if mass > bar:
             total.heaviest, total.heaviest_mass = edge, mass
         if total.mass >= limit:
             _add_edge(w, walk, total.heaviest, logs, total.mass)
