@@ -25,7 +25,7 @@ MOST_PASSES, MOST_SECONDS = 30, 60
 # Model-written.
 TEXTS = [
     "The old man walked to the shop and bought some bread.",
-    '"Well," she said, "I can\'t; it\'s Mrs. O\'Neill\'s turn."',
+    "\"Well,\" she said, \"I can't; it's Mrs. O'Neill's turn.\"",
     "WARNING: DO NOT OPEN THE DOOR",
     "In 1999, sales rose 12.5% to $1,234,567; in 2004 they fell 3.25% to $998,000.",
     "Call 555-0142 or +44 20 7946 0958 before 17:30.",
@@ -122,7 +122,10 @@ def main() -> None:
                 passes = seconds / units[text]
                 rows.append((name, seed is not None, passes, seconds, passes > MOST_PASSES))
                 if passes > MOST_PASSES or outcome != "a value":
-                    work = source.counts.tokens - before.tokens, source.counts.passes - before.passes
+                    work = (
+                        source.counts.tokens - before.tokens,
+                        source.counts.passes - before.passes,
+                    )
                     print(
                         f"{name}, seed {seed}, {text!r}: {passes:.0f} plain passes, "
                         f"{seconds:.1f} s, {work[0]} contexts in {work[1]} passes, {outcome}",

@@ -14,9 +14,10 @@ from fstlm.errors import Error
 from fstlm.generation import generate
 from fstlm.generation.choosing import Decoding
 from fstlm.generation.state import State
-from fstlm.inference.averaging import Job, run_jobs, seeded
+from fstlm.inference.averaging import Job, plan_runs, run_jobs
 from fstlm.inference.batching import run_search
 from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.refinement import Row
 from fstlm.inference.scores import Scores
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
@@ -169,7 +170,13 @@ class LanguageModel:
         return adapt(self._pipeline, self._settings, symbols)
 
     def estimate(
-        self, output: Text, *, given: Text = "", end: bool = False, seeds: int | None = None
+        self,
+        output: Text,
+        *,
+        given: Text = "",
+        end: bool = False,
+        seeds: int | None = None,
+        max_error: float | None = None,
     ) -> Estimate:
         """The log probability that `output` comes next after `given`, with its quality.
 
@@ -177,6 +184,7 @@ class LanguageModel:
             end: Whether the string must also end there.
             seeds: How many unbiased runs to average, for a standard error. They count up from the
                 model's seed, or from 0.
+            max_error: Refines the search until `error_bits` is at most so many bits.
 
         Raises:
             Error: `given` is impossible.
@@ -185,10 +193,12 @@ class LanguageModel:
         before = as_string(given, unit)
         symbols = pack((*before, *as_string(output, unit)), unit)
         target = Target(symbols, following=frozenset([END] if end else []))
-        (runs,) = run_jobs(self._pipeline, seeded(self._settings, seeds), [Job(target)])
+        row = Row(len(before), len(symbols), END if end else None)
+        job = Job(target, label=f"the output {quote(symbols[:40], unit)}", rows=[row])
+        (runs,) = run_jobs(self._pipeline, plan_runs(self._settings, seeds, max_error), [job])
         if runs.reach < len(before):
             raise Error(runs.why_zero(f"given={quote(before[-40:], unit)}"))
-        return Estimate(runs, len(before), end)
+        return Estimate(runs, row, max_error is not None)
 
     def surprisal(
         self,
@@ -205,6 +215,7 @@ class LanguageModel:
         one_tokenization: bool = False,
         quality: bool = False,
         seeds: int | None = None,
+        max_error: float | None = None,
         suffix: str = "",
         progress: bool = False,
     ) -> "pd.DataFrame":
@@ -238,6 +249,8 @@ class LanguageModel:
                 tokenizer's own path and with no grammar.
             quality: Adds the columns `stderr_bits`, `dropped` and `merged`; see `Estimate`.
             seeds: As for `estimate`. It implies `quality`.
+            max_error: Refines each text until the mean of its rows' errors is at most so many
+                bits, and adds them as `error_bits`.
             suffix: Ends the name of each added column, where the table has those names already.
             progress: Whether to show a progress bar on standard error.
         """
@@ -251,6 +264,7 @@ class LanguageModel:
             one_tokenization=one_tokenization,
             quality=quality,
             seeds=seeds,
+            max_error=max_error,
             suffix=suffix,
         )
         scorer = Scorer(self._pipeline, self._settings, measures)
@@ -268,6 +282,7 @@ class LanguageModel:
         end: bool = True,
         quality: bool = False,
         seeds: int | None = None,
+        max_error: float | None = None,
         progress: bool = False,
     ) -> "pd.DataFrame":
         """A row for each raw text, with the log probability of its output.
@@ -278,9 +293,9 @@ class LanguageModel:
         Args:
             end: Whether the string must end with the text, as for `logprob`.
             quality: Adds the columns `stderr_nats`, `dropped` and `merged`; see `Estimate`.
-            seeds, progress: As for `surprisal`.
+            seeds, max_error, progress: As for `surprisal`.
         """
-        runs = seeded(self._settings, seeds)
+        runs = plan_runs(self._settings, seeds, max_error)
         return score_table(self._pipeline, runs, texts, end, quality or bool(seeds), progress)
 
     def next_words(self, prefix: Text = "", top: int = 10, *, raw: bool = False) -> "pd.DataFrame":

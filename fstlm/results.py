@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from fstlm.errors import Error, whole_number
 from fstlm.inference.averaging import Quality, Runs
+from fstlm.inference.refinement import Row
 from fstlm.strings import END, EOS, EndOfString, Label, Unit, as_bytes, as_symbol, visible
 
 if TYPE_CHECKING:
@@ -31,31 +32,34 @@ class Estimate:
         dropped: The share of the probability that the search dropped along the output. With a
             seed, the hypotheses that stayed make up for it.
         merged: The share that it scored, from some point on, as a hypothesis that ends alike.
+        error_bits: With `max_error`, how far off `logprob` may be, in bits. Otherwise it is 0 if
+            the sum is exact, and NaN if it is not.
     """
 
-    def __init__(self, runs: Runs, start: int, end: bool) -> None:
-        self._runs, self._start, self._end = runs, start, end
-        self.logprob, self.stderr, self.dropped, self.merged = runs.between(
-            start, runs.target.length, END if end else None
-        )
+    def __init__(self, runs: Runs, row: Row, is_refined: bool) -> None:
+        self._runs, self._row = runs, row
+        self._fields = [*Quality._fields, *["error_bits"] * is_refined]
+        self.logprob, self.stderr, self.dropped, self.merged = runs.between(*row)
+        self.error_bits = runs.errors([row])[0] / math.log(2)
 
     def __repr__(self) -> str:
-        fields = (f"{name}={getattr(self, name):.6g}" for name in Quality._fields)
+        fields = (f"{name}={getattr(self, name):.6g}" for name in self._fields)
         return f"Estimate({', '.join(fields)})"
 
     def by_symbol(self) -> "pd.DataFrame":
-        """The same four, after a column `symbol`, for each symbol given those before it."""
+        """The same, after a column `symbol`, for each symbol given those before it."""
         import pandas as pd
 
-        runs, target = self._runs, self._runs.target
-        rows: list[tuple[object, ...]] = [
-            (as_symbol(target.symbols[position]), *runs.between(position, position + 1))
-            for position in range(self._start, target.length)
-        ]
-        if self._end:
-            rows.append((EOS, *runs.between(target.length, target.length, END)))
-        table = pd.DataFrame(rows, columns=["symbol", *Quality._fields], dtype=object)
-        return table.astype(dict.fromkeys(Quality._fields, float))
+        runs, (start, end, then) = self._runs, self._row
+        rows = [Row(position, position + 1) for position in range(start, end)]
+        symbols: list[Symbol] = [as_symbol(label) for label in runs.target.symbols[start:]]
+        if then is not None:
+            rows.append(Row(end, end, then))
+            symbols.append(EOS)
+        table = pd.DataFrame([runs.between(*row) for row in rows], None, Quality._fields, float)
+        table["error_bits"] = [error / math.log(2) for error in runs.errors(rows)]
+        table["symbol"] = pd.Series(symbols, dtype=object)
+        return table[["symbol", *self._fields]]
 
 
 def as_label(symbol: object, unit: Unit) -> Label:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import fstlm
-from fstlm.inference.averaging import seeded
+from fstlm.inference.averaging import plan_runs
 from fstlm.inference.settings import DEFAULT_THRESHOLD, Settings
 
 DEFAULT_MODEL = "openai-community/gpt2"
@@ -94,6 +94,12 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--seeds", metavar="N", type=int, help="average N unbiased runs, and add a standard error"
     )
+    group.add_argument(
+        "--max-error",
+        metavar="BITS",
+        type=float,
+        help="refine each text until its rows' mean error is this small, and add error_bits",
+    )
     add_output_argument(group)
 
 
@@ -115,7 +121,7 @@ def _output(name: str) -> str | None:
 def check_settings(arguments: argparse.Namespace) -> None:
     """Refuses bad ones before the model is loaded."""
     settings = Settings().override(arguments.threshold, arguments.max_hypotheses, arguments.seed)
-    seeded(settings, getattr(arguments, "seeds", None))
+    plan_runs(settings, getattr(arguments, "seeds", None), getattr(arguments, "max_error", None))
     if arguments.chat and arguments.prompt is None:
         raise fstlm.Error("--chat needs a --prompt, which becomes the user's message")
     ablation_record(arguments)
@@ -149,7 +155,7 @@ def model_files(arguments: argparse.Namespace) -> list[str]:
 
 def model_record(arguments: argparse.Namespace) -> dict[str, Any]:
     names = ("model", "dtype", "prompt", "chat", "threshold", "max_hypotheses", "seed", "seeds")
-    given = {name: getattr(arguments, name) for name in names}
+    given = {name: getattr(arguments, name) for name in (*names, "max_error")}
     return {"version": fstlm.__version__, **given, **ablation_record(arguments)}
 
 

@@ -1,6 +1,7 @@
 """Print the surprisal of proteins under a model of DNA, summed over synonymous codons."""
 
 import argparse
+import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -20,7 +21,8 @@ from fstlm.cli.model import (
 from fstlm.cli.outputs import check_output
 from fstlm.corpus.fasta import Record, read_fasta
 from fstlm.corpus.tables import write_frame
-from fstlm.inference.averaging import Job, Runs, run_jobs, seeded
+from fstlm.inference.averaging import Job, Runs, plan_runs, run_jobs
+from fstlm.inference.refinement import Row
 from fstlm.inference.target import Target
 from fstlm.model import pipeline_of, settings_of
 from fstlm.scoring.measures import source_record
@@ -109,9 +111,12 @@ def run(arguments: argparse.Namespace) -> None:
     dna = chosen_model(arguments)
     _require_dna(dna, arguments.model)
     proteins = dna >> translate
-    found = _score(proteins, records, arguments.seeds)
+    found = _score(proteins, records, arguments)
     _warn_of_zeros(records, found, path)
     table = (_by_residue if arguments.per == "residue" else _by_sequence)(records, found)
+    if arguments.max_error is not None:
+        errors = (runs.errors(_rows(runs.target.length, arguments.per)) for runs in found)
+        table["error_bits"] = [error / math.log(2) for error in chain.from_iterable(errors)]
     if arguments.coding_sequence:
         genes = [_codons(proteins, *pair) for pair in zip(records, found, strict=True)]
         if arguments.per == "residue":
@@ -125,15 +130,27 @@ def run(arguments: argparse.Namespace) -> None:
     write_frame(table if reported else table.drop(columns=REPORT), arguments.output, record)
 
 
-def _score(proteins: LanguageModel, records: Sequence[Record], seeds: int | None) -> list[Runs]:
+def _score(
+    proteins: LanguageModel, records: Sequence[Record], arguments: argparse.Namespace
+) -> list[Runs]:
     from tqdm.auto import tqdm
 
-    sequences = [as_bytes(record.sequence) for record in records]
-    with tqdm(total=sum(map(len, sequences)), unit="residue") as bar:
-        jobs = (
-            Job(Target(y), None, OnProgress(len(y), len(y), bar.update).reach) for y in sequences
-        )
-        return list(run_jobs(pipeline_of(proteins), seeded(settings_of(proteins), seeds), jobs))
+    runs = plan_runs(settings_of(proteins), arguments.seeds, arguments.max_error)
+    with tqdm(total=sum(len(record.sequence) for record in records), unit="residue") as bar:
+
+        def job(record: Record) -> Job:
+            length, label = len(record.sequence), record.describe(arguments.file)
+            target, progress = (
+                Target(as_bytes(record.sequence)),
+                OnProgress(length, length, bar.update),
+            )
+            return Job(target, None, progress.reach, label=label, rows=_rows(length, arguments.per))
+
+        return list(run_jobs(pipeline_of(proteins), runs, map(job, records)))
+
+
+def _rows(length: int, per: str) -> list[Row]:
+    return [Row(at, at + 1) for at in range(length)] if per == "residue" else [Row(0, length)]
 
 
 def _codons(proteins: LanguageModel, record: Record, found: Runs) -> list[str]:

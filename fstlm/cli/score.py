@@ -37,6 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
         end=not arguments.prefix,
         quality=arguments.quality,
         seeds=arguments.seeds,
+        max_error=arguments.max_error,
         progress=True,
     )
     record = command_record(arguments) | source_record(pipeline_of(lm))

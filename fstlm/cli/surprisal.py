@@ -170,6 +170,7 @@ def _measures(arguments: argparse.Namespace) -> Measures:
         rows=arguments.rows or "words",
         grouped=bool(arguments.group_by or arguments.one_text),
         suffix=arguments.suffix,
+        max_error=arguments.max_error,
         **{name: getattr(arguments, name) for name in names},
     )
     measures.check_grammar(bool(arguments.grammar))

@@ -38,10 +38,6 @@ class _WaitingSearch(Search):
         self.evaluated, self.also = self.evaluated.union(question.contexts), ()
         return question
 
-    def _check_loss(self, scores: Scores) -> None:
-        if self.allowed is None:  # otherwise the shares are of a probability that is still too low
-            super()._check_loss(scores)
-
 
 class Belief:
     """`advance` leaves it as it is, so it can branch. `refine` narrows its bounds.
@@ -116,7 +112,8 @@ class Belief:
             heavy = waiting[: self.pipeline.source.batch_size]
             search.also = [context for context in heavy if self._waiting[context] >= least]
             self._allowed = self._allowed.union(search.also)
-        search.allowed = self._allowed
+        # While some wait, shares are of a probability that is still too low.
+        search.allowed, search.warns = self._allowed, False
         return search
 
     def take(self, search: _WaitingSearch, scores: Scores) -> None:

@@ -1,19 +1,23 @@
-"""Searching each target with one seed or several, and what the runs say together."""
+"""Searching each target once, with several seeds or to an error, and what the runs say."""
 
 import math
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fstlm.errors import whole_number
+from fstlm.errors import Error, whole_number
+from fstlm.inference import policy
 from fstlm.inference.batching import run_searches
 from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.refinement import Row, RowSearch, is_settled, row_errors
 from fstlm.inference.scores import Checkpoint, Scores
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
@@ -26,6 +30,8 @@ class Job(NamedTuple):
     raw: bytes | None = None
     progress: Callable[[int], None] | None = None
     salt: int = 0  # makes the draws of several seeds independent of another job's
+    label: str | None = None  # what a warning calls it, where its caller has `max_error`
+    rows: Sequence[Row] = ()  # whose mean error that bounds
 
 
 class Quality(NamedTuple):
@@ -44,6 +50,8 @@ class Runs:
         self.target, self.scores = target, runs
         for run in runs:
             run.checkpoint = Checkpoint()  # or a result would keep all of a search's tables
+            if run.other is not None:
+                run.other.checkpoint = Checkpoint()
         self.approximate = approximate or any(run.approximate for run in runs)
         self.why_zero = runs[0].why_zero
         # How many of the target's symbols have some probability.
@@ -51,22 +59,28 @@ class Runs:
 
     def between(self, start: int, end: int, then: Label | None = None) -> Quality:
         """The target up to `end`, and `then` a symbol, given the target up to `start`."""
-        runs = self.scores
-        before = [run.prefixes.item(start) for run in runs]
-        after = [
-            run.prefixes.item(end) if then is None else run.logprob((end, then), self.target)
-            for run in runs
-        ]
+        runs, row = self.scores, Row(start, end, then)
+        before, after = zip(*(row.logprobs(run, self.target) for run in runs), strict=True)
         if max(after) == -math.inf:
             logprob, stderr = -math.inf, math.nan
         elif len(runs) == 1:
             logprob, stderr = after[0] - before[0], math.nan
         else:
             logprob, stderr = _ratio_of_means(np.array(after), np.array(before))
+            stderr = math.hypot(stderr, self._unseen(row))
         if not self.approximate:
             return Quality(logprob, 0.0, 0.0, 0.0)
         stretch, (dropped, merged) = slice(start, end + (then is not None)), self._untouched
         return Quality(logprob, stderr, _compound(dropped, stretch), _compound(merged, stretch))
+
+    def errors(self, rows: Sequence[Row]) -> list[float]:
+        """In nats. They are NaN if the sum is approximate and was not refined."""
+        return list(row_errors(self.scores[0], self.target, rows).tolist())
+
+    def _unseen(self, row: Row) -> float:
+        """The error from hypotheses so light that probably no seed has drawn them."""
+        risk = sum(run.mean_risk for run in self.scores) / len(self.scores)
+        return policy.error_of_risk(risk, row.length) * policy.UNSEEN_PART
 
     @cached_property
     def _untouched(self) -> tuple[list[list[float]], list[list[float]]]:
@@ -77,35 +91,78 @@ class Runs:
         )
 
 
-def seeded(settings: Settings, seeds: int | None) -> list[Settings]:
+def plan_runs(settings: Settings, seeds: int | None, max_error: object = None) -> list[Settings]:
     """The settings of each run. `seeds` counts up from the model's own seed, or from 0."""
+    if max_error is not None:
+        is_number = isinstance(max_error, Real) and not isinstance(max_error, bool)
+        if not (is_number and 0 < (bits := float(max_error)) < math.inf):  # type: ignore[arg-type]
+            raise Error(
+                f"max_error={max_error!r:.60} must be a number of bits above 0, such as 0.005; "
+                "for an exact sum, use threshold=0"
+            )
+        if seeds is not None or settings.seed is not None:
+            raise Error(
+                "max_error refines a search that has no seed; leave out either it, or the seed "
+                "and seeds"
+            )
+        return [replace(settings, max_error=bits)]
     if seeds is None:
         return [settings]
-    count = whole_number("seeds", seeds, least=2)
-    return [replace(settings, seed=(settings.seed or 0) + offset) for offset in range(count)]
+    count, first = whole_number("seeds", seeds, least=2), settings.seed or 0
+    return [replace(settings, seed=first + offset, runs=count) for offset in range(count)]
 
 
 def run_jobs(pipeline: Pipeline, runs: Sequence[Settings], jobs: Iterable[Job]) -> Iterator[Runs]:
     """Each job's runs, in order. Jobs and seeds share the source's calls."""
-    if pipeline.source.approximate and len(runs) > 1:
-        message = f"seeds do not measure the error of the models inside {pipeline.source.name}"
-        warnings.warn(f"{message}; estimate each on its own", RuntimeWarning, stacklevel=1)
-    if pipeline.source.finite_state or runs[0].exact:
+    source, max_error = pipeline.source, runs[0].max_error
+    if source.approximate and (len(runs) > 1 or max_error):
+        what = "max_error does" if max_error else "seeds do"
+        _warn(
+            f"{what} not measure the error of the models inside {source.name}; estimate each on "
+            "its own"
+        )
+    if source.finite_state or runs[0].exact:
         runs = runs[:1]
-    targets: dict[int, Target] = {}
+    waiting: deque[Job] = deque()
 
     def searches() -> Iterator[Search]:
-        for index, job in enumerate(jobs):
-            targets[index] = job.target
+        for job in jobs:
+            waiting.append(job)
             for settings in runs:
                 progress = job.progress if settings is runs[-1] else None
                 if len(runs) > 1:
                     settings = replace(settings, seed=(settings.seed or 0) + (job.salt << 32))
-                yield Search(pipeline, settings, job.target, raw=job.raw, progress=progress)
+                if job.label is None:
+                    yield Search(pipeline, settings, job.target, raw=job.raw, progress=progress)
+                else:
+                    yield RowSearch(pipeline, settings, job.target, job.rows, job.raw, progress)
 
-    scores = run_searches(pipeline.source, searches())
-    for index, found in enumerate(iter(lambda: list(islice(scores, len(runs))), [])):
-        yield Runs(targets.pop(index), found, pipeline.source.approximate)
+    scores = run_searches(source, searches())
+    for found in iter(lambda: list(islice(scores, len(runs))), []):
+        job = waiting.popleft()
+        if job.label is not None:
+            _check(pipeline, job, found[0], max_error)
+        yield Runs(job.target, found, source.approximate)
+
+
+def _check(pipeline: Pipeline, job: Job, scores: Scores, max_error: float | None) -> None:
+    if max_error is None:
+        if doubt := scores.doubt():
+            _warn(
+                f"the values of {job.label} may be far off, since {doubt}; to refine them, give "
+                f"max_error=0.03, or --max-error 0.03 to a command{pipeline.describe_drift()}"
+            )
+    elif not is_settled(errors := row_errors(scores, job.target, job.rows), max_error):
+        _warn(
+            f"{job.label} has not settled at the work limit: its mean error is about "
+            f"{errors.mean() / math.log(2):.2g} bits, above max_error={max_error:g}; it keeps its "
+            "best values, each with its error. To go further, lower the threshold below "
+            f"{scores.settings.threshold:.0e}{pipeline.describe_drift()}"
+        )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def _ratio_of_means(after: NDArray[np.float64], before: NDArray[np.float64]) -> tuple[float, float]:

@@ -26,7 +26,14 @@ from fstlm.inference.contexts import extend
 from fstlm.inference.endings import Endings, add_peer, clear, lead_of, on_target
 from fstlm.inference.loops import WeightGraph
 from fstlm.inference.masses import REQUESTED, WAITING, Masses, evaluate
-from fstlm.inference.policy import CROWD, LIGHT_THRESHOLDS, MANY_EDGES, MAX_LAZY_ARCS, MAX_SITES, Policy
+from fstlm.inference.policy import (
+    CROWD,
+    LIGHT_THRESHOLDS,
+    MANY_EDGES,
+    MAX_LAZY_ARCS,
+    MAX_SITES,
+    Policy,
+)
 from fstlm.inference.pool import Pool
 from fstlm.inference.traversal import NO_TOKEN, WalkRow, walk_from
 
@@ -100,7 +107,8 @@ class SuffixNode(Row):
 class DraftAhead(Fields):
     """The draft's next site, beside the probability of the target so far. It is for shortcuts."""
 
-    scale: float  # that probability over the weight of all the arrivals that are still on target
+    scale: float  # that probability over the weight of all that is still on target
+    arrivals_scale: float  # the same without the tokens that have passed the target's end
     position: int  # of the next site after this position
     token: int  # the heaviest that has reached it; or NO_TOKEN
     logshare: float  # of all that have
@@ -152,6 +160,7 @@ class Hypotheses(Struct):
         thinner, waits = masses.thinner, self.uses_endings or self.chooses
         if waits:
             policy.allow_for_waiting_output()
+        thinner.cutoff, thinner.has_merged = 0.0, False
         if waits or policy.takes_shortcuts:
             thinner.cutoff, thinner.least_edges = policy.light_edge, 0 if waits else MANY_EDGES
             thinner.by_ending = waits or (policy.is_seeded and masses.walker.holds_words)

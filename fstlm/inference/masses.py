@@ -120,7 +120,7 @@ class Masses(Struct):
 
     def forget_thinned(self) -> None:
         """So that a finer sweep asks for them again. It keeps all the other masses."""
-        rows = self.evaluations.read()
+        rows = self.evaluations.read().copy()
         rows["state"][rows["walk"] != rows["whole_walk"]] = DECLINED
         self.evaluations.size = 0
         self.evaluations.extend(rows)

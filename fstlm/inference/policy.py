@@ -80,8 +80,8 @@ GAIN_RATE, LEAST_GAIN, MOST_GAIN = 0.3, 0.6, 100.0
 LEAST_WORD_GAIN, WORD_SPLIT_GAIN = 0.3, 0.4
 # The errors of many alike hypotheses cancel, so a position is crowded once it has this many over
 # the square root of the threshold. Those that follow are pooled sooner, or with a seed drawn.
-CROWDED = 0.2
-MANY_EDGES = 256  # a walk with more is thinned, as under a lexicon
+CROWDED = 0.15
+MANY_EDGES: Final = 256  # a walk with more is thinned, as under a lexicon
 # A silent token that leads no further is scored as the last time that it came: a comma, which ends
 # a word unless a digit follows. It must be this much less likely than the tokens that go on at
 # once, which bounds the error. Through Treebank that saves a fifth of the contexts.
@@ -97,6 +97,22 @@ REOPEN_FROM: Final = 6.0
 MOST_REOPENING: Final = 1e4
 REOPEN_SYMBOLS, REOPEN_DECAY = 32, 0.8  # how far back it goes, and the gain's factor a symbol
 REOPEN_FACTOR: Final = 4.0  # a gain must grow so much, so that going back always ends
+
+# Errors; see refinement.py.
+
+REFINING_FACTOR = 10  # a sweep errs by about a third as much as the one before, at twice the work
+# After a sweep that kept so many hypotheses, and so many more for each symbol, there is no finer.
+REFINING_WORK, REFINING_WORK_A_SYMBOL = 3_000, 30
+# A word's mean error is about 40 times the risks taken in it, since a rival would have changed
+# later words too. The errors of a longer stretch partly cancel.
+ERROR_OF_RISK, WORD_LENGTH = 70.0, 6
+# With seeds, the risks of what none has drawn count so many times that. With 4 seeds and none of
+# it, two words in three were over five standard errors off, and with it one in fifty.
+UNSEEN_PART = 2.5
+MOST_RISK = 2.0  # thresholds at one position; beyond that they are a crowd's, whose errors cancel
+# Values are probably far off from this risk a symbol, which is about 0.2 bits a word; or once
+# this share has been dropped within so many symbols.
+MUCH_RISK, MUCH_DROPPED, DROPPED_SYMBOLS = 6e-4, 0.2, 20
 
 # Keeping by chance, with a seed.
 
@@ -153,14 +169,35 @@ CROWD, MAX_LAZY_ARCS = 1_000, 100_000
 MAX_SITES: Final = 300  # to explore at one position; a step function may have no end of them
 
 
-def widening(settings: Settings) -> Iterator[Settings]:
+def widening(settings: Settings, lower: int = 100, more: int = 8) -> Iterator[Settings]:
     """Ever wider settings to try after these. A few steps lead to the exact search."""
     while not settings.exact:
-        threshold, limit = settings.threshold / 100, settings.max_hypotheses
-        settings = replace(settings, threshold=threshold, max_hypotheses=limit and 8 * limit)
+        threshold, limit = settings.threshold / lower, settings.max_hypotheses
+        settings = replace(settings, threshold=threshold, max_hypotheses=limit and more * limit)
         if threshold < NEGLIGIBLE:
             settings = Settings(threshold=0)
         yield settings
+
+
+def refining(settings: Settings) -> Iterator[Settings]:
+    """The same in smaller steps."""
+    return widening(settings, REFINING_FACTOR, 3)
+
+
+def coarser(settings: Settings) -> Settings:
+    limit = settings.max_hypotheses
+    threshold = min(REFINING_FACTOR * settings.threshold, 1.0)
+    return replace(settings, threshold=threshold, max_hypotheses=limit and max(limit // 3, 1))
+
+
+def is_too_fine(hypotheses: int, target: Target) -> bool:
+    return hypotheses > REFINING_WORK + REFINING_WORK_A_SYMBOL * target.length
+
+
+def error_of_risk(risk_a_symbol: float, length: float) -> float:
+    """In nats, what a stretch of so many symbols may be off by, though no sweep has shown it."""
+    cancelling = math.cbrt(max(length / WORD_LENGTH, 1.0))
+    return ERROR_OF_RISK * risk_a_symbol * length / cancelling
 
 
 def patience_for(source: Source) -> int:
@@ -176,6 +213,7 @@ class Policy(Struct):
     is_exact: bool
     is_seeded: bool
     seed: int
+    runs: int
     merges: bool
     merge_risk: float
     vocabulary_factor: float
@@ -215,7 +253,7 @@ class Policy(Struct):
         self.max_guessed, self.least_requests = math.inf, int(LEAST_FILLED * source.batch_size)
         if settings.seed is not None:
             digest = blake2b(str(settings.seed).encode(), digest_size=7).digest()
-            self.is_seeded, self.seed = True, int.from_bytes(digest)
+            self.is_seeded, self.seed, self.runs = True, int.from_bytes(digest), settings.runs
         else:
             self.ignored_share, self.reopens = IGNORED * threshold, not settings.exact
             self.max_silent_tokens = 0 if source.finite_state else MAX_SILENT_TOKENS
@@ -318,6 +356,12 @@ def seeded_threshold(policy: Policy, silent_tokens: int, kept: int) -> float:
     """It rises in a long loop, and well before the work limit."""
     overload = max(silent_tokens / policy.patience, 4 * kept / policy.max_live)
     return max(policy.threshold, NEGLIGIBLE) + RISE * (impatience(overload) - 1)
+
+
+@compiled
+def unseen(policy: Policy, chance: float) -> float:
+    """The chance that no seed draws something, so that their spread cannot show its effect."""
+    return math.pow(1 - min(chance, 1.0), policy.runs)
 
 
 @compiled

@@ -1,7 +1,7 @@
 """Going back for what was merged or dropped just before the survivors met a surprise.
 
 A hypothesis with a share of 0.0001 is most of the sum if the others then lose 15 nats more than it
-does. So after such a loss the sweep returns to the positions before it, and there shares count more.
+does. So after such a loss the sweep goes back to the last positions, where shares now count more.
 """
 
 import math
@@ -25,6 +25,7 @@ class PositionScore(Row):
     dropped: float  # as shares of that
     merged: float
     boundary: float  # the log probability of that event here
+    kept: int
     risk: float
     gain: float  # that the risk was worked out with
     surprise: float  # the nats that the last symbols, with this one, have cost beyond the usual

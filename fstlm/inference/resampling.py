@@ -23,7 +23,7 @@ from fstlm.inference.hypotheses import (
     share_of,
 )
 from fstlm.inference.loops import log_add
-from fstlm.inference.policy import RISK, pending_gain, risk, seeded_limit, seeded_threshold
+from fstlm.inference.policy import RISK, pending_gain, risk, seeded_limit, seeded_threshold, unseen
 from fstlm.inference.shortcuts import prospect
 from fstlm.inference.traversal import NO_TOKEN
 
@@ -66,7 +66,7 @@ def _cluster(r: Resampler, h: Hypotheses, threshold: float) -> None:
         index = pop(h.heap)
         x = h.candidates[index]
         group, share = h.groups[x.group], share_of(h, x.logweight)
-        x.share = share
+        x.share = share  # for `prospect`
         factor = prospect(h, x, group) if policy.takes_shortcuts else 1.0
         home = closest(h, x, NONE)
         loss = risk(policy, min(share * factor, 1.0), h.shared_tokens, is_drafted(h, x), h.gain)
@@ -80,7 +80,8 @@ def _cluster(r: Resampler, h: Hypotheses, threshold: float) -> None:
             if policy.merges and x.token != NO_TOKEN:
                 closest(h, x, home)
         else:
-            h.is_approximate, h.merged, h.risk = True, h.merged + share, h.risk + loss
+            h.is_approximate, h.merged = True, h.merged + share
+            h.risk += loss * unseen(policy, math.exp(x.logweight - r.clusters[home].logweight))
             h.candidates[r.clusters[home].lightest].next = index
         cluster = r.clusters[home]
         cluster.lightest, cluster.logweight = index, log_add(cluster.logweight, x.logweight)
@@ -124,7 +125,8 @@ def _thin(r: Resampler, h: Hypotheses, threshold: float) -> None:
             x = h.candidates[r.clusters[index].heaviest]
             push(r.order, float(pair(x.group, x.token)), index)
             h.is_approximate, places = True, places + r.clusters[index].priority / cutoff
-            h.risk += RISK * r.clusters[index].priority
+            priority = r.clusters[index].priority
+            h.risk += RISK * priority * unseen(h.policy, priority / cutoff)
     is_systematic, point = is_limited or places > h.policy.systematic_from, -1.0
     while len(r.order):
         cluster = r.clusters[pop(r.order)]

@@ -2,22 +2,21 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fstlm.automata.arrays import Codes
+from fstlm.inference import policy
 from fstlm.inference.pool import Numbering, Pool
+from fstlm.inference.settings import Settings
 from fstlm.inference.sweep import Sweep
 from fstlm.inference.target import Event, Target
 from fstlm.inference.traversal import Site
 from fstlm.sources.source import SMALLEST
 from fstlm.strings import BOUNDARY, Label
 
-# A loss worth a warning: this share, within this many positions.
-_MUCH, _STRETCH = 0.2, 20
 _FALL, _TOKEN = 650.0, 16  # nats within symbols that show a token at the smallest probability
 
 
@@ -44,8 +43,8 @@ class Checkpoint:
 class Scores:
     """Log probabilities along a target. The arrays start at `first`, where the search began."""
 
-    def __init__(self, sweep: Sweep, first: int, length: int, codes: Codes) -> None:
-        self.first = first
+    def __init__(self, sweep: Sweep, settings: Settings, length: int, codes: Codes) -> None:
+        self.settings, self.first, first = settings, sweep.first, sweep.first
         found = sweep.scores.read()
         rows = np.zeros(length + 1 - first, found.dtype)
         rows["logprob"] = rows["boundary"] = -math.inf
@@ -53,7 +52,9 @@ class Scores:
         self.prefixes: NDArray[np.float64] = rows["logprob"]
         self.dropped: NDArray[np.float64] = rows["dropped"]  # as shares of each prefix's own
         self.merged: NDArray[np.float64] = rows["merged"]
-        self.risk: NDArray[np.float64] = rows["risk"]
+        risks = np.minimum(rows["risk"], policy.MOST_RISK * settings.threshold or math.inf)
+        self.mean_risk, self.work = float(risks.mean()), int(rows["kept"].sum())
+        self._takes_shortcuts = sweep.hypotheses.policy.takes_shortcuts
         self._boundaries: NDArray[np.float64] = rows["boundary"]
         self.events: dict[int, dict[Label, float]] = {}  # with rivals, and after the target
         for position, symbol, logp in sweep.events.read().tolist():
@@ -61,7 +62,8 @@ class Scores:
         self.following = self.events.get(length, {})
         self.last = sweep.last.read()  # rows of `LastHypothesis`
         self.approximate = sweep.pool.is_approximate
-        self.drawn = False  # by chance, so that a zero may be bad luck
+        self.drawn = self.approximate and settings.seed is not None  # so a zero may be bad luck
+        self.other: Scores | None = None  # of a coarser sweep, to compare with
         self.checkpoint = Checkpoint()
 
     @property
@@ -93,14 +95,18 @@ class Scores:
                 stacklevel=1,
             )
 
-    def warn_of_loss(self, cause: Callable[[], str]) -> None:
+    def doubt(self) -> str | None:
+        """Why its values are probably far off, if they are."""
+        if not self.approximate or self.drawn:
+            return None
         kept = np.log(np.maximum(1 - self.dropped, 1e-9))
-        lost = -math.expm1(np.convolve(kept, np.ones(_STRETCH)).min())
-        if lost > _MUCH:
-            warnings.warn(
-                f"the search dropped {lost:.0%} of the probability within {_STRETCH} symbols, so "
-                "its results may be far too low; lower the threshold, raise max_hypotheses, give a "
-                f"seed, or check that the transducer's delay is bounded{cause()}",
-                RuntimeWarning,
-                stacklevel=1,
+        lost = -math.expm1(np.convolve(kept, np.ones(policy.DROPPED_SYMBOLS)).min())
+        if lost > policy.MUCH_DROPPED:
+            return (
+                f"the search dropped {lost:.0%} of the probability within "
+                f"{policy.DROPPED_SYMBOLS} symbols"
             )
+        # Only for large networks is it known what a risk comes to.
+        if self._takes_shortcuts and self.mean_risk > policy.MUCH_RISK and self.first == 0:
+            return "the search merged or dropped many readings that may have mattered"
+        return None

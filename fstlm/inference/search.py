@@ -1,6 +1,7 @@
 """One target's search: draft, sweep, ask the source for what is missing, and sweep on."""
 
 import math
+import warnings
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import TypeAlias
@@ -51,6 +52,8 @@ class Search:
         max_live: A work limit below the source's own.
     """
 
+    warns = True
+
     def __init__(
         self,
         pipeline: Pipeline,
@@ -72,6 +75,7 @@ class Search:
         self._thorough, self._progress, self._max_live = thorough, progress, max_live
         self._draft: Draft = {}
         self._budget = math.inf
+        self._masses: Masses | None = None  # of the last sweep
 
     def run(self) -> Run:
         try:
@@ -93,13 +97,22 @@ class Search:
         if scores.approximate and settings.seed is None and self._thorough:
             scores = yield from self._recover(scores)
         if scores.approximate and settings.seed is None:
-            self._check_loss(scores)
+            scores = yield from self._finish(scores)
         if self._source.floored and not self._source.finite_state:
             scores.warn_of_floor()
         return scores
 
-    def _check_loss(self, scores: Scores) -> None:
-        scores.warn_of_loss(self._pipeline.describe_drift)
+    def _finish(self, scores: Scores) -> Run:
+        """What is done last with an approximate result that has no seed."""
+        if self.warns and (doubt := scores.doubt()):
+            warnings.warn(
+                f"{doubt}, so its results may be far off; lower the threshold, raise "
+                f"max_hypotheses, or use estimate with max_error{self._pipeline.describe_drift()}",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        yield from ()
+        return scores
 
     def _find_draft(self, pool: Pool) -> Draft:
         """Tokens that write the target. Many grammars leave their own output as it is."""
@@ -174,7 +187,16 @@ class Search:
                 ) from None
         return scores
 
-    def _sweep(self, pool: Pool | None, settings: Settings, *, drafts: bool) -> Run:
+    def _sweep_again(self, settings: Settings) -> Run:
+        """From the start, with the masses that are known."""
+        if self._masses is not None:
+            self._masses.forget_thinned()
+            self._masses.budget = self._budget
+        return self._sweep(None, settings, drafts=False, masses=self._masses)
+
+    def _sweep(
+        self, pool: Pool | None, settings: Settings, *, drafts: bool, masses: Masses | None = None
+    ) -> Run:
         """From a pool, or from the start."""
         target, sees_end = self.target, False
         if pool is None:
@@ -183,7 +205,7 @@ class Search:
         if drafts:
             self._draft = self._find_draft(pool)
         rules = self._policy(settings)
-        state = Sweep(self._hypotheses(rules), pool)
+        state = Sweep(Hypotheses(rules, masses or self._new_masses()), pool)
         state.wants_checkpoint, state.has_checkpoint = target.asked is None, sees_end
         cleared = state.first  # the position at which room was last made
         while why := self._go_on(state):
@@ -197,8 +219,7 @@ class Search:
             elif why == NEEDS_MASSES:
                 state.hypotheses.masses.answer((yield self._question(state)))
         self._budget = state.hypotheses.masses.budget
-        scores = Scores(state, state.first, target.length, self._numbering.determinizer.codes)
-        scores.drawn = scores.approximate and settings.seed is not None
+        scores = Scores(state, settings, target.length, self._numbering.determinizer.codes)
         kept = state.checkpoint if state.has_checkpoint and not sees_end else None
         if settings.seed is not None and state.wants_checkpoint and not state.has_checkpoint:
             kept = state.pool  # retrying a run whose estimate is zero would bias the mean
@@ -225,10 +246,10 @@ class Search:
     def _question(self, state: Sweep) -> Queries:
         return state.hypotheses.masses.question(None)
 
-    def _hypotheses(self, rules: Policy) -> Hypotheses:
-        masses = Masses(self.walker, self._numbering.contexts, DraftTable(self._draft))
-        masses.budget = self._budget
-        return Hypotheses(rules, masses)
+    def _new_masses(self) -> Masses:
+        self._masses = Masses(self.walker, self._numbering.contexts, DraftTable(self._draft))
+        self._masses.budget = self._budget
+        return self._masses
 
     def _make_room(self, state: Sweep) -> bool:
         """Drops walks and masses if they are many, and takes a new numbering if that is full."""
@@ -243,5 +264,5 @@ class Search:
         elif not self.walker.make_room(len(masses.logs)):
             return False
         self._budget = masses.budget
-        state.hypotheses = self._hypotheses(state.hypotheses.policy)
+        state.hypotheses = Hypotheses(state.hypotheses.policy, self._new_masses())
         return True

@@ -14,6 +14,8 @@ class Settings:
     max_hypotheses: int | None = None
     seed: int | None = None
     merge: bool = True  # whether a seeded search does; a benchmark measures what it gains
+    runs: int = 1  # that are averaged, this one among them
+    max_error: float | None = None  # in bits
 
     @property
     def exact(self) -> bool:

@@ -18,6 +18,7 @@ from fstlm.inference.hypotheses import (
 from fstlm.inference.loops import log_add
 from fstlm.inference.masses import evaluate
 from fstlm.inference.policy import (
+    MANY_EDGES,
     REUSE_TOKENS,
     SURPRISE_DECAY,
     SURPRISE_TOKENS,
@@ -75,6 +76,7 @@ def look_ahead(h: Hypotheses, pool: Pool) -> None:
             ahead.logshare = log_add(ahead.logshare, x.logweight - pool.logprob)
             if x.logweight > heaviest:
                 heaviest, ahead.token = x.logweight, x.token
+    ahead.arrivals_scale = math.exp(min(max(pool.logprob - live, 0.0), 100.0))
     for index in range(len(pool.events)):
         if pool.events[index].position >= w.acceptor.length - 1:
             live = log_add(live, pool.events[index].logp)
@@ -109,6 +111,8 @@ def prospect(h: Hypotheses, x: Candidate, group: FrontierGroup) -> float:
     drafted token, it has yet to write the remaining pieces, whose chance is small.
     """
     ahead, spellings = h.ahead, h.masses.walker.trie.spellings
+    if h.policy.keeps_heaviest and group.drafted != NONE and walk_of(h, group).silent > MANY_EDGES:
+        return ahead.arrivals_scale  # only deleted tokens lead to some next symbols: ' -' to ' '
     if group.drafted != NONE or is_drafted(h, x) or ahead.token == NO_TOKEN:
         return ahead.scale
     whole, passing = spellings[ahead.token], 1.0 if ahead.is_asked else h.policy.split_gain

@@ -155,7 +155,7 @@ def _advance(s: Sweep, pool: Pool, is_guessing: bool) -> float:
                     put(s.by_symbol, event.symbol, found)
                 s.events[found].logp = log_add(s.events[found].logp, event.logp)
     if not is_guessing:
-        add(s.scores, pool.logprob, h.dropped, h.merged, boundary, h.risk, h.gain)
+        add(s.scores, pool.logprob, h.dropped, h.merged, boundary, len(h.kept), h.risk, h.gain)
     pool.events.size, pool.logprob = count, own
     pool.position += 1
     return max(boundary, others) if row.symbol == CUT else own

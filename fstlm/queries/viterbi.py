@@ -57,7 +57,7 @@ def likeliest_paths(goal: Goal) -> Iterator[tuple[Found, float]]:
 
 
 def _forward(goal: Goal) -> _State:
-    """The state that all the strings end in. Silent tokens make loops, so the best is left first."""
+    """The state that all strings end in. Silent tokens make loops, so the best is left first."""
     source, final, ties, kept = goal.source, _State(), count(), 0
     states: defaultdict[int, defaultdict[tuple[Frontier, Context], _State]]
     states = defaultdict(lambda: defaultdict(_State))

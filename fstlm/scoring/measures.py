@@ -10,7 +10,7 @@ import numpy as np
 
 from fstlm.automata.core import Core
 from fstlm.errors import Error, whole_number
-from fstlm.inference.averaging import Quality, Runs, seeded
+from fstlm.inference.averaging import Quality, Runs, plan_runs
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.prefix import Prefix
 from fstlm.inference.settings import Settings
@@ -43,6 +43,7 @@ class Measures:
     quality: bool = False
     seeds: int | None = None
     suffix: str = ""
+    max_error: float | None = None
 
     def __post_init__(self) -> None:
         if self.rows not in get_args(RowKind):
@@ -81,6 +82,8 @@ class Measures:
         if self.rows in PARTS:
             fields |= {f"{PARTS[self.rows]}_id": int, PARTS[self.rows]: object}
         fields["surprisal_{}"] = float
+        if self.max_error is not None:
+            fields["error_{}"] = float
         if self.rows == "units":
             fields |= {"unit": object, "start": int, "end": int}
         if self.entropy and self.rows in PARTS:
@@ -136,7 +139,7 @@ class Scorer:
             )
         measures.check_output(self.pipeline.unit)
         measures.check_grammar(self.pipeline.transducer is not None)
-        self._runs = seeded(settings, measures.seeds)
+        self._runs = plan_runs(settings, measures.seeds, measures.max_error)
         self._fields = list(measures.fields())
         self._unit = 1.0 if measures.nats else math.log(2)
 
@@ -170,7 +173,8 @@ class Scorer:
                     pipeline.require_spelling(text.raw, passage.label)
                 cuts.append((passage, text))
                 words = [piece.word for piece in text.pieces]
-                yield Aligned(passage.label, text.raw, text.output, words, passage.size)
+                context = sum(piece.cell == CONTEXT for piece in text.pieces)
+                yield Aligned(passage.label, text.raw, text.output, words, passage.size, context)
 
         def questions() -> Iterator[tuple[bytes, list[Question]]]:
             rivals = measures.entropy and measures.rows in PARTS
@@ -195,12 +199,15 @@ class Scorer:
                     scored[piece.cell].append([row[field] for field in self._fields])
             yield scored
 
-    def _values(self, text: Cut, scores: Sequence[Quality], found: Runs) -> list[dict[str, Any]]:
+    def _values(
+        self, text: Cut, scores: Sequence[Quality], errors: Sequence[float], found: Runs
+    ) -> list[dict[str, Any]]:
         surprisals = [surprisal(score.logprob, self._unit) for score in scores]
         values = []
         for index, (piece, score) in enumerate(zip(text.pieces, scores, strict=True)):
             row = piece.names | {
                 "surprisal_{}": surprisals[index],
+                "error_{}": errors[index] / self._unit,
                 "stderr_{}": score.stderr / self._unit,
                 "dropped": score.dropped,
                 "merged": score.merged,

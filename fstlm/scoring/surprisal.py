@@ -10,6 +10,7 @@ import numpy as np
 
 from fstlm.inference.averaging import Job, Quality, Runs, run_jobs
 from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.refinement import Row
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.queries.alignment import Word
@@ -24,6 +25,15 @@ class Aligned(NamedTuple):
     output: Output
     words: list[Word]
     size: int  # its part of the progress
+    context: int  # how many of the words come first and get no row
+
+    def rows(self) -> dict[int, Row]:
+        """By the word's index. One that the grammar deletes has none."""
+        return {
+            index: Row(word.start, word.end, BOUNDARY if word.bounded else None)
+            for index, word in enumerate(self.words)
+            if word.start < word.end
+        }
 
 
 def score_words(
@@ -33,9 +43,9 @@ def score_words(
     progress: Callable[[int], object],
     *,
     rivals: bool = False,
-) -> Iterator[tuple[list[Quality], Runs]]:
-    """For each text, its words' scores and its searches. `progress` is told of bytes done."""
-    waiting: deque[tuple[Aligned, OnProgress]] = deque()
+) -> Iterator[tuple[list[Quality], list[float], Runs]]:
+    """For each text, its words' scores and errors, and its runs. `progress` is told of bytes."""
+    waiting: deque[tuple[Aligned, dict[int, Row], dict[int, Row], OnProgress]] = deque()
 
     def jobs() -> Iterator[Job]:
         for text in texts:
@@ -43,20 +53,26 @@ def score_words(
             # The last word's boundary is asked as a question, so what follows it plays no part.
             length = max((word.end for word in text.words if word.start < word.end), default=0)
             counter = OnProgress(text.size, length, progress)
-            waiting.append((text, counter))
+            rows = text.rows()
+            shown = {index: row for index, row in rows.items() if index >= text.context}
+            waiting.append((text, rows, shown, counter))
             asked = {at for word in text.words for at in (word.start, word.end)}
             target = Target(text.output[:length], boundaries, rivals=rivals, asked=asked)
-            yield Job(target, text.raw, counter.reach)
+            yield Job(target, text.raw, counter.reach, label=text.label, rows=[*shown.values()])
 
     for found in run_jobs(pipeline, runs, jobs()):
-        (label, raw, _, words, _), counter = waiting.popleft()
+        (label, raw, _, words, *_), rows, shown, counter = waiting.popleft()
         counter.finish()
-        scores = [_score(word, found) for word in words]
+        scores, errors = [_DELETED] * len(words), [math.nan] * len(words)
+        for index, row in rows.items():
+            scores[index] = found.between(*row)
+        for index, error in zip(shown, found.errors([*shown.values()]), strict=True):
+            errors[index] = error
         lost = [word for word, s in zip(words, scores, strict=True) if s.logprob == -math.inf]
         if lost:
             pipeline.require_spelling(raw, label)
             warn_of_zero(f"{label} as far as {decode(lost[0].typed)!r:.60}", found, runs)
-        yield scores, found
+        yield scores, errors, found
 
 
 def next_symbol_entropy(found: Runs, position: int) -> float:
@@ -78,12 +94,6 @@ def warn_of_zero(what: str, found: Runs, runs: Sequence[Settings]) -> None:
     else:
         message = f"the model cannot write {what}"
     warnings.warn(f"{message} (the surprisal from there on is inf)", RuntimeWarning, stacklevel=1)
-
-
-def _score(word: Word, runs: Runs) -> Quality:
-    if word.start == word.end:
-        return _DELETED
-    return runs.between(word.start, word.end, BOUNDARY if word.bounded else None)
 
 
 class OnProgress:

@@ -8,6 +8,7 @@ from zlib import crc32
 from fstlm.errors import Error
 from fstlm.inference.averaging import Job, Quality, run_jobs
 from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.refinement import Row
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.scoring.cutting import PARTS, Passage
@@ -63,24 +64,27 @@ def score_table(
     with progress_bar(sum(map(len, raws)), progress) as bar:
 
         def jobs() -> Iterator[Job]:
-            for raw in raws:
+            for text_id, raw in enumerate(raws):
                 whole = pipeline.source_string(pipeline.source.complete(raw) if end else raw)
                 output = pack(pipeline.apply(whole).output, pipeline.unit)
                 following = frozenset([END] if end else [])
                 target = Target(output, following=following, asked=() if end else {len(output)})
                 counter = OnProgress(len(raw), len(output), bar.update)
-                yield Job(target, raw, counter.reach, salt=crc32(raw))
+                rows = [Row(0, len(output), END if end else None)]
+                yield Job(target, raw, counter.reach, crc32(raw), f"text {text_id}", rows)
 
         for text_id, found in enumerate(run_jobs(pipeline, runs, jobs())):
-            logprob, *report = found.between(0, found.target.length, END if end else None)
+            row = Row(0, found.target.length, END if end else None)
+            logprob, *report = *found.between(*row), found.errors([row])[0] / _BIT
             if logprob == -math.inf:
                 pipeline.require_spelling(raws[text_id], f"text {text_id}")
                 warn_of_zero(f"text {text_id}", found, runs)
             raw = raws[text_id]
             cells.append((text_id, logprob, len(raw), len(decode(raw)), len(raw.split()), *report))
     report_columns = {"stderr_nats": float} | _LOSSES
-    table = _with_rates(_table(cells, _TEXTS | report_columns))
-    return table[[*_TEXTS, *_RATES.values(), *(report_columns if quality else ())]]
+    table = _with_rates(_table(cells, _TEXTS | report_columns | {"error_bits": float}))
+    errors = ["error_bits"] if runs[0].max_error else []
+    return table[[*_TEXTS, *_RATES.values(), *errors, *(report_columns if quality else ())]]
 
 
 def total(scores: "pd.DataFrame") -> "pd.DataFrame":
@@ -90,6 +94,8 @@ def total(scores: "pd.DataFrame") -> "pd.DataFrame":
     row: dict[str, Any] = {"texts": len(scores)}
     row |= {column: scores[column].sum() for column in list(_TEXTS)[1:]}
     table = _with_rates(pd.DataFrame([row]))
+    if "error_bits" in scores:  # a search tends to err in the same direction on every text
+        table["error_bits"] = scores["error_bits"].sum()
     if "stderr_nats" in scores:
         # Copies of one text have the same draws, so their errors add.
         errors = scores.groupby("logprob_nats")["stderr_nats"].agg(math.fsum)

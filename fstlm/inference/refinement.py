@@ -1,0 +1,93 @@
+"""Sweeping a target finer and finer, and what the last two sweeps say of the error in each row."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fstlm.errors import LimitError
+from fstlm.inference import policy
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.scores import Scores
+from fstlm.inference.search import Run, Search
+from fstlm.inference.settings import Settings
+from fstlm.inference.target import Target
+from fstlm.strings import Label
+
+
+class Row(NamedTuple):
+    """The target up to `end`, and `then` a symbol, given the target up to `start`."""
+
+    start: int
+    end: int
+    then: Label | None = None
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start + (self.then is not None)
+
+    def logprobs(self, scores: Scores, target: Target) -> tuple[float, float]:
+        """Of the condition, and of the whole."""
+        before = scores.prefixes.item(self.start)
+        if self.then is None:
+            return before, scores.prefixes.item(self.end)
+        return before, scores.logprob((self.end, self.then), target)
+
+
+def row_errors(scores: Scores, target: Target, rows: Sequence[Row]) -> NDArray[np.float64]:
+    """In nats. A row that both sweeps find impossible has none."""
+    if not scores.approximate or not rows:
+        return np.zeros(len(rows))
+    if scores.other is None:
+        return np.full(len(rows), math.nan)
+    now, other = (
+        np.array([row.logprobs(x, target) for row in rows]) for x in (scores, scores.other)
+    )
+    is_possible, was_possible = now[:, 1] > -math.inf, other[:, 1] > -math.inf
+    changes, both = np.where(is_possible == was_possible, 0.0, math.inf), is_possible & was_possible
+    changes[both] = np.abs(np.diff(now[both]) - np.diff(other[both]))[:, 0]
+    length = sum(row.length for row in rows) / len(rows)
+    unseen = policy.error_of_risk(scores.mean_risk, length)
+    mean_change = changes[both].mean() if both.any() else 0.0
+    return np.where(is_possible | was_possible, (changes + mean_change) / 2 + unseen, 0.0)
+
+
+def is_settled(errors: NDArray[np.float64], max_error: float) -> bool:
+    """`max_error` is in bits."""
+    return bool(errors.sum() <= len(errors) * max_error * math.log(2))
+
+
+class RowSearch(Search):
+    """A search for some rows of a table, whose caller warns. It heeds `settings.max_error`."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        settings: Settings,
+        target: Target,
+        rows: Sequence[Row],
+        raw: bytes | None,
+        progress: Callable[[int], None] | None,
+    ) -> None:
+        super().__init__(pipeline, settings, target, raw=raw, progress=progress)
+        self._rows, self._max_error = rows, settings.max_error
+
+    def _finish(self, scores: Scores) -> Run:
+        if self._max_error is None:
+            return scores
+        self._budget = math.inf
+        try:
+            for settings in policy.refining(scores.settings):
+                if is_settled(row_errors(scores, self.target, self._rows), self._max_error):
+                    break
+                if scores.other is not None and policy.is_too_fine(scores.work, self.target):
+                    break
+                finer = yield from self._sweep_again(settings)
+                finer.other, scores.other, scores = scores, None, finer
+        except LimitError:
+            if scores.other is None:  # a coarser sweep can still show how far it has settled
+                self._masses = None
+                scores.other = yield from self._sweep_again(policy.coarser(scores.settings))
+        return scores
