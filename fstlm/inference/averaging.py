@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from numbers import Real
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -79,8 +80,10 @@ class Runs:
 
     def _unseen(self, row: Row) -> float:
         """The error from hypotheses so light that probably no seed has drawn them."""
-        risk = sum(run.mean_risk for run in self.scores) / len(self.scores)
-        return policy.error_of_risk(risk, row.length) * policy.UNSEEN_PART
+        risk = fmean(run.mean_risk for run in self.scores)
+        if self.scores[0].is_calibrated:
+            return policy.UNSEEN_PART * policy.error_of_risk(risk, row.length)
+        return risk / policy.RISK * row.length
 
     @cached_property
     def _untouched(self) -> tuple[list[list[float]], list[list[float]]]:

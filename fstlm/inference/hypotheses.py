@@ -33,6 +33,7 @@ from fstlm.inference.policy import (
     MAX_LAZY_ARCS,
     MAX_SITES,
     Policy,
+    risk,
 )
 from fstlm.inference.pool import Pool
 from fstlm.inference.traversal import NO_TOKEN, WalkRow, walk_from
@@ -127,6 +128,7 @@ class Hypotheses(Struct):
     drafted_token: int
     is_approximate: bool
     gain: float  # for the surprise that is to come
+    merge_gain: float
     ahead: DraftAhead
     dropped: float  # as shares
     merged: float
@@ -263,6 +265,13 @@ def share_of(h: Hypotheses, logweight: float) -> float:
 @compiled
 def is_drafted(h: Hypotheses, x: Candidate) -> bool:
     return x.token == NO_TOKEN or (x.context == h.drafted_context and x.token == h.drafted_token)
+
+
+@compiled
+def risk_of(h: Hypotheses, x: Candidate, share: float) -> float:
+    """Of not keeping a candidate, once `closest` has looked for one to merge it into."""
+    gain = h.merge_gain if h.shared_tokens else h.gain
+    return risk(h.policy, share, h.shared_tokens, is_drafted(h, x), gain)
 
 
 @compiled

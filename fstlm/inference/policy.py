@@ -81,6 +81,8 @@ LEAST_WORD_GAIN, WORD_SPLIT_GAIN = 0.3, 0.4
 # The errors of many alike hypotheses cancel, so a position is crowded once it has this many over
 # the square root of the threshold. Those that follow are pooled sooner, or with a seed drawn.
 CROWDED = 0.15
+# Numbers go on alike, but deleted punctuation does not: 'May /' and 'May -', before ' June'.
+UNLIKE_CROWD: Final = 3.0  # the factor for a token that is no number, and ends no hypothesis there
 MANY_EDGES: Final = 256  # a walk with more is thinned, as under a lexicon
 # A silent token that leads no further is scored as the last time that it came: a comma, which ends
 # a word unless a digit follows. It must be this much less likely than the tokens that go on at
@@ -295,12 +297,12 @@ class Policy(Struct):
 def risk(policy: Policy, share: float, shared_tokens: int, is_drafted: bool, gain: float) -> float:
     """What is lost by merging an arrival into one that ends in the same tokens, or by dropping it.
 
-    The arrival is kept if this reaches the threshold. `gain` is from `surprise_gain`.
+    The arrival is kept if this reaches the threshold. `gain` is for a surprise to come.
     """
     if is_drafted:
         share = max(share, policy.draft_share)
     if shared_tokens:
-        return share * math.sqrt(gain) * policy.merge_risk / shared_tokens
+        return share * gain * policy.merge_risk / shared_tokens
     return share * gain * RISK * policy.vocabulary_factor
 
 
@@ -317,9 +319,10 @@ def reopening_gain(nats: float) -> float:
 
 
 @compiled
-def crowding(policy: Policy, kept: int) -> float:
+def crowding(policy: Policy, kept: int, is_alike: bool) -> float:
     """A factor for the threshold at a position that has so many hypotheses."""
-    return 1 + math.pow(kept / policy.crowd, 4) if policy.crowd else 1.0
+    crowd = policy.crowd if is_alike else policy.crowd * UNLIKE_CROWD
+    return 1 + math.pow(kept / crowd, 4) if crowd else 1.0
 
 
 @compiled
@@ -327,7 +330,7 @@ def seeded_limit(policy: Policy, kept: int) -> int:
     """How many more hypotheses to draw at once; 0 for any number."""
     if not policy.crowd:
         return policy.max_hypotheses
-    limit = int(max(3 * policy.crowd - kept, policy.crowd)) + 1
+    limit = int(max(2 * policy.crowd - kept, policy.crowd / 2)) + 1
     return min(limit, policy.max_hypotheses or limit)
 
 

@@ -20,6 +20,7 @@ from fstlm.inference.hypotheses import (
     is_drafted,
     keep,
     pending_symbols,
+    risk_of,
     share_of,
 )
 from fstlm.inference.loops import follow_links, log_add
@@ -89,14 +90,15 @@ def _is_worth_keeping(
         return loss >= policy.threshold and _has_room(h)
     if group.ending:
         return x.share * group.gain >= UNDECIDED_THRESHOLDS * policy.threshold and _has_room(h)
-    loss = risk(policy, share, h.shared_tokens, is_drafted(h, x), h.gain)
+    loss = risk_of(h, x, share)
     if is_first and group.heaviest_light == NONE:
         # Output beyond the last position that is asked about is worth nothing.
         last = acceptor.positions[acceptor.length - acceptor.first]
         asks_more = last.has_rivals or last.is_boundary or len(acceptor.following) > 0
         room = acceptor.length + asks_more - h.position
         loss *= group.gain or pending_gain(min(pending_symbols(h, group), room))
-    if loss >= policy.threshold * crowding(policy, len(h.kept)) and _has_room(h):
+    is_alike = twin != NONE or h.masses.walker.trie.spellings[x.token].ends_in_digit
+    if loss >= policy.threshold * crowding(policy, len(h.kept), is_alike) and _has_room(h):
         return True
     h.risk += loss
     return False

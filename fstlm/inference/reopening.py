@@ -61,7 +61,12 @@ def reopen(
     while index >= r.earliest and gain > REOPEN_FACTOR:
         more = gain / scores[index].gain
         if more > REOPEN_FACTOR and more * scores[index].risk > REOPEN_FACTOR * policy.threshold:
-            resize(r.gains, max(len(r.gains), index + 1))
-            r.gains[index], r.wanted = gain, index
+            r.wanted = index
         gain, index = gain * REOPEN_DECAY, index - 1
-    return r.wanted != NONE
+    if r.wanted == NONE:
+        return False
+    resize(r.gains, max(len(r.gains), last + 1))
+    for index in range(r.wanted, last + 1):  # so that what is reopened lasts until the surprise
+        gain = reopening_gain(row.surprise) * math.pow(REOPEN_DECAY, last - index)
+        r.gains[index] = max(r.gains[index], gain)
+    return True

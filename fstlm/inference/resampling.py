@@ -20,10 +20,11 @@ from fstlm.inference.hypotheses import (
     is_drafted,
     keep,
     pending_symbols,
+    risk_of,
     share_of,
 )
 from fstlm.inference.loops import log_add
-from fstlm.inference.policy import RISK, pending_gain, risk, seeded_limit, seeded_threshold, unseen
+from fstlm.inference.policy import RISK, pending_gain, seeded_limit, seeded_threshold, unseen
 from fstlm.inference.shortcuts import prospect
 from fstlm.inference.traversal import NO_TOKEN
 
@@ -69,7 +70,7 @@ def _cluster(r: Resampler, h: Hypotheses, threshold: float) -> None:
         x.share = share  # for `prospect`
         factor = prospect(h, x, group) if policy.takes_shortcuts else 1.0
         home = closest(h, x, NONE)
-        loss = risk(policy, min(share * factor, 1.0), h.shared_tokens, is_drafted(h, x), h.gain)
+        loss = risk_of(h, x, min(share * factor, 1.0))
         if home == NONE or loss >= threshold:
             gain = policy.vocabulary_factor if policy.merges and home == NONE else 1.0
             gain *= factor * h.gain
@@ -116,8 +117,10 @@ def _cutoff(r: Resampler, limit: int) -> float:
 @compiled
 def _thin(r: Resampler, h: Hypotheses, threshold: float) -> None:
     """Keeps each light cluster with a chance in proportion to its weight, and makes up for it."""
-    cutoff = _cutoff(r, seeded_limit(h.policy, len(h.kept)))
-    is_limited, cutoff, places = cutoff > 0, max(cutoff, threshold), 0.0
+    limit = seeded_limit(h.policy, len(h.kept))
+    cutoff = _cutoff(r, limit)
+    is_limited = cutoff > 0 and limit == h.policy.max_hypotheses
+    cutoff, places = max(cutoff, threshold), 0.0
     r.order.size = 0
     for index in range(len(r.clusters)):
         if r.clusters[index].priority < cutoff:

@@ -54,7 +54,8 @@ class Scores:
         self.merged: NDArray[np.float64] = rows["merged"]
         risks = np.minimum(rows["risk"], policy.MOST_RISK * settings.threshold or math.inf)
         self.mean_risk, self.work = float(risks.mean()), int(rows["kept"].sum())
-        self._takes_shortcuts = sweep.hypotheses.policy.takes_shortcuts
+        # Only for large networks has it been measured what a risk comes to.
+        self.is_calibrated = sweep.hypotheses.policy.weighs_surprise
         self._boundaries: NDArray[np.float64] = rows["boundary"]
         self.events: dict[int, dict[Label, float]] = {}  # with rivals, and after the target
         for position, symbol, logp in sweep.events.read().tolist():
@@ -106,7 +107,7 @@ class Scores:
                 f"the search dropped {lost:.0%} of the probability within "
                 f"{policy.DROPPED_SYMBOLS} symbols"
             )
-        # Only for large networks is it known what a risk comes to.
-        if self._takes_shortcuts and self.mean_risk > policy.MUCH_RISK and self.first == 0:
+        most = policy.MUCH_RISK * max(policy.DROPPED_SYMBOLS / len(kept), 1)
+        if self.is_calibrated and self.mean_risk > most:
             return "the search merged or dropped many readings that may have mattered"
         return None

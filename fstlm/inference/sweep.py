@@ -188,7 +188,8 @@ def sweep(s: Sweep, stop: int, max_rows: int, max_words: int) -> int:
         h.gain = 1.0
         if policy.takes_shortcuts and not h.uses_endings:
             look_ahead(h, pool)
-        h.gain = max(h.gain, least_gain(s.reopening, pool.position - s.first))
+        reopened = least_gain(s.reopening, pool.position - s.first)
+        h.gain, h.merge_gain = max(h.gain, reopened), max(math.sqrt(h.gain), reopened)
         gather(h, pool, is_guessing)
         may_resume = s.wants_checkpoint and not (s.has_checkpoint or is_guessing)
         # To resume at a position because of its own draws would bias the estimate.

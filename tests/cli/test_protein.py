@@ -59,6 +59,23 @@ def test_a_row_a_residue(run):
     assert list(table.surprisal_bits) == bits(1, 4, 6, 1, 3, 1, 6)
 
 
+@pytest.mark.parametrize("frame", ["1", "3"])
+def test_the_likeliest_coding_sequence(run, frame):
+    gene = "ATGGCTCTGTGGTAA"
+    Path("genes.txt").write_text(f"{'CC' * (frame == '3')}{gene}\n" * 20)
+    assert main(["train", "ngram", "genes.txt", "-o", "genes", "--order", "4"]) == 0
+    options = ">one\nMALW*\n", "--coding-sequence", "--frame", frame, "--max-error", "0.1"
+    table, _ = run(*options, model="genes")
+    assert list(table.codon) == ["ATG", "GCT", "CTG", "TGG", "TAA"]
+    assert list(table.error_bits) == [0] * 5
+    assert list(run(*options, "--per", "sequence", model="genes")[0].coding_sequence) == [gene]
+
+
+def test_a_protein_that_the_model_cannot_write_has_no_coding_sequence(run):
+    table, _ = run(">a\nKF\n>b\nK\n", "--coding-sequence", "--per", "sequence", model="AC")
+    assert list(table.coding_sequence) == ["", "AAA"]
+
+
 def test_a_row_a_sequence(run):
     run(FASTA, "--per", "sequence", "--add-stop", "-o", "out.tsv")
     table = pd.read_csv("out.tsv", sep="\t")

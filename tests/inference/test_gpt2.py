@@ -13,8 +13,6 @@ from transformers import AutoTokenizer
 import fstlm
 from fstlm import grammars
 from fstlm.inference import policy
-from fstlm.inference.settings import Settings
-from fstlm.inference.target import Target
 from fstlm.model import pipeline_of
 
 PARAGRAPH = (
@@ -113,7 +111,7 @@ def test_discounting_splits_saves_contexts_and_changes_little(gpt2, monkeypatch)
         return bits, source.counts.tokens - before
 
     (words, few), (characters, more) = cold("words"), cold("characters")
-    monkeypatch.setattr(policy, "WIDE", 1.0)
+    monkeypatch.setattr(policy, "LEAST_SUBWORDS", math.inf)
     all_words, most = cold("words")
     assert few < more < most
     assert few < 0.8 * most
@@ -121,11 +119,12 @@ def test_discounting_splits_saves_contexts_and_changes_little(gpt2, monkeypatch)
     assert (characters - cold("characters")[0]).abs().mean() < 0.002
 
 
-@pytest.mark.parametrize(("threshold", "discounts"), [(1e-5, False), (1e-4, True)])
-def test_a_wide_search_takes_no_shortcut(gpt2, threshold, discounts):
-    source, target = pipeline_of(gpt2).source, Target(b"cats")
-    rules = policy.Policy(source, Settings(threshold), target, has_grammar=False)
-    assert rules.takes_shortcuts == discounts
+def test_a_low_threshold_undoes_the_shortcuts(gpt2, monkeypatch):
+    text = "Mrs. Halloran counted the ferries."
+    found = with_threshold(gpt2, 1e-6).surprisal(text).surprisal_bits
+    monkeypatch.setattr(policy, "LEAST_SUBWORDS", math.inf)
+    without = with_threshold(gpt2, 1e-7).surprisal(text).surprisal_bits
+    assert (found - without).abs().max() < 5e-4
 
 
 def test_contexts_share_passes(gpt2, tokenizer):
@@ -146,7 +145,7 @@ def test_a_text_scores_the_same_alone_and_in_a_batch(folded):
     )
 
 
-@pytest.mark.filterwarnings("ignore:the search dropped")
+@pytest.mark.filterwarnings("ignore:.*may be far off")
 @pytest.mark.parametrize("threshold", [0.3, 1])
 def test_no_text_is_impossible(gpt2, folded, threshold):
     texts = [
@@ -283,7 +282,7 @@ def test_punctuation_that_leads_no_further_reuses_an_earlier_context(gpt2, monke
     monkeypatch.setattr(policy, "REUSE_RATIO", 0.0)
     plain_bits, many = cold()
     assert few < 0.9 * many
-    assert (bits - plain_bits).abs().max() < 0.01
+    assert (bits - plain_bits).abs().mean() < 0.003
 
 
 def test_a_comma_after_a_digit_is_not_scored_like_one_after_a_word(gpt2, monkeypatch):

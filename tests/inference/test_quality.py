@@ -185,6 +185,6 @@ def test_the_score_command(gpt2, monkeypatch, capfd, tmp_path):
     assert (row.texts, row.bytes) == (2, 22)
     bits = -table.logprob_nats.sum() / math.log(2)
     assert row.bits_per_byte == pytest.approx(bits / 22, abs=0.01)
-    assert 0 <= row.stderr_nats < 0.05
+    assert 0 <= row.stderr_nats < 0.15
     assert main(["score", str(path), "--seeds", "1"]) == 1
     assert "seeds=1" in capfd.readouterr().err

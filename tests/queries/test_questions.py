@@ -14,7 +14,7 @@ import fstlm
 from fstlm import EOS, grammars
 from fstlm.cli import main
 from fstlm.model import pipeline_of
-from fstlm.queries import matches, posterior, words
+from fstlm.queries import matches, posterior, viterbi, words
 from fstlm.testing import Oracle, RandomSource, sources, transducers
 from tests.zoo import ZOO, texts
 
@@ -253,6 +253,39 @@ def test_sources_keep_the_history_that_an_ngram_forgets():
     assert_top(list(table.source), table.probability, expected, 8)
 
 
+@settings(max_examples=60)
+@given(
+    transducers("ab ", "ab "),
+    st.sampled_from([("a", "b", " "), ("a ", "ab ", "b"), ("a", "b", "ab", " ")]),
+    st.integers(0, 99),
+    st.integers(1, 6),
+    st.booleans(),
+)
+def test_sources_of_a_finite_state_source_equal_enumeration(f, symbols, seed, top, tokens):
+    """The source forgets nothing, but says that its memory is finite."""
+    source = RandomSource(symbols, seed, max_length=4)
+    outputs = sorted(Oracle(source, f).outputs)
+    output = outputs[seed % len(outputs)]
+    lm = fstlm.from_function(source, symbols, memory=5, max_hypotheses=1) >> f.transducer()
+    table = lm.top_sources(output, top, end=True, tokens=tokens)
+    expected = behind(source, f, lambda x: x, output, end=True, tokens=tokens)
+    keys = list(zip(table.source, table.ends, strict=True))
+    if tokens or "ab" not in symbols:
+        assert_top(keys, table.probability, expected, top)
+    else:  # a text has several tokenizations, so only its own probability is sure
+        assert list(table.probability) == pytest.approx([expected[key] for key in keys])
+
+
+def test_sources_go_round_a_silent_loop_and_ties_cost_nothing():
+    fair = fstlm.from_function(lambda _: {"a": 0.25, "A": 0.25, ".": 0.3, EOS: 0.2}, "aA.", 0)
+    table = (fair >> grammars.strip_punctuation()).top_sources("", 3, end=True)
+    assert list(table.source) == ["", ".", ".."]
+    assert list(table.probability) == pytest.approx([0.7, 0.21, 0.063])
+    table = (fair >> grammars.lowercase()).top_sources("a" * 500, 5)
+    assert len(set(table.source)) == 5
+    assert np.log2(table.probability).tolist() == pytest.approx([-500] * 5)
+
+
 # Matches
 
 
@@ -357,8 +390,12 @@ def test_work_limits(monkeypatch):
     monkeypatch.setattr(posterior, "MAX_PATHS", 200)
     monkeypatch.setattr(matches, "MAX_PATHS", 200)
     fair = fstlm.from_function(lambda _: {"a": 0.49, "b": 0.49, EOS: 0.02}, "ab", 0, threshold=0)
-    with pytest.raises(fstlm.LimitError, match="work limit"):
-        (fair >> ZOO["everything deleted"].transducer).top_sources("", 500, end=True)
+    ambiguous = RandomSource(("a", "b", "ab"), 0, None, memory=0).model(threshold=0)
+    with pytest.raises(fstlm.LimitError, match="work limit of 200 paths"):
+        (ambiguous >> ZOO["everything deleted"].transducer).top_sources("", 500, end=True)
+    monkeypatch.setattr(viterbi, "MAX_ARCS", 20)
+    with pytest.raises(fstlm.LimitError, match="work limit of 20 arcs"):
+        fair.top_sources("ab" * 20)
     with pytest.raises(fstlm.LimitError, match="work limit"):
         fair.match_logprob(".*a.{12}", followed_by="end")
 
