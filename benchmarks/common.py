@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import statistics
 import time
 from collections.abc import Callable
 from functools import cache
@@ -51,6 +52,18 @@ def stock(name: str) -> Any:
     model = kind.from_pretrained(name, dtype="float32").eval()
     model.generate(torch.tensor([[1, 2]]), max_new_tokens=2, pad_token_id=0)  # a first call is slow
     return model
+
+
+def plain_seconds(source: Any, name: str, text: str) -> float:
+    """One forward pass of the stock model over a text's own tokens; the median of three."""
+    import torch
+
+    tokenizer, model = source.tokenizer, stock(name)
+    ids = torch.tensor(
+        [[tokenizer.bos, *(tokenizer.ids[x] for x in source.tokenize(text.encode()))]]
+    )
+    with torch.inference_mode():
+        return statistics.median(timed(lambda: model(ids))[1] for _ in range(3))
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:

@@ -5,15 +5,13 @@ python benchmarks/short_texts.py [--grammar NAME ...] [--method logprob]
 
 import argparse
 import signal
-import statistics
 import warnings
 from copy import copy
 from functools import partial
 from importlib.resources import files
 
 import pandas as pd
-import torch
-from common import MODEL, stock, timed
+from common import MODEL, plain_seconds, timed
 
 import fstlm
 from fstlm import grammars
@@ -21,6 +19,7 @@ from fstlm.corpus.grammar_files import open_grammar
 from fstlm.model import pipeline_of, settings_of
 
 MOST_PASSES, MOST_SECONDS = 30, 60
+WARM_UP = ["A start.", "Page 2 日."]
 
 # Model-written.
 TEXTS = [
@@ -90,13 +89,6 @@ def give_up(*_: object) -> None:
     raise TimeoutError(f"unfinished after {MOST_SECONDS} s")
 
 
-def plain_seconds(source, model, text: str) -> float:
-    tokenizer = source.tokenizer
-    tokens = [tokenizer.bos, *(tokenizer.ids[token] for token in source.tokenize(text.encode()))]
-    with torch.inference_mode():
-        return statistics.median(timed(lambda: model(torch.tensor([tokens])))[1] for _ in range(3))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
@@ -108,13 +100,14 @@ def main() -> None:
     warnings.simplefilter("ignore")
     base, method = fstlm.load(arguments.model, device="cpu"), METHODS[arguments.method]
     source, texts = pipeline_of(base).source, TEXTS[:: arguments.every]
-    units = {text: plain_seconds(source, stock(arguments.model), text) for text in texts}
+    units = {text: plain_seconds(source, arguments.model, text) for text in texts}
     rows = []
     for name in arguments.grammar or GRAMMARS:
         pipeline = pipeline_of(base >> GRAMMARS[name]())
         for seed in (None, 0):
             lm = fstlm.LanguageModel(pipeline, settings_of(base).override(None, None, seed))
-            attempt(partial(method, lm, "A start."))  # imports and first calls are not timed
+            for text in WARM_UP:  # compiling, and building a large machine's states, are not timed
+                method(lm, text)
             for text in texts:
                 source.forget()
                 before = copy(source.counts)

@@ -59,8 +59,8 @@ LEAST_SUBWORDS = 30_000
 # merging. Through lowercase and words, 0.14 costs a tenth more contexts and saves 3% of the error.
 MERGE_RISK = 0.1
 # Through a grammar the draft ranks as if it were so many nats heavier, so that rivals merge into
-# it. That saves a fifth of the contexts, and a tenth of the error.
-GRAMMAR_DRAFT_RANK = 1.8
+# it. That saves about a fifth of the contexts.
+GRAMMAR_DRAFT_RANK = 2.5
 # With no grammar, this takes the place of DRAFT_SHARE. It costs nothing, and saves 5% of the error.
 PLAIN_DRAFT_SHARE = 1.0
 # The chance that a token is finished in pieces, as by 'nd' after ' a'. It has a median of 5e-5.
@@ -140,7 +140,8 @@ FULL_DOUBT: Final = 128
 LEAST_DOUBT: Final = 0.1  # nats, however alike two contexts end; it saves 3% of the contexts
 SILENT_DOUBT: Final = 2.0  # nats; one newline predicts a second, but two do not predict a third
 # Once the shares of the rivals that were guessed come to this, the lead has probably changed. So
-# looking ahead stops there, if it has filled this part of a batch.
+# looking ahead stops there, if it has filled this part of a batch. Through lowercase and words that
+# saves a seventh of the contexts; with no grammar it would only add passes.
 MAX_GUESSED, LEAST_FILLED = 4.0, 0.3
 IGNORED = 0.01  # of the threshold; a lighter arrival is not followed
 
@@ -271,7 +272,6 @@ class Policy(Struct):
             self.max_chain = source.batch_size
 
     def _take_shortcuts(self, target: Target, *, has_grammar: bool) -> None:
-        self.max_guessed = MAX_GUESSED
         self.max_chain, self.crowd = MAX_CHAIN_WITH_SHORTCUTS, CROWDED / math.sqrt(self.threshold)
         # This needs the output that is to come.
         self.weighs_surprise = target.following is not None and not target.is_open
@@ -281,7 +281,9 @@ class Policy(Struct):
             self.least_gain, self.split_gain = LEAST_WORD_GAIN, WORD_SPLIT_GAIN
         if not has_grammar:
             self.draft_share = PLAIN_DRAFT_SHARE
-        elif not self.is_seeded:
+            return
+        self.max_guessed = MAX_GUESSED
+        if not self.is_seeded:
             self.draft_rank = GRAMMAR_DRAFT_RANK
             # No lower threshold would undo this one.
             if target.asked is not None and self.threshold >= DEFAULT_THRESHOLD:
