@@ -194,7 +194,9 @@ class LanguageModel:
         symbols = pack((*before, *as_string(output, unit)), unit)
         target = Target(symbols, following=frozenset([END] if end else []))
         row = Row(len(before), len(symbols), END if end else None)
-        job = Job(target, label=f"the output {quote(symbols[:40], unit)}", rows=[row])
+        job = Job(
+            target, label=f"the output {quote(symbols[len(before) :][:40], unit)}", rows=[row]
+        )
         (runs,) = run_jobs(self._pipeline, plan_runs(self._settings, seeds, max_error), [job])
         if runs.reach < len(before):
             raise Error(runs.why_zero(f"given={quote(before[-40:], unit)}"))

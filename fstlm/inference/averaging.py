@@ -48,7 +48,7 @@ class Runs:
     """The searches of one target."""
 
     def __init__(self, target: Target, runs: Sequence[Scores], approximate: bool = False) -> None:
-        self.target, self.scores = target, runs
+        self.target, self.scores, self._is_source_approximate = target, runs, approximate
         for run in runs:
             run.checkpoint = Checkpoint()  # or a result would keep all of a search's tables
             if run.other is not None:
@@ -75,15 +75,15 @@ class Runs:
         return Quality(logprob, stderr, _compound(dropped, stretch), _compound(merged, stretch))
 
     def errors(self, rows: Sequence[Row]) -> list[float]:
-        """In nats. They are NaN if the sum is approximate and was not refined."""
+        """In nats. They are NaN if something approximate was not refined, such as the source."""
+        if self._is_source_approximate:
+            return [math.nan] * len(rows)
         return list(row_errors(self.scores[0], self.target, rows).tolist())
 
     def _unseen(self, row: Row) -> float:
         """The error from hypotheses so light that probably no seed has drawn them."""
         risk = fmean(run.mean_risk for run in self.scores)
-        if self.scores[0].is_calibrated:
-            return policy.UNSEEN_PART * policy.error_of_risk(risk, row.length)
-        return risk / policy.RISK * row.length
+        return policy.unseen_error(risk, row.length, is_calibrated=self.scores[0].is_calibrated)
 
     @cached_property
     def _untouched(self) -> tuple[list[list[float]], list[list[float]]]:
@@ -159,8 +159,8 @@ def _check(pipeline: Pipeline, job: Job, scores: Scores, max_error: float | None
         _warn(
             f"{job.label} has not settled at the work limit: its mean error is about "
             f"{errors.mean() / math.log(2):.2g} bits, above max_error={max_error:g}; it keeps its "
-            "best values, each with its error. To go further, lower the threshold below "
-            f"{scores.settings.threshold:.0e}{pipeline.describe_drift()}"
+            "best values, each with its error. Allow a larger error to avoid this warning"
+            f"{pipeline.describe_drift()}"
         )
 
 

@@ -52,7 +52,7 @@ ENDING_GAIN = 1 / 6
 LIGHT_EDGE = 5.0
 
 # Shortcuts, for a network with a large subword vocabulary. They rest on how such networks behave.
-# Each only scales a share, so a lower threshold undoes it.
+# A lower threshold undoes them.
 
 LEAST_SUBWORDS = 30_000
 # Through a grammar, or where the surprises to come are known, this takes the place of RISK for
@@ -106,8 +106,11 @@ REFINING_FACTOR = 10  # a sweep errs by about a third as much as the one before,
 # After a sweep that kept so many hypotheses, and so many more for each symbol, there is no finer.
 REFINING_WORK, REFINING_WORK_A_SYMBOL = 3_000, 30
 # A word's mean error is about 40 times the risks taken in it, since a rival would have changed
-# later words too. The errors of a longer stretch partly cancel.
+# later words too; with 70, errors cover 95% of words. Those of a longer stretch partly cancel.
 ERROR_OF_RISK, WORD_LENGTH = 70.0, 6
+# Unless the source is a large network, any hypothesis that was ever lost may have expected a
+# surprise. It is feared to have gained all but so many nats of it.
+EXPECTED_BY_NONE = 14.0
 # With seeds, the risks of what none has drawn count so many times that. With 4 seeds and none of
 # it, two words in three were over five standard errors off, and with it one in fifty.
 UNSEEN_PART = 2.5
@@ -121,9 +124,10 @@ MUCH_RISK, MUCH_DROPPED, DROPPED_SYMBOLS = 6e-4, 0.2, 20
 # Past this many silent tokens in a row the threshold rises, so that even a loop that is never left
 # is given up with probability one. It rises as a power, not exponentially, which keeps the variance
 # finite for every loop that is left.
+PATIENCE = 1024
+RISE: Final = 1e-3  # for a network, the threshold takes its place
 # A network needs a pass for each token, and GPT-2 may repeat a newline a thousand times.
-PATIENCE, NETWORK_PATIENCE = 1024, 2
-RISE: Final = 1e-3
+SUBWORD_PATIENCE, NETWORK_PATIENCE = 2, 12
 # Systematic sampling varies less, but any change of weight changes all its choices, so looking
 # ahead fails: Treebank took several times the passes. This many survivors fill a pass anyway.
 SYSTEMATIC_FROM = 32
@@ -184,7 +188,15 @@ def widening(settings: Settings, lower: int = 100, more: int = 8) -> Iterator[Se
 
 def refining(settings: Settings) -> Iterator[Settings]:
     """The same in smaller steps."""
-    return widening(settings, REFINING_FACTOR, 3)
+    while settings.threshold == 0 and settings.max_hypotheses:
+        settings = replace(settings, max_hypotheses=3 * settings.max_hypotheses)
+        yield settings
+    yield from widening(settings, REFINING_FACTOR, 3)
+
+
+def most_risk(settings: Settings) -> float:
+    """That counts at one position. A limit on hypotheses acts somewhat like a threshold."""
+    return MOST_RISK * max(settings.threshold, 0.01 / (settings.max_hypotheses or math.inf))
 
 
 def coarser(settings: Settings) -> Settings:
@@ -203,8 +215,21 @@ def error_of_risk(risk_a_symbol: float, length: float) -> float:
     return ERROR_OF_RISK * risk_a_symbol * length / cancelling
 
 
+def unseen_error(risk_a_symbol: float, length: int, *, is_calibrated: bool) -> float:
+    """The same for what no seed has drawn. Where that has not been measured, it is their share."""
+    if is_calibrated:
+        return UNSEEN_PART * error_of_risk(risk_a_symbol, length)
+    return risk_a_symbol / RISK * length
+
+
+def is_large_network(source: Source) -> bool:
+    return source.batch_size > 0 and source.vocabulary.eos >= LEAST_SUBWORDS
+
+
 def patience_for(source: Source) -> int:
-    return NETWORK_PATIENCE if source.batch_size else PATIENCE
+    if not source.batch_size:
+        return PATIENCE
+    return SUBWORD_PATIENCE if is_large_network(source) else NETWORK_PATIENCE
 
 
 @layout
@@ -235,6 +260,7 @@ class Policy(Struct):
     # symbol may depend on it: ' mo' 'ors', though ' moor' is drafted as ' m' 'oor'.
     keeps_heaviest: bool
     patience: int
+    rise: float
     systematic_from: int
     ignored_share: float
     max_chain: int
@@ -252,6 +278,7 @@ class Policy(Struct):
         self.is_exact, self.merges, self.merge_risk = settings.exact, settings.merge, RISK
         self.vocabulary_factor = min(max(LARGE_VOCABULARY / (tokens + 1), 1), MAX_VOCABULARY_FACTOR)
         self.patience, self.systematic_from = patience_for(source), SYSTEMATIC_FROM
+        self.rise = threshold if source.batch_size and threshold else RISE
         self.max_chain, self.max_live = MAX_CHAIN, source.max_live
         self.max_guessed, self.least_requests = math.inf, int(LEAST_FILLED * source.batch_size)
         if settings.seed is not None:
@@ -260,8 +287,7 @@ class Policy(Struct):
         else:
             self.ignored_share, self.reopens = IGNORED * threshold, not settings.exact
             self.max_silent_tokens = 0 if source.finite_state else MAX_SILENT_TOKENS
-        is_large_network = source.batch_size > 0 and tokens >= LEAST_SUBWORDS
-        self.takes_shortcuts = is_large_network and threshold > 0 and not target.rivals
+        self.takes_shortcuts = is_large_network(source) and threshold > 0 and not target.rivals
         self.draft_share, self.least_gain, self.split_gain = DRAFT_SHARE, LEAST_GAIN, 1.0
         # A caller that goes on from the target's end needs hypotheses, so endings are no use to it.
         self.ending_gain = 1.0 if target.is_open else ENDING_GAIN
@@ -359,8 +385,9 @@ def impatience(overload: float) -> float:
 @compiled
 def seeded_threshold(policy: Policy, silent_tokens: int, kept: int) -> float:
     """It rises in a long loop, and well before the work limit."""
-    overload = max(silent_tokens / policy.patience, 4 * kept / policy.max_live)
-    return max(policy.threshold, NEGLIGIBLE) + RISE * (impatience(overload) - 1)
+    in_loop = policy.rise * (impatience(silent_tokens / policy.patience) - 1)
+    near_limit = RISE * (impatience(4 * kept / policy.max_live) - 1)
+    return max(policy.threshold, NEGLIGIBLE) + max(in_loop, near_limit)
 
 
 @compiled

@@ -74,6 +74,15 @@ def _among_peers(h: Hypotheses, group: FrontierGroup, share: float) -> float:
 
 
 @compiled
+def _risks_too_much(h: Hypotheses, loss: float, threshold: float) -> bool:
+    """If not, the risk is taken."""
+    if loss >= threshold and _has_room(h):
+        return True
+    h.risk += loss
+    return False
+
+
+@compiled
 def _is_worth_keeping(
     h: Hypotheses, x: Candidate, group: FrontierGroup, twin: int, share: float
 ) -> bool:
@@ -87,7 +96,7 @@ def _is_worth_keeping(
         share = _among_peers(h, group, x.share)
         gain = 1.0 if h.shared_tokens else policy.ending_gain
         loss = risk(policy, share, h.shared_tokens, is_drafted(h, x), gain)
-        return loss >= policy.threshold and _has_room(h)
+        return _risks_too_much(h, loss, policy.threshold)
     if group.ending:
         return x.share * group.gain >= UNDECIDED_THRESHOLDS * policy.threshold and _has_room(h)
     loss = risk_of(h, x, share)
@@ -98,10 +107,7 @@ def _is_worth_keeping(
         room = acceptor.length + asks_more - h.position
         loss *= group.gain or pending_gain(min(pending_symbols(h, group), room))
     is_alike = twin != NONE or h.masses.walker.trie.spellings[x.token].ends_in_digit
-    if loss >= policy.threshold * crowding(policy, len(h.kept), is_alike) and _has_room(h):
-        return True
-    h.risk += loss
-    return False
+    return _risks_too_much(h, loss, policy.threshold * crowding(policy, len(h.kept), is_alike))
 
 
 @compiled

@@ -50,8 +50,9 @@ def row_errors(scores: Scores, target: Target, rows: Sequence[Row]) -> NDArray[n
     changes[both] = np.abs(np.diff(now[both]) - np.diff(other[both]))[:, 0]
     length = sum(row.length for row in rows) / len(rows)
     unseen = policy.error_of_risk(scores.mean_risk, length)
+    feared = [scores.feared[row.start : row.start + row.length].max(initial=0) for row in rows]
     mean_change = changes[both].mean() if both.any() else 0.0
-    return np.where(is_possible | was_possible, (changes + mean_change) / 2 + unseen, 0.0)
+    return np.where(is_possible | was_possible, (changes + mean_change) / 2 + unseen + feared, 0.0)
 
 
 def is_settled(errors: NDArray[np.float64], max_error: float) -> bool:

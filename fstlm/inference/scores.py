@@ -52,10 +52,17 @@ class Scores:
         self.prefixes: NDArray[np.float64] = rows["logprob"]
         self.dropped: NDArray[np.float64] = rows["dropped"]  # as shares of each prefix's own
         self.merged: NDArray[np.float64] = rows["merged"]
-        risks = np.minimum(rows["risk"], policy.MOST_RISK * settings.threshold or math.inf)
+        risks = np.minimum(rows["risk"], policy.most_risk(settings))
         self.mean_risk, self.work = float(risks.mean()), int(rows["kept"].sum())
         # Only for large networks has it been measured what a risk comes to.
-        self.is_calibrated = sweep.hypotheses.policy.weighs_surprise
+        h = sweep.hypotheses
+        self.is_calibrated = h.policy.weighs_surprise and not (h.uses_endings or h.chooses)
+        self.surprises: NDArray[np.float64] = rows["surprise"]
+        self.feared = np.zeros(len(rows))  # the nats that each symbol's surprise may be too high by
+        if self.surprises.any() and not policy.is_large_network(h.masses.contexts.source):
+            lost = np.cumsum(self.dropped + self.merged)
+            excess = np.minimum(self.surprises - policy.EXPECTED_BY_NONE, 700)
+            self.feared = np.log1p(np.where(excess > 0, np.minimum(lost, 1) * np.exp(excess), 0))
         self._boundaries: NDArray[np.float64] = rows["boundary"]
         self.events: dict[int, dict[Label, float]] = {}  # with rivals, and after the target
         for position, symbol, logp in sweep.events.read().tolist():
@@ -107,6 +114,9 @@ class Scores:
                 f"the search dropped {lost:.0%} of the probability within "
                 f"{policy.DROPPED_SYMBOLS} symbols"
             )
+        if self.feared.max() > 1:
+            at = self.first + int(self.feared.argmax())
+            return f"the search may have lost a reading that expects the surprise at position {at}"
         most = policy.MUCH_RISK * max(policy.DROPPED_SYMBOLS / len(kept), 1)
         if self.is_calibrated and self.mean_risk > most:
             return "the search merged or dropped many readings that may have mattered"

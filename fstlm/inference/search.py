@@ -111,7 +111,7 @@ class Search:
                 RuntimeWarning,
                 stacklevel=1,
             )
-        yield from ()
+        yield from ()  # a subclass may ask the source for more
         return scores
 
     def _find_draft(self, pool: Pool) -> Draft:
@@ -238,7 +238,7 @@ class Search:
         with self._numbering.determinizer.lock:
             return sweep(
                 state,
-                state.pool.position + STRIDE,
+                state.pool.position + (policy.REOPEN_SYMBOLS if state.has_gone_back else STRIDE),
                 traversal.CACHED_ROWS,
                 self._numbering.max_words,
             )

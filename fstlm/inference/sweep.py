@@ -63,6 +63,7 @@ class Sweep(Struct):
         self.hypotheses, self.resampler, self.pool = hypotheses, Resampler(), pool
         self.ahead, self.checkpoint, self.first = Pool(), Pool(), pool.position
         self._marks: list[_Mark] = []
+        self.has_gone_back = False  # from then on, it is worth marking often
 
     def mark(self) -> None:
         """Notes where it stands, so that it can go back here."""
@@ -79,7 +80,7 @@ class Sweep(Struct):
             self._marks.pop()
         pool, self.events.size, self.last.size, self.has_checkpoint = self._marks[-1]
         copy_pool(pool, self.pool)
-        self.scores.size = pool.position - self.first
+        self.scores.size, self.has_gone_back = pool.position - self.first, True
 
     def renumber(self, new: Numbering, old: Numbering) -> None:
         self.pool = self.pool.renumbered(new, old)

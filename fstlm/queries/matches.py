@@ -115,9 +115,7 @@ class Matches:
         self._prefix, self._pattern, self._generator = prefix, pattern, generator
         self._source, self._sites = prefix.source, _Sites(prefix, pattern)
         self._paths: list[_Path] = []
-        self._links: dict[
-            _Path, _Links
-        ] = {}  # that are not yet in `entering`; only samples need it
+        self._links: dict[_Path, _Links] = {}  # not yet in `entering`, which only samples need
         self.logprob, self._thinned = -math.inf, False
         if self._source.finite_state:
             self._solve()

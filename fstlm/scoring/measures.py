@@ -156,6 +156,9 @@ class Scorer:
             "max_hypotheses": settings.max_hypotheses,
             "seed": settings.seed,
             **asdict(self.measures),
+            # As checked, so that they are no NumPy scalars.
+            "seeds": self.measures.seeds and len(self._runs),
+            "max_error": self._runs[0].max_error,
         }
 
     def score(

@@ -1,6 +1,7 @@
 """Reopening after a surprise, refining to an error, and the warning without it."""
 
 import io
+import json
 import math
 import random
 
@@ -12,6 +13,7 @@ import fstlm
 from fstlm import EOS, grammars
 from fstlm.cli import main
 from fstlm.inference.settings import Settings
+from fstlm.inference.sweep import Sweep
 from fstlm.model import pipeline_of
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
@@ -54,6 +56,44 @@ def test_a_surprise_at_the_end_reopens_too():
 
     lm = fstlm.from_function(following, "aA") >> grammars.lowercase()
     assert lm.logprob("a") == pytest.approx(math.log(1e-5))
+
+
+def test_a_surprise_too_far_on_to_reopen_warns_and_is_refined():
+    lm, output = remembering(40), "a" + "x" * 40 + "z"
+    with pytest.warns(RuntimeWarning, match="expects the surprise at position 41"):
+        lm.prefix_logprob(output)
+    estimate = lm.estimate(output, max_error=0.03)
+    assert estimate.logprob == pytest.approx(math.log((0.9e-5 + 1e-14) * 0.5**40))
+
+
+@pytest.mark.filterwarnings("ignore:.*may be far off")
+def test_going_back_repeats_only_a_few_positions(monkeypatch):
+    repeated, go_back = [], Sweep.go_back
+
+    def counting(sweep):
+        before = sweep.pool.position
+        go_back(sweep)
+        repeated.append(before - sweep.pool.position)
+
+    monkeypatch.setattr(Sweep, "go_back", counting)
+    lm = fstlm.from_function(lambda _: {"a": 0.999 - 1e-9, "A": 0.001, "z": 1e-9}, "aAz")
+    (lm >> grammars.lowercase()).prefix_logprob(("a" * 24 + "z") * 12)
+    assert len(repeated) >= 12
+    assert max(repeated) <= 64
+
+
+def test_a_limit_on_hypotheses_is_raised_in_steps():
+    lm = SOURCE.model(threshold=0, max_hypotheses=1) >> grammars.lowercase()
+    estimate = lm.estimate("ab aab", max_error=np.float32(0.01))
+    exact = math.log(Oracle(SOURCE, bytes.lower).prefix_prob("ab aab"))
+    assert abs(estimate.logprob - exact) / BIT - 1e-9 <= estimate.error_bits <= 0.01
+    assert json.dumps(lm.surprisal("ab", max_error=np.float32(0.01)).attrs)
+
+
+def test_the_error_of_a_mixture_of_approximate_models_is_not_known():
+    lm = fstlm.mixture([SOURCE.model(threshold=0.01) >> grammars.lowercase()] * 2)
+    with pytest.warns(RuntimeWarning, match="max_error does not measure"):
+        assert math.isnan(lm.estimate("ab", max_error=0.1).error_bits)
 
 
 def test_easy_text_reopens_nothing():
