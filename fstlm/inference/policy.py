@@ -60,9 +60,10 @@ LEAST_SUBWORDS = 30_000
 MERGE_RISK = 0.1
 # Through a grammar the draft ranks as if it were so many nats heavier, so that rivals merge into
 # it. That saves about a fifth of the contexts.
-GRAMMAR_DRAFT_RANK = 2.5
-# With no grammar, this takes the place of DRAFT_SHARE. It costs nothing, and saves 5% of the error.
-PLAIN_DRAFT_SHARE = 1.0
+GRAMMAR_DRAFT_RANK = 3.0
+# In scoring, and with no grammar, this takes the place of DRAFT_SHARE. It costs almost nothing. A
+# draft that was merged into a likelier reading, 'Lizzy Will,' for 'Lizzy will,', lost 9 bits later.
+WHOLE_DRAFT_SHARE = 1.0
 # The chance that a token is finished in pieces, as by 'nd' after ' a'. It has a median of 5e-5.
 FINISHES: Final = 1e-3
 # A long token is rare, and the network may know its pieces better: ' fl' 'atter' 'ing'.
@@ -115,9 +116,10 @@ EXPECTED_BY_NONE = 14.0
 # it, two words in three were over five standard errors off, and with it one in fifty.
 UNSEEN_PART = 2.5
 MOST_RISK = 2.0  # thresholds at one position; beyond that they are a crowd's, whose errors cancel
-# Values are probably far off from this risk a symbol, which is about 0.2 bits a word; or once
-# this share has been dropped within so many symbols.
-MUCH_RISK, MUCH_DROPPED, DROPPED_SYMBOLS = 6e-4, 0.2, 20
+# Values are probably far off from this risk a symbol, which is about 0.2 bits a word. For that a
+# crowd counts so many times more, and a text as so many symbols longer, since every start is risky.
+MUCH_RISK, CROWD_RISK, START_SYMBOLS = 7e-4, 5, 30
+MUCH_DROPPED, DROPPED_SYMBOLS = 0.2, 20  # or once this share has been dropped within so many
 
 # Keeping by chance, with a seed.
 
@@ -305,8 +307,9 @@ class Policy(Struct):
             self.merge_risk = MERGE_RISK
         if target.asked is not None and 2 * len(target.asked) < target.length:
             self.least_gain, self.split_gain = LEAST_WORD_GAIN, WORD_SPLIT_GAIN
+        if self.weighs_surprise or not has_grammar:
+            self.draft_share = WHOLE_DRAFT_SHARE
         if not has_grammar:
-            self.draft_share = PLAIN_DRAFT_SHARE
             return
         self.max_guessed = MAX_GUESSED
         if not self.is_seeded:
@@ -318,7 +321,7 @@ class Policy(Struct):
     def allow_for_waiting_output(self) -> None:
         """Under a lexicon or a machine that chooses, shares are weighed by rules of their own."""
         self.reopens, self.crowd, self.least_gain, self.split_gain = False, 0.0, LEAST_GAIN, 1.0
-        self.max_guessed = math.inf
+        self.max_guessed, self.draft_share = math.inf, DRAFT_SHARE
 
 
 @compiled

@@ -107,7 +107,8 @@ def _is_worth_keeping(
         room = acceptor.length + asks_more - h.position
         loss *= group.gain or pending_gain(min(pending_symbols(h, group), room))
     is_alike = twin != NONE or h.masses.walker.trie.spellings[x.token].ends_in_digit
-    return _risks_too_much(h, loss, policy.threshold * crowding(policy, len(h.kept), is_alike))
+    crowd = 1.0 if is_drafted(h, x) else crowding(policy, len(h.kept), is_alike)
+    return _risks_too_much(h, loss, policy.threshold * crowd)
 
 
 @compiled

@@ -52,16 +52,15 @@ class Scores:
         self.prefixes: NDArray[np.float64] = rows["logprob"]
         self.dropped: NDArray[np.float64] = rows["dropped"]  # as shares of each prefix's own
         self.merged: NDArray[np.float64] = rows["merged"]
-        risks = np.minimum(rows["risk"], policy.most_risk(settings))
-        self.mean_risk, self.work = float(risks.mean()), int(rows["kept"].sum())
+        self._risks, self.work = rows["risk"], int(rows["kept"].sum())
+        self.mean_risk = float(np.minimum(self._risks, policy.most_risk(settings)).mean())
         # Only for large networks has it been measured what a risk comes to.
         h = sweep.hypotheses
         self.is_calibrated = h.policy.weighs_surprise and not (h.uses_endings or h.chooses)
-        self.surprises: NDArray[np.float64] = rows["surprise"]
         self.feared = np.zeros(len(rows))  # the nats that each symbol's surprise may be too high by
-        if self.surprises.any() and not policy.is_large_network(h.masses.contexts.source):
+        if rows["surprise"].any() and not policy.is_large_network(h.masses.contexts.source):
             lost = np.cumsum(self.dropped + self.merged)
-            excess = np.minimum(self.surprises - policy.EXPECTED_BY_NONE, 700)
+            excess = np.minimum(rows["surprise"] - policy.EXPECTED_BY_NONE, 700)
             self.feared = np.log1p(np.where(excess > 0, np.minimum(lost, 1) * np.exp(excess), 0))
         self._boundaries: NDArray[np.float64] = rows["boundary"]
         self.events: dict[int, dict[Label, float]] = {}  # with rivals, and after the target
@@ -117,7 +116,7 @@ class Scores:
         if self.feared.max() > 1:
             at = self.first + int(self.feared.argmax())
             return f"the search may have lost a reading that expects the surprise at position {at}"
-        most = policy.MUCH_RISK * max(policy.DROPPED_SYMBOLS / len(kept), 1)
-        if self.is_calibrated and self.mean_risk > most:
+        risk = np.minimum(self._risks, policy.CROWD_RISK * policy.most_risk(self.settings)).sum()
+        if self.is_calibrated and risk > policy.MUCH_RISK * (len(kept) + policy.START_SYMBOLS):
             return "the search merged or dropped many readings that may have mattered"
         return None

@@ -41,6 +41,15 @@ def test_deleted_punctuation_is_found_from_the_output_alone(gpt2, text):
     assert found == pytest.approx(lm.score(text).logprob_nats[0], abs=1.0)
 
 
+def test_the_text_itself_is_kept_beside_a_likelier_reading(gpt2):
+    """'Lizzy Will,' starts a letter, and cannot expect how the sentence goes on."""
+    lm, text = (
+        gpt2 >> grammars.lowercase() >> grammars.words(),
+        "“My dearest Lizzy will, I am sure, be",
+    )
+    assert lm.surprisal(text).surprisal_bits.iloc[-1] < 5
+
+
 def test_a_seed_costs_about_as_much_as_none(gpt2):
     text = "The old man walked to the shop and bought some bread."
     plain, seeded = (fstlm.transduce(gpt2, grammars.words(), seed=seed) for seed in (None, 0))
