@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fstlm.errors import Error, whole_number
-from fstlm.inference import policy
 from fstlm.inference.batching import run_searches
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.refinement import Row, RowSearch, is_settled, row_errors
@@ -68,7 +67,7 @@ class Runs:
             logprob, stderr = after[0] - before[0], math.nan
         else:
             logprob, stderr = _ratio_of_means(np.array(after), np.array(before))
-            stderr = math.hypot(stderr, self._unseen(row))
+            stderr = math.hypot(stderr, fmean(x.losses.undrawn_error(row.length) for x in runs))
         if not self.approximate:
             return Quality(logprob, 0.0, 0.0, 0.0)
         stretch, (dropped, merged) = slice(start, end + (then is not None)), self._untouched
@@ -79,11 +78,6 @@ class Runs:
         if self._is_source_approximate:
             return [math.nan] * len(rows)
         return list(row_errors(self.scores[0], self.target, rows).tolist())
-
-    def _unseen(self, row: Row) -> float:
-        """The error from hypotheses so light that probably no seed has drawn them."""
-        risk = fmean(run.mean_risk for run in self.scores)
-        return policy.unseen_error(risk, row.length, is_calibrated=self.scores[0].is_calibrated)
 
     @cached_property
     def _untouched(self) -> tuple[list[list[float]], list[list[float]]]:

@@ -101,26 +101,6 @@ MOST_REOPENING: Final = 1e4
 REOPEN_SYMBOLS, REOPEN_DECAY = 32, 0.8  # how far back it goes, and the gain's factor a symbol
 REOPEN_FACTOR: Final = 4.0  # a gain must grow so much, so that going back always ends
 
-# Errors; see refinement.py.
-
-REFINING_FACTOR = 10  # a sweep errs by about a third as much as the one before, at twice the work
-# After a sweep that kept so many hypotheses, and so many more for each symbol, there is no finer.
-REFINING_WORK, REFINING_WORK_A_SYMBOL = 3_000, 30
-# A word's mean error is about 40 times the risks taken in it, since a rival would have changed
-# later words too; with 70, errors cover 95% of words. Those of a longer stretch partly cancel.
-ERROR_OF_RISK, WORD_LENGTH = 70.0, 6
-# Unless the source is a large network, any hypothesis that was ever lost may have expected a
-# surprise. It is feared to have gained all but so many nats of it.
-EXPECTED_BY_NONE = 14.0
-# With seeds, the risks of what none has drawn count so many times that. With 4 seeds and none of
-# it, two words in three were over five standard errors off, and with it one in fifty.
-UNSEEN_PART = 2.5
-MOST_RISK = 2.0  # thresholds at one position; beyond that they are a crowd's, whose errors cancel
-# Values are probably far off from this risk a symbol, which is about 0.2 bits a word. For that a
-# crowd counts so many times more, and a text as so many symbols longer, since every start is risky.
-MUCH_RISK, CROWD_RISK, START_SYMBOLS = 7e-4, 5, 30
-MUCH_DROPPED, DROPPED_SYMBOLS = 0.2, 20  # or once this share has been dropped within so many
-
 # Keeping by chance, with a seed.
 
 # Past this many silent tokens in a row the threshold rises, so that even a loop that is never left
@@ -186,42 +166,6 @@ def widening(settings: Settings, lower: int = 100, more: int = 8) -> Iterator[Se
         if threshold < NEGLIGIBLE:
             settings = Settings(threshold=0)
         yield settings
-
-
-def refining(settings: Settings) -> Iterator[Settings]:
-    """The same in smaller steps."""
-    while settings.threshold == 0 and settings.max_hypotheses:
-        settings = replace(settings, max_hypotheses=3 * settings.max_hypotheses)
-        yield settings
-    yield from widening(settings, REFINING_FACTOR, 3)
-
-
-def most_risk(settings: Settings) -> float:
-    """That counts at one position. A limit on hypotheses acts somewhat like a threshold."""
-    return MOST_RISK * max(settings.threshold, 0.01 / (settings.max_hypotheses or math.inf))
-
-
-def coarser(settings: Settings) -> Settings:
-    limit = settings.max_hypotheses
-    threshold = min(REFINING_FACTOR * settings.threshold, 1.0)
-    return replace(settings, threshold=threshold, max_hypotheses=limit and max(limit // 3, 1))
-
-
-def is_too_fine(hypotheses: int, target: Target) -> bool:
-    return hypotheses > REFINING_WORK + REFINING_WORK_A_SYMBOL * target.length
-
-
-def error_of_risk(risk_a_symbol: float, length: float) -> float:
-    """In nats, what a stretch of so many symbols may be off by, though no sweep has shown it."""
-    cancelling = math.cbrt(max(length / WORD_LENGTH, 1.0))
-    return ERROR_OF_RISK * risk_a_symbol * length / cancelling
-
-
-def unseen_error(risk_a_symbol: float, length: int, *, is_calibrated: bool) -> float:
-    """The same for what no seed has drawn. Where that has not been measured, it is their share."""
-    if is_calibrated:
-        return UNSEEN_PART * error_of_risk(risk_a_symbol, length)
-    return risk_a_symbol / RISK * length
 
 
 def is_large_network(source: Source) -> bool:

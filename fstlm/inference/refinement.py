@@ -1,7 +1,8 @@
 """Sweeping a target finer and finer, and what the last two sweeps say of the error in each row."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,11 @@ from fstlm.inference.search import Run, Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.strings import Label
+
+# A sweep errs by about a third as much as the one before, at two or three times the work.
+THRESHOLD_STEP, LIMIT_STEP = 10, 3
+# After a sweep that kept so many hypotheses, and so many more for each symbol, there is no finer.
+MOST_WORK, MOST_WORK_A_SYMBOL = 3_000, 30
 
 
 class Row(NamedTuple):
@@ -49,15 +55,28 @@ def row_errors(scores: Scores, target: Target, rows: Sequence[Row]) -> NDArray[n
     changes, both = np.where(is_possible == was_possible, 0.0, math.inf), is_possible & was_possible
     changes[both] = np.abs(np.diff(now[both]) - np.diff(other[both]))[:, 0]
     length = sum(row.length for row in rows) / len(rows)
-    unseen = policy.error_of_risk(scores.mean_risk, length)
-    feared = [scores.feared[row.start : row.start + row.length].max(initial=0) for row in rows]
+    surprises = [scores.losses.surprise_errors[x.start :][: x.length].max(initial=0) for x in rows]
+    unseen = scores.losses.error(length) + np.array(surprises)
     mean_change = changes[both].mean() if both.any() else 0.0
-    return np.where(is_possible | was_possible, (changes + mean_change) / 2 + unseen + feared, 0.0)
+    return np.where(is_possible | was_possible, (changes + mean_change) / 2 + unseen, 0.0)
 
 
 def is_settled(errors: NDArray[np.float64], max_error: float) -> bool:
     """`max_error` is in bits."""
     return bool(errors.sum() <= len(errors) * max_error * math.log(2))
+
+
+def _finer(settings: Settings) -> Iterator[Settings]:
+    while settings.threshold == 0 and settings.max_hypotheses:
+        settings = replace(settings, max_hypotheses=LIMIT_STEP * settings.max_hypotheses)
+        yield settings
+    yield from policy.widening(settings, THRESHOLD_STEP, LIMIT_STEP)
+
+
+def _coarser(settings: Settings) -> Settings:
+    threshold, limit = min(THRESHOLD_STEP * settings.threshold, 1.0), settings.max_hypotheses
+    limit = limit and max(limit // LIMIT_STEP, 1)
+    return replace(settings, threshold=threshold, max_hypotheses=limit)
 
 
 class RowSearch(Search):
@@ -78,17 +97,17 @@ class RowSearch(Search):
     def _finish(self, scores: Scores) -> Run:
         if self._max_error is None:
             return scores
-        self._budget = math.inf
+        self._budget, most_work = math.inf, MOST_WORK + MOST_WORK_A_SYMBOL * self.target.length
         try:
-            for settings in policy.refining(scores.settings):
+            for settings in _finer(scores.settings):
                 if is_settled(row_errors(scores, self.target, self._rows), self._max_error):
                     break
-                if scores.other is not None and policy.is_too_fine(scores.work, self.target):
+                if scores.other is not None and scores.work > most_work:
                     break
                 finer = yield from self._sweep_again(settings)
                 finer.other, scores.other, scores = scores, None, finer
         except LimitError:
             if scores.other is None:  # a coarser sweep can still show how far it has settled
                 self._masses = None
-                scores.other = yield from self._sweep_again(policy.coarser(scores.settings))
+                scores.other = yield from self._sweep_again(_coarser(scores.settings))
         return scores

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fstlm.automata.arrays import Codes
-from fstlm.inference import policy
+from fstlm.inference.losses import Losses
 from fstlm.inference.pool import Numbering, Pool
 from fstlm.inference.settings import Settings
 from fstlm.inference.sweep import Sweep
@@ -52,16 +52,8 @@ class Scores:
         self.prefixes: NDArray[np.float64] = rows["logprob"]
         self.dropped: NDArray[np.float64] = rows["dropped"]  # as shares of each prefix's own
         self.merged: NDArray[np.float64] = rows["merged"]
-        self._risks, self.work = rows["risk"], int(rows["kept"].sum())
-        self.mean_risk = float(np.minimum(self._risks, policy.most_risk(settings)).mean())
-        # Only for large networks has it been measured what a risk comes to.
-        h = sweep.hypotheses
-        self.is_calibrated = h.policy.weighs_surprise and not (h.uses_endings or h.chooses)
-        self.feared = np.zeros(len(rows))  # the nats that each symbol's surprise may be too high by
-        if rows["surprise"].any() and not policy.is_large_network(h.masses.contexts.source):
-            lost = np.cumsum(self.dropped + self.merged)
-            excess = np.minimum(rows["surprise"] - policy.EXPECTED_BY_NONE, 700)
-            self.feared = np.log1p(np.where(excess > 0, np.minimum(lost, 1) * np.exp(excess), 0))
+        self.losses = Losses(rows, first, sweep.hypotheses, settings)
+        self.work = int(rows["kept"].sum())  # in hypotheses
         self._boundaries: NDArray[np.float64] = rows["boundary"]
         self.events: dict[int, dict[Label, float]] = {}  # with rivals, and after the target
         for position, symbol, logp in sweep.events.read().tolist():
@@ -104,19 +96,4 @@ class Scores:
 
     def doubt(self) -> str | None:
         """Why its values are probably far off, if they are."""
-        if not self.approximate or self.drawn:
-            return None
-        kept = np.log(np.maximum(1 - self.dropped, 1e-9))
-        lost = -math.expm1(np.convolve(kept, np.ones(policy.DROPPED_SYMBOLS)).min())
-        if lost > policy.MUCH_DROPPED:
-            return (
-                f"the search dropped {lost:.0%} of the probability within "
-                f"{policy.DROPPED_SYMBOLS} symbols"
-            )
-        if self.feared.max() > 1:
-            at = self.first + int(self.feared.argmax())
-            return f"the search may have lost a reading that expects the surprise at position {at}"
-        risk = np.minimum(self._risks, policy.CROWD_RISK * policy.most_risk(self.settings)).sum()
-        if self.is_calibrated and risk > policy.MUCH_RISK * (len(kept) + policy.START_SYMBOLS):
-            return "the search merged or dropped many readings that may have mattered"
-        return None
+        return self.losses.doubt() if self.approximate and not self.drawn else None

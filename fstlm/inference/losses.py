@@ -1,0 +1,80 @@
+"""What a sweep has merged and dropped, and how large an error that predicts.
+
+A *risk* is what the policy expected to lose by not keeping an arrival. The factors were measured
+with GPT-2, on the tuning half of benchmarks/errors.py.
+"""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fstlm.inference.hypotheses import Hypotheses
+from fstlm.inference.policy import RISK, is_large_network
+from fstlm.inference.settings import Settings
+
+MOST_RISK = 2.0  # thresholds at one position; beyond that they are a crowd's, whose errors cancel
+# A word's mean error is about 40 times the risks taken in it, since a rival would have changed
+# later words too; with 70, errors cover 95% of words. Those of a longer stretch partly cancel.
+ERROR_OF_RISK, WORD_LENGTH = 70.0, 6
+# With seeds, the risks of what none has drawn count so many times that. With 4 seeds and none of
+# it, two words in three were over five standard errors off, and with it one in fifty.
+UNDRAWN_FACTOR = 2.5
+# Unless the source is a large network, a hypothesis that was lost may have expected a surprise. It
+# is taken to have gained all but so many nats of it.
+UNEXPECTED_NATS = 14.0
+# Values are probably far off from this risk a symbol, which is about 0.2 bits a word. For that a
+# crowd counts so many times more, and a text as so many symbols longer, since every start is risky.
+MUCH_RISK, CROWD_RISK, START_SYMBOLS = 7e-4, 5, 30
+MUCH_DROPPED, DROPPED_SYMBOLS = 0.2, 20  # or once this share has been dropped within so many
+
+
+class Losses:
+    """From a sweep's rows of `PositionScore`, which start at the position `first`."""
+
+    def __init__(self, rows: NDArray[Any], first: int, h: Hypotheses, settings: Settings) -> None:
+        self._rows, self._first = rows, first
+        self._is_large_network = is_large_network(h.masses.contexts.source)
+        self._is_calibrated = h.policy.weighs_surprise and not (h.uses_endings or h.chooses)
+        # A limit on hypotheses acts somewhat like a threshold.
+        threshold = max(settings.threshold, 0.01 / (settings.max_hypotheses or math.inf))
+        self._most_risk = MOST_RISK * threshold
+
+    @cached_property
+    def _mean_risk(self) -> float:
+        return float(np.minimum(self._rows["risk"], self._most_risk).mean())
+
+    def error(self, length: float) -> float:
+        """In nats, what a stretch of so many symbols may be off by, though no sweep shows it."""
+        return ERROR_OF_RISK * self._mean_risk * length / math.cbrt(max(length / WORD_LENGTH, 1.0))
+
+    def undrawn_error(self, length: int) -> float:
+        """The same for what no seed has drawn. Where that was not measured, it is their share."""
+        if self._is_calibrated:
+            return UNDRAWN_FACTOR * self.error(length)
+        return self._mean_risk / RISK * length
+
+    @cached_property
+    def surprise_errors(self) -> NDArray[np.float64]:
+        """For each symbol, the nats by which a lost hypothesis might lessen a great surprise."""
+        excess = np.minimum(self._rows["surprise"] - UNEXPECTED_NATS, 700)
+        lost = np.minimum(np.cumsum(self._rows["dropped"] + self._rows["merged"]), 1)
+        counts = (excess > 0) & (not self._is_large_network)
+        return np.log1p(np.where(counts, lost * np.exp(excess), 0))
+
+    def doubt(self) -> str | None:
+        """Why the values are probably far off, if they are."""
+        kept = np.log(np.maximum(1 - self._rows["dropped"], 1e-9))
+        lost = -math.expm1(np.convolve(kept, np.ones(DROPPED_SYMBOLS)).min())
+        if lost > MUCH_DROPPED:
+            share = f"{lost:.0%} of the probability"
+            return f"the search dropped {share} within {DROPPED_SYMBOLS} symbols"
+        if self._rows["surprise"].any() and self.surprise_errors.max() > 1:
+            at = self._first + int(self.surprise_errors.argmax())
+            return f"the search may have lost a reading that expects the surprise at position {at}"
+        risk = np.minimum(self._rows["risk"], CROWD_RISK * self._most_risk).sum()
+        if self._is_calibrated and risk > MUCH_RISK * (len(kept) + START_SYMBOLS):
+            return "the search merged or dropped many readings that may have mattered"
+        return None
