@@ -113,8 +113,9 @@ def main(scratch: Path) -> None:
     words = pd.concat(tables)
     print(f"{words.text.nunique()} passages. The reference's row is its last tenfold step.")
     for part, by in ((words, "language"), (words[words.run == "default"], "kind")):
-        table = part.groupby(["job", "run", by], sort=False).apply(summary)
-        print(table.to_string(float_format="{:.3g}".format, na_rep=""))
+        if len(part):
+            table = part.groupby(["job", "run", by], sort=False).apply(summary)
+            print(table.to_string(float_format="{:.3g}".format, na_rep=""))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ from fstlm.strings import Label
 
 # A sweep errs by about a third as much as the one before, at two or three times the work.
 THRESHOLD_STEP, LIMIT_STEP = 10, 3
+# In bits, and at most a quarter of what is asked for: two sweeps often miss the same light rival.
+LEAST_ERROR = 0.002
 # After a sweep that kept so many hypotheses, and so many more for each symbol, there is no finer.
 MOST_WORK, MOST_WORK_A_SYMBOL = 3_000, 30
 
@@ -56,7 +58,8 @@ def row_errors(scores: Scores, target: Target, rows: Sequence[Row]) -> NDArray[n
     changes[both] = np.abs(np.diff(now[both]) - np.diff(other[both]))[:, 0]
     length = sum(row.length for row in rows) / len(rows)
     surprises = [scores.losses.surprise_errors[x.start :][: x.length].max(initial=0) for x in rows]
-    unseen = scores.losses.error(length) + np.array(surprises)
+    least = min(LEAST_ERROR, (scores.settings.max_error or 0) / 4) * math.log(2)
+    unseen = least + scores.losses.error(length) + np.array(surprises)
     mean_change = changes[both].mean() if both.any() else 0.0
     return np.where(is_possible | was_possible, (changes + mean_change) / 2 + unseen, 0.0)
 

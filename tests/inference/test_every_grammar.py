@@ -37,14 +37,15 @@ def stepped(lm, output):
 
 
 @pytest.mark.parametrize("name", sorted(GRAMMARS))
-def test_the_sums_agree_and_include_the_text(gpt2, name):
-    lm, text = gpt2 >> GRAMMARS[name](), draw(name, 0)
+@pytest.mark.parametrize("seed", range(2))
+def test_the_sums_agree_and_include_the_text(gpt2, name, seed):
+    lm, text = gpt2 >> GRAMMARS[name](), draw(name, seed)
     output = lm.transform(text)
     # One step of refining leads to the default threshold, and states its error.
     coarse = fstlm.LanguageModel(pipeline_of(lm), Settings(0.01))
     estimate = coarse.estimate(output, end=True, max_error=1000)
     error = estimate.error_bits * math.log(2) + 1e-3
-    assert error < 2.5
+    assert error < 0.25 * -estimate.logprob  # or any value would agree
     found = lm.logprob(output), lm.score(text).logprob_nats[0], stepped(lm, output)
     assert found == pytest.approx([estimate.logprob] * 3, abs=error)
     assert min(found[:2]) > gpt2.logprob(text) - 0.01
