@@ -110,7 +110,7 @@ def _digest() -> str:
 
 
 def _announce() -> None:
-    _say("compiling the search for this machine, which takes up to half a minute, once")
+    _say("compiling the search for this machine, which takes about half a minute, once")
 
 
 @cache

@@ -61,12 +61,12 @@ def test_a_table_that_would_pass_its_limit_raises_and_keeps_its_rows(monkeypatch
 
 
 def test_ctrl_c_stops_a_kernel_that_never_calls_python():
-    """Solving this loop would take a minute, and fills `visits` only at its end."""
+    """This loop is seldom left, so solving it would take a minute, and set weights at its end."""
     size, graph = 4000, WeightGraph()
-    graph.vertices.extend([(0.0, 0.5, 4 * i, 0, 0, 0, 0, 0) for i in range(size)])
+    graph.vertices.extend([(0.0, 1e-9, 4 * i, 0, 0, 0, 0, 0) for i in range(size)])
     graph.links.extend(
         [
-            ((i * factor + 1) % size, math.log(0.125), 4 * i + j + 1 if j < 3 else -1)
+            ((i * factor + 1) % size, math.log(0.25 - 0.25e-9), 4 * i + j + 1 if j < 3 else -1)
             for i in range(size)
             for j, factor in enumerate((1, 7, 101, 1009))
         ]
@@ -79,7 +79,7 @@ def test_ctrl_c_stops_a_kernel_that_never_calls_python():
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
-    assert not graph.equations.read()["visits"].any()
+    assert not graph.vertices.read()["logweight"].any()
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
