@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo tables test wheel
+.PHONY: install demo tables test gguf wheel
 
 install: .venv/installed
 
@@ -10,7 +10,12 @@ install: .venv/installed
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
-demo: install
+# The pinned versions have no wheels for some systems, such as an older macOS.
+$(BIN)/fstlm:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint constraints.txt --editable . || $(BIN)/pip install --editable .
+
+demo: $(BIN)/fstlm
 	$(BIN)/fstlm surprisal --text "The horse raced past the barn fell."
 
 tables: install
@@ -22,6 +27,13 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# pip compiles llama.cpp, which takes some minutes, and needs a C++ compiler.
+gguf: install
+	CMAKE_ARGS="-DLLAVA_BUILD=OFF $$CMAKE_ARGS" \
+		$(BIN)/pip install --constraint constraints.txt llama-cpp-python gguf
+	$(BIN)/python -c "import llama_cpp"
+	$(BIN)/pytest -q tests/sources/test_llama_cpp.py
 
 wheel: install
 	tests/install.sh wheel

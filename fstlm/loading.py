@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from importlib import import_module
+from importlib.util import find_spec
 from numbers import Real
 from typing import Any
 
@@ -16,9 +17,11 @@ from fstlm.sources.backend import BackendSource, NextLogprobRows
 from fstlm.sources.fitting import fit
 from fstlm.sources.function import FunctionSource, NextSymbols
 from fstlm.sources.huggingface.hub import commit, open_pretrained
-from fstlm.sources.huggingface.prompt import Prompt
 from fstlm.sources.ngram_folder import open_ngram
-from fstlm.sources.placement import placement, require_placed
+from fstlm.sources.placement import chosen_device, chosen_dtype, require_placed
+from fstlm.sources.prompt import Prompt
+from fstlm.sources.source import Source
+from fstlm.sources.spacing import Spacing
 from fstlm.storage import kind_of
 from fstlm.strings import Text, Unit, as_unit
 
@@ -40,16 +43,19 @@ def load(
     max_hypotheses: int | None = None,
     seed: int | None = None,
 ) -> LanguageModel:
-    """A Hugging Face causal or encoder-decoder model, as a model of UTF-8 bytes.
+    """A Hugging Face model, causal or encoder-decoder, or a GGUF file, as a model of UTF-8 bytes.
 
     Args:
-        name: A name on the hub, a folder, or a model in memory, which is used as it is. The
-            folder may also be one that `fstlm train` wrote. A model of `fstlm.neural` is copied.
+        name: A name on the hub, a folder, a file whose name ends in .gguf, or a model in memory,
+            which is used as it is. The folder may also be one that `fstlm train` wrote. A model of
+            `fstlm.neural` is copied.
         tokenizer: Needed with a model in memory; otherwise it replaces the checkpoint's own.
         prompt: What comes before every text and is no part of it: a str, a list of chat messages
             or a list of token ids. For an encoder-decoder model it is the encoder's input.
-        device: As in PyTorch. The default is a GPU if there is one.
-        dtype: The default is "float32" on a CPU, and elsewhere "auto", the checkpoint's own.
+        device: As in PyTorch. The default is a GPU if there is one. "auto" spreads the model over
+            all GPUs.
+        dtype: The default is "float32" where that fits, and else half precision, with a warning.
+            "auto" is the checkpoint's own.
         revision: A branch, tag or commit on the hub.
         trust_remote_code: Whether to run Python code that comes with the checkpoint.
         unit: "token" gives a model of the tokens themselves, whose strings are tuples.
@@ -63,11 +69,15 @@ def load(
             "AutoTokenizer.from_pretrained gives"
         )
     borrowed = not isinstance(name, str | os.PathLike)
-    kind = getattr(name, "_kind", None) if borrowed else kind_of(os.path.expanduser(name))
+    path = "" if borrowed else os.path.expanduser(name)
+    if path.lower().endswith(".gguf") and not os.path.isdir(path):
+        _require_none(path, tokenizer=tokenizer, dtype=dtype, revision=revision)
+        return LanguageModel(Pipeline(_open_gguf(path, prompt, device, unit)), settings)
+    kind = getattr(name, "_kind", None) if borrowed else kind_of(path)
     if isinstance(kind, str) and kind in _NEURAL:
-        label = type(name).__name__ if borrowed else os.path.expanduser(name)
+        label = type(name).__name__ if borrowed else path
         _require_none(label, tokenizer=tokenizer, revision=revision)
-        device, dtype = placement(device, dtype)
+        device, dtype = chosen_device(device), chosen_dtype(dtype or "float32")
         opener = getattr(import_module(f"fstlm.neural.{kind}"), _NEURAL[kind])
         model = deepcopy(name) if borrowed else opener.open(label)
         model.to(device, None if dtype == "auto" else dtype).eval().requires_grad_(False)
@@ -76,7 +86,7 @@ def load(
     if borrowed:
         model, name = name, _name_in_memory(name, tokenizer, revision)
     else:
-        name = os.path.expanduser(name)
+        name = path
         if kind is not None:
             _require_none(
                 name,
@@ -104,8 +114,21 @@ def load(
         arrange(model)
     pretrained = Pretrained(name, model, tokenizer, unit, borrowed=borrowed, revision=revision)
     if borrowed:
-        require_placed(pretrained.network, device, dtype)
+        require_placed(name, pretrained.network, device, dtype)
     return LanguageModel(Pipeline(TransformerSource(pretrained, prompt)), settings)
+
+
+def _open_gguf(path: str, prompt: Prompt, device: Any, unit: Unit) -> Source:
+    if not os.path.isfile(path):
+        raise Error(
+            f"the model file {path!r} does not exist; check the path, or get a file from the hub "
+            "with `hf download REPOSITORY FILE`"
+        )
+    if find_spec("llama_cpp") is None:
+        raise Error("a GGUF file needs llama.cpp; install it with: pip install llama-cpp-python")
+    from fstlm.sources.llama_cpp.source import GgufFile, GgufSource
+
+    return GgufSource(GgufFile(path, device, unit), prompt)
 
 
 def _require_none(name: str, **arguments: object) -> None:
@@ -154,7 +177,7 @@ def from_logprobs(
     settings = Settings().override(threshold, max_hypotheses, seed)
     batch_size = whole_number("batch_size", batch_size, least=1)
     source = BackendSource(fn, spellings, eos, batch_size, as_unit(unit))
-    source.dummy_prefix = bool(dummy_prefix)
+    source.spacing = Spacing(prefix=bool(dummy_prefix))
     return LanguageModel(Pipeline(source), settings)
 
 

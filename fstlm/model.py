@@ -1,8 +1,9 @@
 """The language model class."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,11 +31,27 @@ from fstlm.scoring.cutting import RowKind
 from fstlm.scoring.frames import surprisal_frame
 from fstlm.scoring.measures import Measures, Scorer, default_rows
 from fstlm.scoring.texts import Texts, score_table, surprisal_table
-from fstlm.sources.huggingface.prompt import Prompt
+from fstlm.sources.locks import holding
+from fstlm.sources.prompt import Prompt
 from fstlm.strings import END, Label, Output, Text, as_string, pack, quote
 
 if TYPE_CHECKING:
     import pandas as pd
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def exclusive(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes a function that takes a model first wait for other threads' calls on its source."""
+
+    @wraps(function)
+    def locked(*arguments: P.args, **named: P.kwargs) -> R:
+        lm = arguments[0] if arguments else named.get("lm")
+        with holding(pipeline_of(lm).source.locks if isinstance(lm, LanguageModel) else ()):
+            return function(*arguments, **named)
+
+    return locked
 
 
 class LanguageModel:
@@ -57,23 +74,28 @@ class LanguageModel:
     def __rshift__(self, transducer: Any) -> "LanguageModel":
         return transduce(self, transducer)
 
+    @exclusive
     def with_prompt(self, prompt: Prompt) -> "LanguageModel":
         """This model after another prompt, as `load` takes one. The two share their weights."""
         return LanguageModel(self._pipeline.with_prompt(prompt), self._settings)
 
+    @exclusive
     def transform(self, text: Text) -> Output:
         """This model's output for a raw text."""
         path = self._pipeline.apply(self._pipeline.source_string(text))
         return pack(path.output, self._pipeline.unit)
 
+    @exclusive
     def prefix_logprob(self, output: Text) -> float:
         """The log probability that the output starts with `output`."""
         return float(self._score(output, last_only=True).prefixes[-1])
 
+    @exclusive
     def logprob(self, output: Text) -> float:
         """The log probability that the output is `output` and no more."""
         return self._score(output, END, last_only=True).following.get(END, -math.inf)
 
+    @exclusive
     def symbol_logprobs(self, output: Text) -> NDArray[np.float64]:
         """The log probability of each symbol given those before; -inf once one is impossible."""
         prefixes = self._score(output).prefixes
@@ -81,10 +103,12 @@ class LanguageModel:
         np.subtract(prefixes[1:], prefixes[:-1], out=steps, where=prefixes[1:] > -math.inf)
         return steps
 
+    @exclusive
     def next_logprobs(self, output: Text = "") -> NextLogprobs:
         """The distribution of the symbol after `output`."""
         return self._after(output, self._settings).next_logprobs()
 
+    @exclusive
     def profile(self, output: Text) -> "pd.DataFrame":
         """The next symbol's probabilities before each symbol of `output`, from one search.
 
@@ -94,7 +118,7 @@ class LanguageModel:
         Raises:
             Error: `output` is impossible before its last symbol.
         """
-        target = Target(as_string(output, self._pipeline.unit), rivals=True)
+        target = Target(self._checked(output), rivals=True)
         scores = run_search(self._pipeline.source, Search(self._pipeline, self._settings, target))
         rivals = [scores.events[at] for at in range(target.length) if at in scores.events]
         reached = len(rivals)
@@ -103,10 +127,12 @@ class LanguageModel:
             raise Error(f"nothing can follow: {scores.why_zero(f'the output {shown}')}")
         return profile_table(rivals, self._pipeline.unit)
 
+    @exclusive
     def start(self) -> State:
         """The state before any output."""
         return self._after("", self._settings)
 
+    @exclusive
     def sample(
         self,
         prefix: Text = "",
@@ -135,6 +161,7 @@ class LanguageModel:
         )
         return generate.joined(prefix, pieces, self._pipeline.unit)
 
+    @exclusive
     def stream(
         self,
         prefix: Text = "",
@@ -149,6 +176,7 @@ class LanguageModel:
         how = Decoding(temperature, top_k, top_p)
         return generate.stream(self._pipeline, self._settings, prefix, seed, max_symbols, how)
 
+    @exclusive
     def beam(
         self, prefix: Text = "", *, width: int = 4, max_symbols: int = 1000
     ) -> list[tuple[Output, float]]:
@@ -159,6 +187,7 @@ class LanguageModel:
         """
         return generate.beam(self._pipeline, self._settings, prefix, width, max_symbols)
 
+    @exclusive
     def to_transformers(self, *, symbols: Iterable[str] | None = None) -> tuple[Any, Any]:
         """A Hugging Face (model, tokenizer) whose tokens are this model's output symbols.
 
@@ -169,6 +198,7 @@ class LanguageModel:
 
         return adapt(self._pipeline, self._settings, symbols)
 
+    @exclusive
     def estimate(
         self,
         output: Text,
@@ -191,7 +221,7 @@ class LanguageModel:
         """
         unit = self._pipeline.unit
         before = as_string(given, unit)
-        symbols = pack((*before, *as_string(output, unit)), unit)
+        symbols = self._checked(pack((*before, *as_string(output, unit)), unit))
         target = Target(symbols, following=frozenset([END] if end else []))
         row = Row(len(before), len(symbols), END if end else None)
         job = Job(
@@ -202,6 +232,7 @@ class LanguageModel:
             raise Error(runs.why_zero(f"given={quote(before[-40:], unit)}"))
         return Estimate(runs, row, max_error is not None)
 
+    @exclusive
     def surprisal(
         self,
         texts: "Texts | pd.DataFrame",
@@ -277,6 +308,7 @@ class LanguageModel:
         table.attrs["fstlm"] = scorer.record()
         return table
 
+    @exclusive
     def score(
         self,
         texts: Texts,
@@ -300,6 +332,7 @@ class LanguageModel:
         runs = plan_runs(self._settings, seeds, max_error)
         return score_table(self._pipeline, runs, texts, end, quality or bool(seeds), progress)
 
+    @exclusive
     def next_words(self, prefix: Text = "", top: int = 10, *, raw: bool = False) -> "pd.DataFrame":
         """The likeliest words after `prefix`, in the columns `word` and `probability`.
 
@@ -311,6 +344,7 @@ class LanguageModel:
         """
         return methods.next_words(self._pipeline, self._settings, prefix, top, raw)
 
+    @exclusive
     def word_entropy(
         self, prefix: Text = "", *, raw: bool = False, samples: int = 64, seed: int = 0
     ) -> Entropy:
@@ -321,6 +355,7 @@ class LanguageModel:
         """
         return methods.word_entropy(self._pipeline, self._settings, prefix, raw, samples, seed)
 
+    @exclusive
     def top_sources(
         self, output: Text, top: int = 10, *, end: bool = False, tokens: bool = False
     ) -> "pd.DataFrame":
@@ -335,6 +370,7 @@ class LanguageModel:
         """
         return methods.top_sources(self._pipeline, self._settings, output, top, end, tokens)
 
+    @exclusive
     def match_logprob(
         self, pattern: Any, prefix: Text = "", *, followed_by: FollowedBy = "anything"
     ) -> float:
@@ -348,6 +384,7 @@ class LanguageModel:
         """
         return methods.match_logprob(self._pipeline, self._settings, pattern, prefix, followed_by)
 
+    @exclusive
     def sample_matches(
         self,
         pattern: Any,
@@ -366,17 +403,24 @@ class LanguageModel:
             self._pipeline, self._settings, pattern, prefix, count, followed_by, seed
         )
 
+    @exclusive
     def _precover_logprob(self, f: Core, target: Output) -> float:
         pipeline, question = self._pipeline.covering(f, target)
         raw = target if isinstance(target, bytes) else None
         search = Search(pipeline, self._settings, Target(question), raw=raw)
         return float(run_search(pipeline.source, search).prefixes[-1])
 
+    def _checked(self, output: Text) -> Output:
+        symbols = as_string(output, self._pipeline.unit)
+        if isinstance(symbols, bytes):
+            self._pipeline.warn_if_misread(symbols, "the output", raw=False)
+        return symbols
+
     def _after(self, output: Text, settings: Settings) -> State:
-        return State(self._pipeline, settings, as_string(output, self._pipeline.unit))
+        return State(self._pipeline, settings, self._checked(output))
 
     def _score(self, output: Text, *following: Label, last_only: bool = False) -> Scores:
-        symbols, asked = as_string(output, self._pipeline.unit), None
+        symbols, asked = self._checked(output), None
         if last_only:  # through a large grammar, a shorter prefix may stay undecided for ever
             asked = () if following else (len(symbols),)
         target = Target(symbols, following=frozenset(following), asked=asked)
@@ -392,6 +436,7 @@ def settings_of(lm: LanguageModel) -> Settings:
     return lm._settings  # noqa: SLF001
 
 
+@exclusive
 def transduce(
     lm: LanguageModel,
     f: Any,
@@ -422,6 +467,7 @@ def transduce(
     return LanguageModel(pipeline_of(lm).then(as_core(f)), settings)
 
 
+@exclusive
 def number_logprob(lm: LanguageModel, prefix: Text, value: Any) -> float:
     """The log probability that a number comes after `prefix` and any whitespace, and has a value.
 

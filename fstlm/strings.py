@@ -3,7 +3,7 @@
 import enum
 import re
 from collections.abc import Iterable, Sequence
-from typing import Final, Literal, TypeAlias
+from typing import Final, Literal, TypeAlias, TypeVar
 
 from fstlm.errors import Error
 
@@ -14,6 +14,7 @@ String: TypeAlias = tuple[Label, ...]
 Unit: TypeAlias = Literal["byte", "token"]
 Text: TypeAlias = str | bytes | Sequence[str]
 Output: TypeAlias = bytes | tuple[str, ...]
+_S = TypeVar("_S", String, bytes)
 
 END: Final = -1  # follows the last symbol of a complete string
 CUT: Final = -2  # stands for output that no longer matters to a target
@@ -122,7 +123,7 @@ def readable_first(label: Label) -> tuple[int, Label]:
     return 2, label
 
 
-def common_prefix(first: String, second: String) -> String:
+def common_prefix(first: _S, second: _S) -> _S:
     """The longest string that both start with."""
     for index, (a, b) in enumerate(zip(first, second, strict=False)):
         if a != b:

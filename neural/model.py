@@ -11,7 +11,7 @@ import torch
 from fstlm.errors import Error, LimitError, summary
 from fstlm.neural.tokenizers import dump_tokenizer, restore_tokenizer
 from fstlm.sources.huggingface.hub import quiet
-from fstlm.sources.huggingface.prompt import Prompt
+from fstlm.sources.prompt import Prompt
 from fstlm.sources.source import Source
 from fstlm.storage import Contents, as_path, damaged, kind_of, read_folder, write_folder
 from fstlm.strings import Unit

@@ -22,7 +22,7 @@ from fstlm.errors import Error, LimitError, whole_number
 from fstlm.neural.data import Data
 from fstlm.neural.model import IGNORE, Folder, NeuralModel, as_array, internals_of, restore_weights
 from fstlm.neural.tokenizers import restore_tokenizer
-from fstlm.sources.placement import placement
+from fstlm.sources.placement import chosen_device
 from fstlm.storage import (
     MANIFEST,
     Contents,
@@ -105,7 +105,7 @@ def train(
         raise Error("resume needs the folder of the run")
     path = None if folder is None else os.path.expanduser(as_path(folder))
     going_on = path is not None and check_output(path, internals_of(model).kind, resume, overwrite)
-    run = _Run(model, data, schedule, placement(device, None)[0])
+    run = _Run(model, data, schedule, chosen_device(device))
     if path is not None and going_on:
         run.restore(path)
     # An --overwrite that is stopped at once was a slip, and must not cost the old model.

@@ -38,8 +38,8 @@ for module in pkgutil.walk_packages(fstlm.__path__, "fstlm."):
     try:
         if module.name != "fstlm.__main__":
             importlib.import_module(module.name)
-    except ModuleNotFoundError as error:
-        assert error.name in ("dask", "distributed", "hypothesis", "lm_eval"), error  # the extras
+    except ModuleNotFoundError as error:  # for want of an extra
+        assert error.name in ("dask", "distributed", "hypothesis", "llama_cpp", "lm_eval"), error
 for name in NAMES:
     assert open_grammar(name)("ATG"), name
 PYTHON

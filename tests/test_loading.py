@@ -2,18 +2,20 @@
 
 import json
 import math
+import tomllib
+from pathlib import Path
 
 import peft
 import pytest
 import torch
+from packaging.requirements import Requirement
 
 import fstlm
 from fstlm import grammars
 from fstlm.cli import main
 from fstlm.model import pipeline_of
-from fstlm.sources.placement import placement
 from tests import tiny
-from tests.sources.test_architectures import TABLE, assert_plain
+from tests.sources.test_architectures import TABLE, assert_plain, way_of
 from tests.sources.test_tokenizers import enumerate_texts, network, sentencepiece_bpe
 
 TEMPLATE = (
@@ -157,12 +159,12 @@ ADAPTERS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+@pytest.mark.filterwarnings("ignore::UserWarning:peft", "ignore:.*square of a text")
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_adapters(adapter):
     model = peft.get_peft_model(tiny.network("llama"), ADAPTERS[adapter]).eval()
     lm = fstlm.load(model, tiny.byte_level(), threshold=0)
-    assert (pipeline_of(lm).source.tree is not None) == (adapter == "LoRA")
+    assert way_of(lm) == ("tree" if adapter == "LoRA" else "padded")
     assert_plain(model, lm)
     adapted = lm.logprob("abab")
     with model.disable_adapter():
@@ -172,6 +174,7 @@ def test_adapters(adapter):
     assert abs(adapted - bare) > 1e-3
 
 
+@pytest.mark.filterwarnings("ignore:.*square of a text")
 def test_virtual_tokens_take_up_positions():
     model = peft.get_peft_model(tiny.network(), ADAPTERS["prompt tuning"])
     assert math.isfinite(fstlm.load(model, tiny.byte_level()).logprob("b" * 70))
@@ -185,12 +188,6 @@ def test_float32_is_the_default_on_a_cpu_whatever_was_saved(tmp_path):
         lm = fstlm.load(tmp_path, device="cpu", dtype=dtype)
         assert pipeline_of(lm).source.model.dtype == torch.bfloat16
         assert_plain(model, lm, tolerance=0.1)
-
-
-def test_a_gpu_is_chosen_where_there_is_one(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr("fstlm.sources.placement._device", torch.device)
-    assert placement(None, None) == (torch.device("cuda"), "auto")
 
 
 def test_a_checkpoints_code_runs_only_when_asked(tmp_path, monkeypatch):
@@ -224,6 +221,23 @@ def test_a_trained_folder_takes_no_keywords_of_a_checkpoints(tmp_path):
     )
     with pytest.raises(fstlm.Error, match="takes no prompt"):
         fstlm.load(tmp_path / "m", prompt="a")
+
+
+def test_a_gguf_file_that_is_missing_or_has_no_library_to_run_it(tmp_path, monkeypatch):
+    with pytest.raises(fstlm.Error, match="does not exist"):
+        fstlm.load(tmp_path / "model.gguf")
+    (tmp_path / "model.gguf").touch()
+    monkeypatch.setattr("fstlm.loading.find_spec", lambda _: None)
+    with pytest.raises(fstlm.Error, match="pip install llama-cpp-python"):
+        fstlm.load(tmp_path / "model.gguf")
+
+
+@pytest.mark.parametrize(("python", "is_needed"), [("3.14", True), ("3.15", False)])
+def test_pynini_is_needed_only_where_it_has_a_wheel(python, is_needed):
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    (pynini,) = (Requirement(x) for x in project["dependencies"] if x.startswith("pynini"))
+    machine = {"sys_platform": "linux", "platform_machine": "x86_64", "python_version": python}
+    assert pynini.marker.evaluate(machine) == is_needed
 
 
 def test_a_broken_folder_is_explained(tmp_path):

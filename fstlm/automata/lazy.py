@@ -8,11 +8,14 @@ from fstlm.automata.bundles import COPY, Bundle, fill, label_set
 from fstlm.automata.composition import MAX_PATHS, compose_whole, too_many_paths
 from fstlm.automata.machine import Arc, LabelledArc, Machine, build
 from fstlm.errors import Error
+from fstlm.pickling import ByValue
 from fstlm.strings import Label, String, Unit, as_string, quote
 
 StepFunction: TypeAlias = Callable[[Any, Any], tuple[Any, Hashable]]
 
-_DONE = object()  # the state after a guess that the input has ended, and its last output
+
+class _Done:
+    """The state after a guess that the input has ended, and its last output."""
 
 
 class LazyMachine(ABC):
@@ -59,6 +62,9 @@ class CallbackMachine(LazyMachine):
         is_final: Callable[[Any], bool],
     ) -> None:
         self.starts, self._successors, self._is_final = starts, successors, is_final
+
+    def __getstate__(self) -> ByValue:
+        return ByValue(vars(self))
 
     def successors(self, state: Any, label: Label) -> Collection[Arc]:
         return self._successors(state, label)
@@ -194,10 +200,10 @@ def from_step(
         except TypeError:
             raise Error(f"the state {state!r:.60} is not hashable; use a tuple or a str") from None
         last = ending(state)
-        return ((output, state, 0), (output + last, _DONE, 0)) if last else ((output, state, 0),)
+        return ((output, state, 0), (output + last, _Done, 0)) if last else ((output, state, 0),)
 
     def successors(state: Any, label: Label) -> tuple[Arc, ...]:
-        if state is _DONE:
+        if state is _Done:
             return ()
         symbol = bytes([int(label)]) if reads == "byte" else label
         answer: object = step(state, symbol)
@@ -208,4 +214,4 @@ def from_step(
             )
         return arrive(labels(answer[0], "step", state), answer[1])
 
-    return CallbackMachine(arrive((), start), successors, lambda q: q is _DONE or not ending(q))
+    return CallbackMachine(arrive((), start), successors, lambda q: q is _Done or not ending(q))

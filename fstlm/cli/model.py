@@ -24,11 +24,14 @@ def add_checkpoint_arguments(
         metavar="NAME",
         default=default,
         required=default is None,
-        help="a Hugging Face name, or a folder" + (" (default: %(default)s)" if default else ""),
+        help="a Hugging Face name, a folder or a GGUF file"
+        + (" (default: %(default)s)" if default else ""),
     )
     group.add_argument("--revision", help="a branch, tag or commit on the hub")
-    group.add_argument("--device", help="as in PyTorch (default: a GPU if there is one)")
-    group.add_argument("--dtype", help="such as bfloat16 (default: float32 on a CPU)")
+    group.add_argument(
+        "--device", help="as in PyTorch, or auto for all GPUs (default: a GPU if there is one)"
+    )
+    group.add_argument("--dtype", help="such as bfloat16 (default: float32 where it fits)")
     group.add_argument(
         "--trust-remote-code", action="store_true", help="run code that comes with the checkpoint"
     )
@@ -140,8 +143,10 @@ def ablation_record(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def model_files(arguments: argparse.Namespace) -> list[str]:
-    """Inputs too, if the model is a folder."""
+    """Inputs too, if the model is a file or a folder."""
     folder = Path(arguments.model).expanduser()
+    if folder.is_file():
+        return [str(folder)]
     # Not tables, which an earlier run may have put there.
     kinds = (".json", ".safetensors", ".bin", ".model", ".jinja")
     found = folder.iterdir() if arguments.model and folder.is_dir() else ()

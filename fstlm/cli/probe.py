@@ -120,7 +120,7 @@ def run(arguments: argparse.Namespace) -> None:
         **ablation_record(arguments),
         **source_record(pipeline_of(lm)),
     }
-    record |= {name: getattr(arguments, name) for name in ("model", "dtype", "experiment")}
+    record |= {name: getattr(arguments, name) for name in ("model", "experiment")}
     record |= {"input": arguments.file, "triplets": arguments.triplets, "heads": heads}
     for name, parameter in inspect.signature(function).parameters.items():
         if name in _KEYWORDS:

@@ -13,7 +13,7 @@ from fstlm.cli.grammar import chosen_grammars
 from fstlm.cli.jobs import add_job_arguments, job_options
 from fstlm.cli.model import check_settings
 from fstlm.cli.outputs import check_output, check_plot_option
-from fstlm.cli.surprisal_task import SurprisalTask, task_arguments, weights
+from fstlm.cli.surprisal_task import OneModel, SurprisalTask, task_arguments, weights
 from fstlm.cli.texts import (
     add_text_arguments,
     chosen_texts,
@@ -24,11 +24,10 @@ from fstlm.corpus.cells import cell_key, cell_text
 from fstlm.corpus.jobs import run_job
 from fstlm.corpus.reading import is_table, read_table
 from fstlm.corpus.tables import check_fits, rounded, write_table
-from fstlm.corpus.tasks import Result
 from fstlm.errors import Error
 from fstlm.scoring.cutting import Passage, RowKind
 from fstlm.scoring.grouping import Entry, Grouping, is_padded, require_new
-from fstlm.scoring.measures import Measures, Scored, default_rows
+from fstlm.scoring.measures import Measures, default_rows
 from fstlm.scoring.plots import LINE_WORDS, MAX_LINES, plot_surprisal
 
 Cells: TypeAlias = Sequence[Any]
@@ -136,11 +135,12 @@ def run(arguments: argparse.Namespace) -> None:
         fingerprint=fingerprint,
         output=arguments.output,
         options=options,
+        check=OneModel(),
     ) as results:
         first = next(results)  # so that a model which cannot be loaded leaves no header
 
         def written() -> Iterator[Cells]:
-            for entry, values in grouping.rows(_from_one_model(first, results)):
+            for entry, values in grouping.rows(scored for _, scored in chain([first], results)):
                 if arguments.column is not None or any(value is not None for value in values):
                     if arguments.plot is not None:
                         plot.add(entry, values, "text" if arguments.column is None else "row")
@@ -212,17 +212,6 @@ def _table(arguments: argparse.Namespace, measures: Measures) -> _Input:
     require_new(table.columns, measures, "--suffix _2")
     grouping.warn(column, "--group-by COLUMN, or --one-text")
     return _Input(list(table.columns), grouping)
-
-
-def _from_one_model(first: Result, others: Iterator[Result]) -> Iterator[Scored]:
-    """A name on the hub may stand for other weights after a pause, or on another machine."""
-    for source, scored in chain([first], others):
-        if source != first[0]:
-            raise Error(
-                f"some texts were scored by revision {first[0]['revision']} of the model, and "
-                f"others by {source['revision']}; pass --revision, and start again"
-            )
-        yield scored
 
 
 class _Plot:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +13,12 @@ from fstlm.cli.grammar import Grammars, add_grammar_option, chosen_grammars
 from fstlm.cli.model import add_model_arguments, chosen_model
 from fstlm.corpus.grammar_files import is_built_in
 from fstlm.corpus.tasks import Item, Result
+from fstlm.errors import Error
 from fstlm.model import pipeline_of, settings_of
 from fstlm.scoring.cutting import Passage
 from fstlm.scoring.measures import Measures, Scorer, source_record
 
-_WEIGHTS = (".safetensors", ".bin")
+_WEIGHTS = (".safetensors", ".bin", ".gguf")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,40 @@ class SurprisalTask:
         return score
 
 
+class OneModel:
+    """Refuses a result that another model gave than the first.
+
+    After a pause or on another machine, a name may stand for other weights, and the same arguments
+    for another device or precision.
+    """
+
+    def __init__(self) -> None:
+        self._first: dict[str, Any] = {}
+
+    def __call__(self, result: Result) -> None:
+        record, _ = result
+        is_older = self._first and "device" not in self._first
+        if is_older and record.get("device") not in (None, "cpu"):
+            warnings.warn(
+                "the journal does not say on which device and in which precision its texts were "
+                "scored; on a GPU the default was the checkpoint's own, so they may be less exact "
+                "than the rest",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        self._first = first = record | self._first
+        for key in (key for key in record if record[key] != first[key]):
+            if key not in ("device", "dtype"):
+                raise Error(
+                    f"some texts were scored by revision {first['revision']} of the model, and "
+                    f"others by {record['revision']}; pass --revision, and start again"
+                )
+            raise Error(
+                f"some texts were scored with the {key} {first[key]}, and now it is {record[key]}; "
+                f"resume with --{key} {first[key]}, or delete the journal to start again"
+            )
+
+
 def task_arguments(arguments: argparse.Namespace) -> str:
     parser = argparse.ArgumentParser()
     add_model_arguments(parser)
@@ -49,17 +85,17 @@ def task_arguments(arguments: argparse.Namespace) -> str:
     chosen = {name: getattr(arguments, name) for name in vars(parser.parse_args([]))}
     if arguments.scheduler is not None:  # its workers were started in another folder
         chosen["grammar"] = [x if is_built_in(x) else os.path.abspath(x) for x in arguments.grammar]
-        if os.path.isdir(arguments.model):
+        if os.path.exists(arguments.model):
             chosen["model"] = os.path.abspath(arguments.model)
     return json.dumps(chosen)
 
 
 def weights(model: str) -> dict[str, Any]:
-    """The size and time of a folder's weights, which change if it is trained again."""
+    """The size and time of the files of weights, which change if it is trained again."""
     folder = Path(os.path.expanduser(model))
-    files = sorted(folder.iterdir()) if folder.is_dir() else []
+    files = sorted(folder.iterdir()) if folder.is_dir() else [folder]
     return {
         file.name: [file.stat().st_size, int(file.stat().st_mtime)]
         for file in files
-        if file.suffix in _WEIGHTS and file.exists()
+        if file.suffix.lower() in _WEIGHTS and file.exists()
     }

@@ -27,6 +27,7 @@ def run_job(
     fingerprint: Mapping[str, Any],
     output: str | None,
     options: JobOptions,
+    check: Callable[[Result], None] = lambda _: None,
 ) -> Iterator[Iterator[Result]]:
     """A block in which to write the items' results, which come in order.
 
@@ -38,8 +39,9 @@ def run_job(
         size: An item's length in bytes or characters, and `total` the sum of them.
         fingerprint: JSON values for all else that the results depend on. To resume, they and each
             finished item must be the same as before.
+        check: Sees each result before the journal does, and raises if it does not belong there.
     """
-    job = _Job(task, size, total, options)
+    job = _Job(task, size, total, options, check)
     check_resume(options, output)
     path = journal_path(output)
     if path is None:
@@ -67,8 +69,14 @@ def check_resume(options: JobOptions, output: str | None) -> None:
 
 class _Job:
     def __init__(
-        self, task: Task, size: Callable[[Item], int], total: int, options: JobOptions
+        self,
+        task: Task,
+        size: Callable[[Item], int],
+        total: int,
+        options: JobOptions,
+        check: Callable[[Result], None],
     ) -> None:
+        self._check = check
         self.task, self.size, self.total, self.options = task, size, total, options
         self.journal: Journal | None = None
         self._done = 0  # the size of the finished items
@@ -100,6 +108,7 @@ class _Job:
             item = unmatched.pop(index)
             if digest(item) != mark:
                 raise journal.mismatch(f"the input has changed, at {describe(index, item)}")
+            self._check(result)
             # One behind, so that a reader who stops at the last item hears of a shortened input.
             yield from self._in_turn()
             self._early[index] = result
@@ -139,6 +148,7 @@ class _Job:
             for batch in finished:
                 for index, result in batch:
                     item = running.pop(index)
+                    self._check(result)
                     if self.journal is not None:
                         self.journal.append(index, digest(item), result)
                     self._early[index] = result

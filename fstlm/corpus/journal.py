@@ -134,7 +134,10 @@ class Journal:
                     f"{name} is in version {stored['version']!r:.20} of the format, and this "
                     f"fstlm reads version {VERSION}; use the fstlm that wrote it, or delete it"
                 )
-            differences = list(_differences(dict(stored["fingerprint"]), fingerprint))
+            before = dict(stored["fingerprint"])
+            if b'"dtype":"' in lines[1]:  # results that name their precision are checked by it
+                before["dtype"] = fingerprint.get("dtype")
+            differences = list(_differences(before, fingerprint))
         except (ValueError, KeyError, TypeError):
             raise Error(f"the header of {name} is damaged; delete it to start again") from None
         if differences:

@@ -20,7 +20,7 @@ _REPORT_SECONDS = 1.0
 
 _handlers: dict[str, Handler] = {}  # by job, since a model's files may change between jobs
 _ended: deque[str] = deque(maxlen=16)  # jobs, which may end while their model is loading
-_lock = threading.Lock()  # models are not thread-safe, and neither is catching warnings
+_lock = threading.Lock()  # catching warnings is not thread-safe
 
 
 def run_batch(job: str, name: str, version: str, task: bytes, items: str) -> str:

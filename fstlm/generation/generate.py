@@ -10,6 +10,7 @@ from fstlm.generation.belief import Belief
 from fstlm.generation.choosing import Decoding
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
+from fstlm.sources.locks import holding
 from fstlm.strings import Output, String, Text, Unit, as_string, pack
 
 
@@ -26,10 +27,10 @@ def stream(
     room = whole_number("max_symbols", max_symbols, least=0)
     given = as_string(prefix, pipeline.unit)
     if decoding.plain:
-        return _cut_off(ancestral.pieces(pipeline, settings, given, generator), room, pipeline.unit)
+        return _cut_off(ancestral.pieces(pipeline, settings, given, generator), room, pipeline)
     # A temperature above 1 magnifies what a search leaves out.
     belief = Belief.after(pipeline, settings, given, coarse=decoding.temperature <= 1)
-    return _cut_off(choosing.symbols(belief, decoding, generator), room, pipeline.unit)
+    return _cut_off(choosing.symbols(belief, decoding, generator), room, pipeline)
 
 
 def joined(prefix: Text, pieces: Iterator[Output], unit: Unit) -> Output:
@@ -45,8 +46,12 @@ def beam(
     return beam_search(start, width, room)
 
 
-def _cut_off(pieces: Iterator[String], room: int, unit: Unit) -> Iterator[Output]:
-    while room > 0 and (piece := next(pieces, None)) is not None:
+def _cut_off(pieces: Iterator[String], room: int, pipeline: Pipeline) -> Iterator[Output]:
+    while room > 0:
+        with holding(pipeline.source.locks):  # other threads have their turn between pieces
+            piece = next(pieces, None)
+        if piece is None:
+            return
         if piece:
-            yield pack(piece[:room], unit)
+            yield pack(piece[:room], pipeline.unit)
         room -= len(piece)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -16,6 +15,7 @@ from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.results import NextLogprobs, Symbol, as_label
+from fstlm.sources.locks import holding
 from fstlm.strings import EOS, Label, Output, as_bytes, pack, quote
 
 
@@ -36,6 +36,7 @@ class State:
         self._pipeline, self._settings, self._output = pipeline, settings, output
         self._resume, self._was_advanced = resume, resume is not None
         self._next: NextLogprobs | None = None
+        self._logprob: float | None = None
 
     def __repr__(self) -> str:
         return f"<State after {quote(self._output[-40:], self._pipeline.unit)}>"
@@ -50,10 +51,13 @@ class State:
         output = self._output + cast("bytes", more)  # type: ignore[operator]
         return State(self._pipeline, self._settings, output, self._resume)
 
-    @cached_property
+    @property
     def prefix_logprob(self) -> float:
         """The log probability that the output starts with the symbols so far."""
-        return float(self._search(Target(self._output)).prefixes[-1])
+        with holding(self._pipeline.source.locks):
+            if self._logprob is None:
+                self._logprob = float(self._search(Target(self._output)).prefixes[-1])
+        return self._logprob
 
     def next_logprobs(self) -> NextLogprobs:
         """The distribution of the next symbol.
@@ -61,7 +65,8 @@ class State:
         Raises:
             Error: The symbols so far are impossible, so nothing can be conditioned on them.
         """
-        prepare_next([self])
+        with holding(self._pipeline.source.locks):
+            prepare_next([self])
         assert self._next is not None
         return self._next
 

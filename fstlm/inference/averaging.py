@@ -24,6 +24,8 @@ from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.strings import Label
 
+_MAX_MISREAD = 10  # texts that get a warning each
+
 
 class Job(NamedTuple):
     target: Target
@@ -123,7 +125,14 @@ def run_jobs(pipeline: Pipeline, runs: Sequence[Settings], jobs: Iterable[Job]) 
     waiting: deque[Job] = deque()
 
     def searches() -> Iterator[Search]:
+        misread = 0
         for job in jobs:
+            what = job.label or "a text"
+            if job.raw is not None and (message := pipeline.misreading(job.raw, what, raw=True)):
+                misread += 1
+                if misread <= _MAX_MISREAD:
+                    last = ". Any further texts like this get no warning"
+                    _warn(message + last * (misread == _MAX_MISREAD))
             waiting.append(job)
             for settings in runs:
                 progress = job.progress if settings is runs[-1] else None

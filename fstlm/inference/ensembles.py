@@ -17,6 +17,7 @@ from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.scores import Checkpoint
 from fstlm.inference.settings import Settings
 from fstlm.inference.stretches import Stretch, Weights, weigh
+from fstlm.sources.edits import Edit
 from fstlm.sources.ngram import byte_vocabulary
 from fstlm.sources.source import SMALLEST, Context, Distribution, Source
 from fstlm.sources.vocabulary import Vocabulary
@@ -55,6 +56,7 @@ class CombinedSource(Source):
             pipeline.source.approximate or not (pipeline.source.finite_state or settings.exact)
             for pipeline, settings, _ in components
         )
+        self.locks += tuple({lock for pipeline in pipelines for lock in pipeline.source.locks})
         self.eos_as_bos = any(pipeline.source.eos_as_bos for pipeline in pipelines)
         self._labels = [*(spelling[0] for spelling in self.vocabulary.spellings), END]
         self._tokens = {label: token for token, label in enumerate(self._labels)}
@@ -62,7 +64,20 @@ class CombinedSource(Source):
         self._bookmarks: WeakKeyDictionary[Context, _Bookmark] = WeakKeyDictionary()
         # Raw text becomes named tokens as the first model that has such tokens would have it.
         self._tokenizer = next(iter(_token_sources(pipelines)), None)
-        self.dummy_prefix = bool(self._tokenizer and self._tokenizer.dummy_prefix)
+        if self._tokenizer:
+            self.spacing = self._tokenizer.spacing
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_bookmarks": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._bookmarks = WeakKeyDictionary()
+
+    def placement(self) -> tuple[str | None, str | None]:
+        found = zip(*(p.source.placement() for p, _, _ in self._components), strict=True)
+        device, dtype = (", ".join(dict.fromkeys(filter(None, kind))) or None for kind in found)
+        return device, dtype
 
     @abstractmethod
     def _alphabet(self, alphabets: list[set[Label]]) -> set[Label]: ...
@@ -94,7 +109,7 @@ class CombinedSource(Source):
             source.require_one_spelling()
             own = zip(source.vocabulary.names, source.vocabulary.data, strict=True)
             name = next((name for name, data in own if spelled.get(name, data) != data), None)
-            if name is not None or source.dummy_prefix != self.dummy_prefix:
+            if name is not None or source.spacing != self.spacing:
                 what = "the dummy prefix" if name is None else f"the bytes of {name!r:.60}"
                 raise Error(
                     f"the models in {self.name} disagree on {what}, so its tokens spell no one "
@@ -106,6 +121,18 @@ class CombinedSource(Source):
         pipelines = [component.pipeline for component in self._components]
         texts = {p.source.complete(data) if p.transducer is None else data for p in pipelines}
         return texts.pop() if len(texts) == 1 else data
+
+    def edits(self, data: bytes) -> list[Edit]:
+        """Only if every model would make the same ones."""
+        first, *others = (
+            p.source.edits(data) if p.transducer is None else [] for p, _, _ in self._components
+        )
+        return first if all(edits == first for edits in others) else []
+
+    def reading(self, data: bytes) -> bytes:
+        """That of the first model whose tokenizer changes the text."""
+        readings = (p.source.reading(data) for p, _, _ in self._components if p.transducer is None)
+        return next((reading for reading in readings if reading != data), data)
 
     def tokenize(self, data: bytes) -> list[int]:
         if self._tokenizer is None:

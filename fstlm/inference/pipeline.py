@@ -22,7 +22,10 @@ from fstlm.automata.universality import Universality, shortest_rejected
 from fstlm.errors import Error, LimitError
 from fstlm.inference.contexts import Contexts
 from fstlm.inference.pool import Numbering
+from fstlm.inference.spelling import describe_misreading, is_unfinished, require_spelling
+from fstlm.sources.edits import Edit, edited, moved
 from fstlm.sources.source import Source
+from fstlm.sources.spacing import Place, Spacing
 from fstlm.strings import (
     Label,
     Output,
@@ -31,8 +34,6 @@ from fstlm.strings import (
     Unit,
     as_bytes,
     as_string,
-    decode,
-    encode,
     quote,
 )
 
@@ -43,8 +44,8 @@ _SPACE = 0x20
 class Pipeline:
     """`transducer` is the composition of all that follows the source, if anything does.
 
-    It reads the text, without the source's dummy prefix, unless it is `verbatim`. `machine` always
-    reads what the tokens spell.
+    It reads the text, without the spaces that only mark words, unless it is `verbatim`. `machine`
+    always reads what the tokens spell.
     """
 
     def __init__(
@@ -56,11 +57,11 @@ class Pipeline:
         letters = tuple((label,) for label in source.vocabulary.alphabet)
         self._letters = identity(letters)
         self.on_source = self._unchanged = Core(self._letters, unit, unit, letters)
-        self.strips_dummy_prefix = source.dummy_prefix and unit == "byte" and not verbatim
-        if self.strips_dummy_prefix:
-            self.on_source = _without_dummy_prefix(source.vocabulary.alphabet)
+        self.spacing = source.spacing if unit == "byte" and not verbatim else Spacing()
+        if any(self.spacing):
+            self.on_source = _respacer(self.spacing, source.vocabulary.alphabet)
         if transducer is not None:
-            is_direct = transducer.input_unit == unit and not self.strips_dummy_prefix
+            is_direct = transducer.input_unit == unit and not any(self.spacing)
             self.on_source = (
                 _within(transducer, letters) if is_direct else self.on_source @ transducer
             )
@@ -89,7 +90,7 @@ class Pipeline:
     def with_prompt(self, prompt: Any) -> "Pipeline":
         """The same transducers after the same weights, given another prompt."""
         source = self.source.with_prompt(prompt)
-        if source.dummy_prefix != self.source.dummy_prefix:
+        if source.spacing != self.source.spacing:
             return reduce(Pipeline.then, self.steps, Pipeline(source))
         pipeline = copy(self)
         pipeline.source = source
@@ -243,7 +244,8 @@ class Pipeline:
         data: dict[Label, bytes] = dict(zip(vocabulary.names, vocabulary.data, strict=True))
         machine = spell_output(self.machine, data.__getitem__)
         speller = Core(machine, "token", "byte", self.on_source.alphabet)
-        return speller @ _without_dummy_prefix(range(256)) if self.source.dummy_prefix else speller
+        spacing = self.source.spacing
+        return speller @ _respacer(spacing, range(256)) if any(spacing) else speller
 
     def _output(self, labels: String) -> String:
         path = run(self.machine, labels)
@@ -259,38 +261,65 @@ class Pipeline:
 
     def require_spelling(self, data: bytes, what: str = "the text") -> list[int]:
         """The tokens for a raw text, or an error that names the character where they give out."""
-        source = self.source
-        tokens = source.tokenize(data)
-        if len(source.text(tokens)) >= len(data):
-            return tokens
-        reach = source.vocabulary.reach
-        offset = reach(data)
-        if source.dummy_prefix:
-            offset = max(reach(b" " + data) - 1, 0 if data.startswith(b" ") else offset)
-        if offset == len(data):
-            rest = decode(data[len(source.text(tokens)) :])
-            raise Error(
-                f"the model's tokens cannot spell {rest!r:.60}, the end of {what}, which stops "
-                "inside a token; cut it off, or use prefix_logprob"
-            )
-        # The bytes of one character may fail only part of the way through it.
-        starts = range(max(offset - 3, 0), offset + 1)
-        offset = next(i for i in starts if i + len(encode(decode(data[i : i + 4])[0])) > offset)
-        before = f", after {decode(data[:offset])[-20:]!r}" if offset else ""
-        raise Error(
-            f"the model's tokens cannot spell {decode(data[offset : offset + 4])[0]!r}, at byte "
-            f"{offset} of {what}{before}; change the text, or use a model whose tokens have it"
-        )
+        return require_spelling(self.source, data, what)
+
+    def warn_if_misread(self, data: bytes, what: str, *, raw: bool) -> None:
+        if message := self.misreading(data, what, raw=raw):
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def misreading(self, data: bytes, what: str, *, raw: bool) -> str | None:
+        """A warning, if the tokenizer's own tokens for a raw text or an output do not write it."""
+        if self.source.vocabulary.unit == "token" or not (raw or self.transducer is None):
+            return None
+        text = edited(data, self.edits(data)) if raw else data
+        reading = self.source.reading(data)
+        if reading in (data, text) or (not raw and is_unfinished(text, reading)):
+            return None
+        if self.transducer is None:
+            if self.source.text(self.source.tokenize(text)) != text:
+                return None  # it is impossible, which its value shows
+        elif self.output_for(reading).output == self.output_for(text).output:
+            return None
+        return describe_misreading(self.source, data, text, reading, what)
+
+    def edits(self, raw: bytes) -> list[Edit]:
+        """The source's, but a word that it lacks stays if listed words give the same output."""
+        edits = self.source.edits(raw)
+        if self.transducer is None or self.source.unknown is None:
+            return edits
+        return [x for x in edits if not self._units_of(raw[x.start : x.end]) <= self._listed_units]
+
+    @cached_property
+    def _listed_units(self) -> set[String]:
+        return set().union(*map(self._units_of, self.source.vocabulary.data))
+
+    def _units_of(self, word: bytes) -> set[String]:
+        try:
+            output = self.output_for(self.source.complete(word)).output
+        except Error:  # the grammar need take only what the source can write
+            return {tuple(word)}
+        return set(map(tuple, bytes(map(int, output)).split() if self.unit == "byte" else [output]))
 
     def apply(self, string: Output, marks: Container[int] = ()) -> Path:
-        """The output for a string, which the source need not be able to write."""
+        """The output for a raw text, which the source need not be able to write."""
+        if not isinstance(string, bytes) or not (edits := self.edits(string)):
+            return self.output_for(string, marks)
+        offsets = moved((i for i in range(1, len(string) + 1) if i in marks), edits)
+        path = self.output_for(edited(string, edits), set(offsets))
+        written = dict(zip(dict.fromkeys(offsets), path.offsets, strict=True))
+        return Path(path.output, [written[offset] for offset in offsets])
+
+    def output_for(self, string: Output, marks: Container[int] = ()) -> Path:
+        """`apply` for a text that is in the source's own form."""
         if self.transducer is None:
             return Path(list(string), [i for i in range(1, len(string) + 1) if i in marks])
-        if self.strips_dummy_prefix and self.is_function:
+        if not (self.is_function and self.spacing.is_plain):
+            return self.transducer.run(string, marks)
+        if self.spacing.prefix:
             shifted = {i + 1 for i in range(1, len(string) + 1) if i in marks}
             path = run(self.machine, (_SPACE, *string), shifted)
         else:
-            path = run(self.machine, string, marks) if self.is_function else None
+            path = run(self.machine, string, marks)
         return path or self.transducer.run(string, marks)
 
     def describe_drift(self) -> str:
@@ -299,15 +328,17 @@ class Pipeline:
         return drift and f". The transducer's delay may be unbounded{drift}"
 
 
-def _without_dummy_prefix(alphabet: Iterable[Label]) -> Core:
-    """Deletes one space at the very start, if there is one. Being total, it loses no mass."""
+def _respacer(spacing: Spacing, alphabet: Iterable[Label]) -> Core:
+    """From what tokens spell to the text."""
     letters = tuple((label,) for label in alphabet)
 
-    def leaving(begun: bool) -> Iterator[LabelledArc]:
+    def leaving(place: Place) -> Iterator[LabelledArc]:
         for (label,) in letters:
-            yield label, (label,) if begun or label != _SPACE else (), True, 0
+            for is_kept, following in spacing.moves(place, int(label)):
+                yield label, (label,) * is_kept, following, 0
 
-    return Core(build([((), False, 0)], leaving, lambda _: True), "byte", "byte", letters)
+    machine = build([((), Place(spacing.prefix), 0)], leaving, lambda x: x.must_attach is not False)
+    return Core(machine, "byte", "byte", letters)
 
 
 def _within(f: Core, letters: tuple[String, ...]) -> Core:

@@ -121,9 +121,10 @@ class Search:
         if not origins or (self._settings.exact and not source.batch_size):
             return {}
         routes = Routes(self.walker, origins)
-        text = target.symbols[origins[0][0] :] if self._raw is None else self._raw
-        if isinstance(text, bytes):
-            begun = self._raw is None and origins[0][0] > 0
+        begun = origins[0][0]
+        if self._raw is not None:
+            routes.suggest(source.tokenize_edited(self._raw, self._pipeline.edits(self._raw)))
+        elif isinstance(text := target.symbols[begun:], bytes):
             routes.suggest(source.tokenize_rest(text) if begun else source.tokenize(text))
         if not self._settings.exact:  # an exact search loses no route
             routes.explore(target.last_events())

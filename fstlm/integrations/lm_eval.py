@@ -1,8 +1,10 @@
 """A back end for lm-evaluation-harness."""
 
 import inspect
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from lm_eval.api.model import LM
@@ -14,9 +16,14 @@ from fstlm.errors import Error
 from fstlm.loading import load
 from fstlm.model import LanguageModel, pipeline_of, settings_of
 from fstlm.scoring.continuations import score_continuations
+from fstlm.sources.locks import holding
+from fstlm.sources.prompt import Chat, render_chat
+from fstlm.sources.prompted import PromptedSource
+from fstlm.sources.tokenizer import Tokenizer
 from fstlm.strings import as_bytes
 
 _BYTES_PER_TOKEN = 4  # tasks limit generation in tokens, which the output does not have
+_CHAT_START = 16  # characters by which a template's text is known again
 _LOADING = list(inspect.signature(load).parameters)[1:]
 
 
@@ -59,6 +66,43 @@ class HarnessModel(LM):  # type: ignore[misc]
             self._lm >>= step
         if "token" in (pipeline_of(self._lm).source.vocabulary.unit, pipeline_of(self._lm).unit):
             raise Error("the harness needs bytes in and out; drop unit='token'")
+        self._chat_starts: set[str] = set()
+
+    @property
+    def tokenizer_name(self) -> str:
+        """Names the harness's cache of requests."""
+        return re.sub(r"\W", "_", pipeline_of(self._lm).source.name)
+
+    def chat_template(self, chat_template: bool | str = False) -> str | None:
+        """The template, for the harness's record."""
+        if chat_template and isinstance(chat_template, str):
+            raise Error("only the model's default chat template can be used; drop the name")
+        return self._tokenizer().chat_template if chat_template else None
+
+    def apply_chat_template(
+        self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
+    ) -> str:
+        """A context that becomes the model's prompt, so no grammar reads it."""
+        chat = render_chat(self._tokenizer(), chat_history, unfinished=not add_generation_prompt)
+        self._chat_starts.add(chat[:_CHAT_START])
+        return chat
+
+    def _tokenizer(self) -> Tokenizer:
+        source = pipeline_of(self._lm).source
+        if not isinstance(source, PromptedSource) or not source.tokenizer.chat_template:
+            raise Error(f"{source.name} has no chat template; drop --apply_chat_template")
+        if source.prompt is not None:
+            raise Error("a chat would replace the prompt; give that as --system_instruction")
+        return source.tokenizer
+
+    def _as_chat(self, context: str) -> Chat | None:
+        if isinstance(context, Chat):
+            return context
+        if not context.startswith(tuple(self._chat_starts)):
+            return None
+        chat = Chat(context)  # a task has added to it
+        chat.begins_reply = False
+        return chat
 
     def loglikelihood(
         self, requests: Sequence[Any], disable_tqdm: bool = False
@@ -66,10 +110,15 @@ class HarnessModel(LM):  # type: ignore[misc]
         """The log probability of each continuation, and whether greedy decoding writes it."""
         # Choices that are searched side by side evaluate their context once.
         pairs = sorted({tuple(request.args) for request in requests})
-        raws = ((as_bytes(context), as_bytes(rest)) for context, rest in pairs)
-        scores = score_continuations(pipeline_of(self._lm), settings_of(self._lm), raws)
-        found = dict(self._record("loglikelihood", pairs, scores, disable_tqdm))
+        with holding(pipeline_of(self._lm).source.locks):
+            found = dict(self._record("loglikelihood", pairs, self._scores(pairs), disable_tqdm))
         return [found[tuple(request.args)] for request in requests]
+
+    def _scores(self, pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[float, bool]]:
+        for chat, group in groupby(pairs, lambda pair: self._as_chat(pair[0])):
+            lm = self._lm if chat is None else self._lm.with_prompt(chat)
+            raws = ((b"" if chat else as_bytes(before), as_bytes(rest)) for before, rest in group)
+            yield from score_continuations(pipeline_of(lm), settings_of(lm), raws)
 
     def loglikelihood_rolling(
         self, requests: Sequence[Any], disable_tqdm: bool = False
@@ -99,8 +148,10 @@ class HarnessModel(LM):  # type: ignore[misc]
         if options["do_sample"]:
             raise Error("this back end only decodes greedily; set do_sample=False")
         stops = {stop for raw in options["until"] if raw for stop in self._stops(as_bytes(raw))}
-        prefix = as_bytes(self._lm.transform(context))
-        output = _greedy(self._lm, prefix, stops, _BYTES_PER_TOKEN * options["max_gen_toks"])
+        chat = self._as_chat(context)
+        lm = self._lm if chat is None else self._lm.with_prompt(chat)
+        prefix = b"" if chat else as_bytes(lm.transform(context))
+        output = _greedy(lm, prefix, stops, _BYTES_PER_TOKEN * options["max_gen_toks"])
         return output.decode("utf-8", "replace")
 
     def _stops(self, raw: bytes) -> Iterator[bytes]:

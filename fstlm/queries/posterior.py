@@ -68,7 +68,7 @@ def top_sources(
 
 
 def _has_one_path_a_text(pipeline: Pipeline) -> bool:
-    return pipeline.source.vocabulary.is_unambiguous and not pipeline.source.dummy_prefix
+    return pipeline.source.vocabulary.is_unambiguous and not any(pipeline.source.spacing)
 
 
 def _widen_beam(

@@ -44,8 +44,11 @@ class Goal:
         return (token,) if self.tokens else tuple(self.source.vocabulary.data[token])
 
     def found(self, labels: Labels, ends: bool) -> Found:
-        has_dummy = self.source.dummy_prefix and not self.tokens and labels[:1] == tuple(b" ")
-        return Found(labels[has_dummy:], ends)
+        spacing = self.source.spacing
+        if self.tokens or not any(spacing):
+            return Found(labels, ends)
+        spacing = spacing._replace(suffix=spacing.suffix and ends)
+        return Found(tuple(spacing.text(bytes(labels))), ends)
 
     def mass(self, walk: Walk, distribution: Distribution) -> float:
         """Of the quotient and the remainder."""

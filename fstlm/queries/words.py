@@ -34,6 +34,7 @@ def before_word(pipeline: Pipeline, settings: Settings, text: Text, *, raw: bool
             raise Error("raw=True needs a source of bytes, and this one has tokens; give output")
         raise Error("words need a model of bytes, and this one writes tokens; use next_logprobs")
     data = output = _spaced(as_bytes(text))
+    pipeline.warn_if_misread(data.rstrip(), "the prefix", raw=raw)
     if raw:
         pipeline.require_spelling(data.rstrip())
         output = _output_before_word(pipeline, data)

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from fstlm.inference.loops import log_add
 from fstlm.queries.alignment import Span
+from fstlm.sources.edits import edited, moved
 from fstlm.sources.source import Context, Source
 from fstlm.sources.vocabulary import Vocabulary
 from fstlm.strings import WHITESPACE
@@ -67,10 +68,17 @@ class _Path:
 
     def __init__(self, source: Source, raw: bytes, questions: Sequence[Question]) -> None:
         vocabulary = source.vocabulary
-        self.tokens, self._questions = source.tokenize(raw), questions
+        edits = source.edits(raw)
+        text, self.tokens = edited(raw, edits), source.tokenize_edited(raw, edits)
+        edges = iter(moved((edge for span, _ in questions for edge in span), edits))
+        self._questions = [
+            ((start, end), bounded and text[end : end + 1] in WHITESPACE)  # or it was edited away
+            for start, end, (_, bounded) in zip(edges, edges, questions, strict=True)
+        ]
         self.silent = range(bisect_right(vocabulary.data, b""))
         spelled = vocabulary.spell(self.tokens)
-        shift = len(spelled) - len(source.text(self.tokens))  # the dummy prefix
+        # Where in the text each space that only marks a word would have been.
+        marks = [at - count for count, at in enumerate(source.spacing.deleted(spelled))]
         ends = list(accumulate(len(vocabulary.data[token]) for token in self.tokens))
         self.asks: dict[_Place, dict[_Point | int, list[Span]]] = {
             (k, None): {token: [(token, token + 1)]} for k, token in enumerate(self.tokens)
@@ -78,9 +86,9 @@ class _Path:
         self.asks[len(self.tokens), None] = {}
         self.logs: dict[tuple[_Place, _Point | int], float] = {}
         self._places: dict[_Point, list[_Place]] = {}
-        for (start, end), bounded in questions:
+        for (start, end), bounded in self._questions:
             for point in ((start, False), (end, bounded)):
-                at = point[0] + shift if point[0] else 0
+                at = point[0] + bisect_left(marks, point[0])
                 if at <= len(spelled):
                     count = bisect_right(ends, at)
                     edge = ends[count - 1] if count else 0

@@ -9,6 +9,7 @@ from fstlm.inference.averaging import Job, run_jobs
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
+from fstlm.sources.edits import edited
 from fstlm.strings import String, common_prefix, pack, quote
 
 
@@ -52,11 +53,12 @@ def score_continuations(
 
 def _certain(pipeline: Pipeline, raw: bytes) -> String:
     """The output that has been written once `raw` is read, whatever comes next."""
+    raw = edited(raw, pipeline.edits(raw))
     if pipeline.transducer is None:
         return tuple(raw)
     determinizer = pipeline.numbering().determinizer
     opening, frontier = determinizer.start
-    move = determinizer.read(frontier, b" " + raw if pipeline.strips_dummy_prefix else raw)
+    move = determinizer.read(frontier, b" " * pipeline.spacing.prefix + raw)
     if move is None:  # the source cannot write this, though it may write the same output
-        return tuple(pipeline.apply(raw).output)
+        return tuple(pipeline.output_for(raw).output)
     return opening + move[0]

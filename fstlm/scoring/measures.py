@@ -250,4 +250,10 @@ def surprisal(logprob: float, unit: float = math.log(2)) -> float:
 def source_record(pipeline: Pipeline) -> dict[str, Any]:
     """What is known of a model only once it is loaded."""
     source = pipeline.source
-    return {"revision": source.revision, "eos_as_bos": source.eos_as_bos}
+    device, dtype = source.placement()
+    return {
+        "revision": source.revision,
+        "eos_as_bos": source.eos_as_bos,
+        "device": device,
+        "dtype": dtype,
+    }

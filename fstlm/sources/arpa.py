@@ -41,16 +41,33 @@ def read_arpa(
     words, sections = _read(path)
     if _END not in words:
         raise Error(f"{path!r} has no 1-gram {_END}, so no text could end; train it with one")
+    _require_real_end(path, words, sections[0])
     markers = [_END, _START, *(() if keep_unk else _UNKNOWN)]
     vocabulary = word_vocabulary([word for word in words if word not in markers], separator, unit)
     names = vocabulary.names + markers
     table, lines = _build(path, names, words, sections)
     _check_sums(path, names, table, lines, tolerance)
-    return NgramSource(os.path.basename(path), vocabulary, table, separator)
+    source = NgramSource(os.path.basename(path), vocabulary, table, separator)
+    source.unknown = next((word.encode() for word in _UNKNOWN if keep_unk and word in words), None)
+    return source
 
 
 def _error(path: str, line: int, problem: str) -> Error:
     return Error(f"line {line} of {path!r}: {problem}")
+
+
+def _require_real_end(path: str, words: list[str], unigrams: _Section) -> None:
+    """Renormalising would hide this fault, and make every word a bit too surprising."""
+    end = words.index(_END)
+    others = [index for index, word in enumerate(words) if word not in (_START, _END)]
+    if unigrams.probabilities[end] >= 1 and unigrams.probabilities[others].sum() > 0.5:
+        raise _error(
+            path,
+            unigrams.lines[end],
+            f"{_END} has the log probability 0, which leaves nothing for any word, as when its "
+            f"line is a copy of that of {_START}; give it the share of the tokens that end a "
+            "sentence, such as -1.3, or train the model with sentence ends",
+        )
 
 
 def _read(path: str) -> tuple[list[str], list[_Section]]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fstlm.errors import Error, summary, whole_number
+from fstlm.pickling import ByValue
 from fstlm.sources.softmax import Softmax
 from fstlm.sources.source import Context, Distribution, Source
 from fstlm.sources.vocabulary import Vocabulary
@@ -43,6 +44,9 @@ class BackendSource(Source):
         self._ids = [ids[index] for index in vocabulary.order]
         self._width = max(ids + ends) + 1
         self._softmax = Softmax(self.name, self._ids, ends)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_function": ByValue(self._function)}
 
     def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]:
         for first in range(0, len(contexts), self._max_batch):

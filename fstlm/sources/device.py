@@ -1,13 +1,14 @@
 """Memory on a network's device, and copies from it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fstlm.errors import LimitError
 
@@ -48,8 +49,23 @@ def enlarged(old: torch.Tensor, needed: int, capacity: int) -> torch.Tensor:
 def explaining_memory(device: torch.device) -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:  # MPS has no class of its own for this
+        if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+            raise
         raise LimitError(
             f"the model ran out of memory on {device}; load it with dtype='bfloat16', or on "
             "another device"
         ) from error
+
+
+@contextmanager
+def running_on(device: torch.device) -> Iterator[None]:
+    """Around a pass. It is in the weights' own precision, as are the keys cached before it."""
+    with ExitStack() as stack:
+        stack.enter_context(explaining_memory(device))
+        if torch.is_autocast_enabled(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        if device.type == "cuda":  # cuDNN would make a plan for each new shape
+            kinds = SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH
+            stack.enter_context(sdpa_kernel(list(kinds)))
+        yield

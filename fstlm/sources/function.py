@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fstlm.errors import Error
+from fstlm.pickling import ByValue
 from fstlm.sources.source import Context, Distribution, Source
 from fstlm.sources.vocabulary import Vocabulary
 from fstlm.strings import EOS, Unit, encode
@@ -34,6 +35,9 @@ class FunctionSource(Source):
         self._tokens: dict[object, int] = {name: i for i, name in enumerate(vocabulary.names)}
         self._tokens[EOS] = vocabulary.eos
         self._histories: dict[Context, tuple[str, ...]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_function": ByValue(self._function), "_histories": {}}
 
     def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]:
         for context in contexts:

@@ -1,9 +1,12 @@
 """A back-off n-gram model as a source."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
 
 from fstlm.errors import Error
 from fstlm.sources.backoff import ROOT, BackoffTable, Ints
+from fstlm.sources.edits import Edit
 from fstlm.sources.source import Context, Distribution, Source
 from fstlm.sources.vocabulary import Vocabulary
 from fstlm.strings import Unit, decode, encode
@@ -30,10 +33,20 @@ class NgramSource(Source):
     ) -> None:
         super().__init__(name, vocabulary)
         self.table, self._separator = table, encode(separator)
+        self._begin_at_start_marker()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | dict.fromkeys(["_by_node", "_nodes", "_steps"])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._begin_at_start_marker()
+
+    def _begin_at_start_marker(self) -> None:
         self._by_node: dict[int, Context] = {ROOT: self.start}
         self._nodes: dict[Context, int] = {self.start: ROOT}
         self._steps: dict[tuple[Context, int], Context] = {}
-        self.start = self._context(table.step(ROOT, vocabulary.eos + 1))
+        self.start = self._context(self.table.step(ROOT, self.vocabulary.eos + 1))
 
     def extend(self, context: Context, token: int) -> Context:
         following = self._steps.get((context, token))
@@ -56,6 +69,30 @@ class NgramSource(Source):
     def complete(self, data: bytes) -> bytes:
         """Nobody types a separator after the last word."""
         return data and data.removesuffix(self._separator) + self._separator
+
+    def edits(self, data: bytes) -> list[Edit]:
+        """A word that is not listed becomes the unknown word, if the model has one."""
+        if self.unknown is None:
+            return []
+        unknown, separator, edits = self.unknown, self._separator, []
+        if separator:
+            start = 0
+            for word in data.split(separator):
+                # Other whitespace is a mistake that should be named, and no part of a word.
+                if word.split() == [word] and word + separator not in self._listed:
+                    edits.append(Edit(start, start + len(word), unknown))
+                start += len(word) + len(separator)
+            return edits
+        start = 0
+        while (start := start + len(self.text(self.vocabulary.segment(data[start:])))) < len(data):
+            end = start + len(encode(decode(data[start : start + 4])[0]))
+            edits.append(Edit(start, end, unknown))
+            start = end
+        return edits
+
+    @cached_property
+    def _listed(self) -> set[bytes]:
+        return set(self.vocabulary.data)
 
     def tokenize(self, data: bytes) -> list[int]:
         return super().tokenize(self.complete(data))

@@ -1,33 +1,93 @@
 """Choosing a model's device and precision."""
 
+import warnings
 from typing import Any
 
 from fstlm.errors import Error, summary
 
 _DTYPES = ("float32", "bfloat16", "float16", "float64")
+# The least and the most in benchmarks/precision.py, in bits a word.
+_ROUNDING = {"float16": "0.005 to 0.1", "bfloat16": "0.03 to 1"}
+_WEIGHTS_SHARE = 0.8  # of a device's memory; the rest is for the caches and a pass
 
 
-def placement(device: Any, dtype: Any) -> tuple[Any, Any]:
-    """By default a GPU and the checkpoint's own precision, or else the CPU and float32."""
+def chosen_device(device: Any) -> Any:
+    """By default a GPU if there is one. With "auto" it is the first of those that may be used."""
     import torch
 
-    if device is None:
+    if device is None or device == "auto":
         apple = torch.backends.mps.is_available()
         device = "cuda" if torch.cuda.is_available() else "mps" if apple else "cpu"
-    device = _device(device)
-    if dtype is None:
-        dtype = "float32" if device.type == "cpu" else "auto"
-    return device, _dtype(dtype)
+    return _device(device)
 
 
-def require_placed(network: Any, device: Any, dtype: Any) -> None:
+def spread_over(device: Any) -> list[Any]:
+    """The devices that will hold a model's layers."""
+    import torch
+
+    if device == "auto" and torch.cuda.is_available() and torch.cuda.device_count() > 1:
+        return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    return [chosen_device(device)]
+
+
+def fitting_dtype(name: str, weights: int, own: Any, devices: list[Any]) -> Any:
+    """float32 if so many weights fit, and else half precision: the checkpoint's `own`, if it is."""
+    import torch
+
+    room = _WEIGHTS_SHARE * sum(map(_memory, devices))
+    if 4 * weights <= room:
+        return torch.float32
+    dtype = own if own in (torch.float16, torch.bfloat16) else torch.bfloat16
+    cause = (
+        f"{name!r} needs {4 * weights / 1e9:.3g} GB in float32, and {devices[0].type} has room for "
+        f"{room / 1e9:.3g}, so it runs in"
+    )
+    several = ", or device='auto' for several GPUs" * (devices[0].type == "cuda")
+    _warn_of_rounding(cause, dtype, f"use a device with more memory{several}")
+    return dtype
+
+
+def require_placed(name: str, network: Any, device: Any, dtype: Any) -> None:
     """The user's own model is not moved or converted, so it must be what is asked for."""
-    moved = device is not None and _device(device) != network.device
-    if moved or (dtype is not None and _dtype(dtype) not in ("auto", network.dtype)):
+    moved = device not in (None, "auto") and _device(device) != network.device
+    if moved or chosen_dtype(dtype) not in (None, "auto", network.dtype):
         raise Error(
             f"the model is in {network.dtype} on {network.device}, and fstlm does not change a "
             "model that it is given; call its .to() first, and drop device and dtype"
         )
+    if dtype is None and _name(network.dtype) in _ROUNDING:
+        _warn_of_rounding(f"{name!r} is in", network.dtype, "call its .float() first")
+
+
+def names_of(device: Any, dtype: Any) -> tuple[str, str]:
+    """For a record. Which of several like devices ran makes no difference."""
+    return device.type, _name(dtype)
+
+
+def _warn_of_rounding(cause: str, dtype: Any, way_out: str) -> None:
+    warnings.warn(
+        f"{cause} {_name(dtype)}, whose rounding moves a word's surprisal by "
+        f"{_ROUNDING[_name(dtype)]} bits on average, depending on the model; {way_out}, or accept "
+        f"that with dtype={_name(dtype)!r}",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+
+
+def _memory(device: Any) -> int:
+    import psutil
+    import torch
+
+    if device.type == "cuda":
+        kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + kept
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+    return int(psutil.virtual_memory().total)
+
+
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _device(device: Any) -> Any:
@@ -42,10 +102,13 @@ def _device(device: Any) -> Any:
         ) from None
 
 
-def _dtype(dtype: Any) -> Any:
+def chosen_dtype(dtype: Any) -> Any:
+    """torch's own, or else None or "auto" as given."""
     import torch
 
-    name = str(dtype).removeprefix("torch.")
+    if dtype is None:
+        return None
+    name = _name(dtype)
     if name != "auto" and name not in _DTYPES:
         raise Error(f"dtype={dtype!r:.60} must be one of {', '.join(_DTYPES)} or auto")
     return name if name == "auto" else getattr(torch, name)

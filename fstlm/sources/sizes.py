@@ -21,6 +21,11 @@ class Sizes(NamedTuple):
     gather_cost: int  # of copying one key out of the cache
     few_shapes: bool  # whether to pad passes to round sizes
 
+    def slots(self, slot_bytes: int, positions: int, pass_tokens: int) -> int:
+        """How many tokens' keys to keep: always enough for the longest input and two passes."""
+        fits = min(self.key_bytes // max(slot_bytes, 1), 16 * self.shared_symbols)
+        return max(fits, positions + 2 * pass_tokens)
+
 
 CPU = Sizes(
     # Twice this looks so far ahead that more contexts are wasted, and makes logits too large for

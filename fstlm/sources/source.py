@@ -11,6 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fstlm.errors import Error
+from fstlm.sources.edits import Edit, edited
+from fstlm.sources.locks import Lock
+from fstlm.sources.spacing import Spacing
 from fstlm.sources.vocabulary import Vocabulary
 
 Distribution: TypeAlias = NDArray[np.floating[Any]]
@@ -19,6 +22,7 @@ Distribution: TypeAlias = NDArray[np.floating[Any]]
 SMALLEST = 1e-300  # what is possible but rarer gets this, where it would round to zero
 CACHED_PROBABILITIES = 12_000_000  # about 240 of GPT-2's distributions
 MAX_CACHED_CONTEXTS = 50_000
+MAX_WINDOW = 8192  # bounds the cache for models that declare far more
 _SUMMED_AT_ONCE = 1 << 18  # probabilities, so that they stay in the processor's cache
 
 
@@ -78,9 +82,10 @@ class Source(ABC):
     shared_symbols = 4096  # output symbols of different texts that may be searched at once
     spare_contexts = 0  # speculative contexts that are nearly free in a pass that runs anyway
     max_live = 100_000  # the work limit: hypotheses at one position
-    dummy_prefix = False  # a space that the tokens write first is no part of the text
+    spacing = Spacing()
     eos_as_bos = False  # the model has no BOS, so its texts start after an EOS
     revision: str | None = None  # of a checkpoint from the hub
+    unknown: bytes | None = None  # what its edits put for a word that it lacks
     prompt: Any = None  # what the model is given before every text
 
     def __init__(
@@ -88,10 +93,27 @@ class Source(ABC):
     ) -> None:
         self.name, self.vocabulary = name, vocabulary
         self.window, self.overlap = window, overlap
+        self.locks: tuple[Lock, ...] = (Lock(),)  # every public call holds them
+        self._begin()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without contexts: chains of them are too deep to pickle."""
+        return vars(self) | dict.fromkeys(["start", "_contexts", "_recent", "_cached_for"])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._begin()
+
+    def _begin(self) -> None:
         self.start = Context(None, -1)
         self._contexts: WeakValueDictionary[tuple[Context, int], Context] = WeakValueDictionary()
         self._recent: OrderedDict[Context, Distribution] = OrderedDict()
         self._cached_for: Hashable = None  # the fingerprint when the caches were filled
+
+    @property
+    def dummy_prefix(self) -> bool:
+        """Whether a space that the tokens write first is no part of the text."""
+        return self.spacing.prefix
 
     def extend(self, context: Context, token: int) -> Context:
         """The context once `token` has followed."""
@@ -167,6 +189,10 @@ class Source(ABC):
         tokens = tokens[np.argsort(-part[tokens], kind="stable")[:count]]
         return tokens + low, np.log(part[tokens], dtype=np.float64)
 
+    def placement(self) -> tuple[str | None, str | None]:
+        """The kind of device that a network runs on, and its precision."""
+        return None, None
+
     def fingerprint(self) -> Hashable:
         """Changes when the probabilities do, as when the user trains a network further."""
         return None
@@ -187,6 +213,14 @@ class Source(ABC):
         """A raw text as the source would write it, were that all of it."""
         return data
 
+    def edits(self, data: bytes) -> list[Edit]:
+        """What turns a raw text into the source's own form of it, which is what is scored."""
+        return []
+
+    def reading(self, data: bytes) -> bytes:
+        """The text that its tokenizer's own tokens spell, which may have lost some of `data`."""
+        return data
+
     def tokenize(self, data: bytes) -> list[int]:
         """The tokens that the source would most expect for raw text, as far as it can spell it."""
         if not (self.dummy_prefix and data):
@@ -196,17 +230,20 @@ class Source(ABC):
             return tokens
         return max(tokens, self.tokenize_rest(data), key=lambda found: len(self.text(found)))
 
+    def tokenize_edited(self, raw: bytes, edits: list[Edit]) -> list[int]:
+        return self.tokenize(edited(raw, edits))
+
     def tokenize_rest(self, data: bytes) -> list[int]:
         """Like `tokenize` for the rest of a text that has begun, so with no dummy prefix."""
         return self.vocabulary.segment(data)
 
     def text(self, tokens: Iterable[int]) -> bytes:
         """The raw text that tokens write from the start."""
-        return self.vocabulary.spell(tokens).removeprefix(b" " if self.dummy_prefix else b"")
+        return self.spacing.text(self.vocabulary.spell(tokens))
 
     def with_prompt(self, prompt: Any) -> "Source":
         """The same weights and vocabulary after another prompt."""
-        raise Error(f"{self.name} takes no prompt; only Hugging Face models do")
+        raise Error(f"{self.name} takes no prompt; only Hugging Face and GGUF models do")
 
     @abstractmethod
     def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]: ...

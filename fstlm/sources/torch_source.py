@@ -1,8 +1,8 @@
 """What every source that is a PyTorch network shares."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +20,30 @@ class Evaluated(NamedTuple):
 
     contexts: list[Context]
     logits: torch.Tensor  # contexts, the network's ids; on its device
+
+
+def plan_pass(
+    waiting: list[Context],
+    pending: dict[Context, int],
+    limit: int,
+    can_extend: Callable[[Context], bool],
+) -> dict[Context, int]:
+    """The tokens of one pass, each after its parent unless that is cached, and their texts."""
+    tokens: dict[Context, int] = {}
+    for context in reversed(waiting):
+        if context in tokens or context not in pending:
+            continue
+        text, node, missing = pending[context], context.parent, []
+        while node is not None and node not in tokens and not can_extend(node):
+            missing.append(node)
+            node = node.parent
+        if missing:
+            tokens.update(dict.fromkeys(missing[::-1][: limit - len(tokens)], text))
+        if len(tokens) < limit:
+            tokens[context] = text
+        if len(tokens) == limit:
+            break
+    return tokens
 
 
 class TorchSource(Source):
@@ -43,6 +67,13 @@ class TorchSource(Source):
         super().__init__(columns.name, vocabulary, window, overlap)
         self._columns, self.counts = columns, Counts()
         self.resize(sizes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_logprobs": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.resize(self.sizes)
 
     def resize(self, sizes: Sizes) -> None:
         """Empties the caches and works at these sizes, such as a GPU's on the CPU."""

@@ -13,7 +13,7 @@ import torch
 
 from fstlm.errors import Error, whole_number
 from fstlm.inference.pipeline import Pipeline
-from fstlm.model import LanguageModel, pipeline_of, settings_of
+from fstlm.model import LanguageModel, exclusive, pipeline_of, settings_of
 from fstlm.neural.bloom.anatomy import twin
 from fstlm.neural.bloom.heads import Head, Heads, as_heads, names
 from fstlm.neural.bloom.signature import OWN_TRIPLETS
@@ -28,6 +28,7 @@ from fstlm.sources.source import Source
 _CALIBRATION = 50  # sentences
 
 
+@exclusive
 def ablate(
     lm: LanguageModel,
     heads: Heads,
@@ -60,6 +61,7 @@ def ablate(
     )
 
 
+@exclusive
 def ablation_effects(
     lm: LanguageModel,
     heads: Heads,

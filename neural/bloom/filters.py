@@ -9,7 +9,7 @@ import pandas as pd
 
 from fstlm.automata.transducer import Transducer
 from fstlm.errors import Error, whole_number
-from fstlm.model import LanguageModel
+from fstlm.model import LanguageModel, exclusive
 from fstlm.neural.bloom.marks import marked, marks_table
 from fstlm.neural.bloom.tokens import predictions, source_of, tokenize_all, watched
 from fstlm.strings import encode
@@ -60,6 +60,7 @@ def bloom_filter(
     return Transducer.from_step(step, 0, unit="token")
 
 
+@exclusive
 def mark_by_filter(
     lm: LanguageModel,
     texts: str | Iterable[str],

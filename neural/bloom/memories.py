@@ -8,7 +8,7 @@ import pandas as pd
 
 from fstlm.automata.transducer import Transducer
 from fstlm.errors import Error, LimitError
-from fstlm.model import LanguageModel
+from fstlm.model import LanguageModel, exclusive
 from fstlm.neural.bloom.heads import Head, Heads, as_heads, names
 from fstlm.neural.bloom.marks import marked, marks_table
 from fstlm.neural.bloom.statistics import FIRES, Array
@@ -19,6 +19,7 @@ WINDOW = 1024  # tokens; when it is full, its later half is kept
 MAX_BRANCHES = 300  # passes for the tokens that may follow one state
 
 
+@exclusive
 def mark_by_head(
     lm: LanguageModel, texts: str | Iterable[str], head: Heads, *, cutoff: float = FIRES
 ) -> pd.DataFrame:
@@ -52,6 +53,7 @@ def mark_by_head(
     )
 
 
+@exclusive
 def head_filter(
     lm: LanguageModel, head: Heads, *, cutoff: float = FIRES, keep_tokens: bool = True
 ) -> Transducer:

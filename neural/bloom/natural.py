@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fstlm.errors import Error
-from fstlm.model import LanguageModel
+from fstlm.model import LanguageModel, exclusive
 from fstlm.neural.bloom.heads import Heads, by_head
 from fstlm.neural.bloom.statistics import MISS, generator, selectivity
 from fstlm.neural.bloom.subject import Subject
@@ -15,6 +15,7 @@ from fstlm.neural.bloom.tokens import repeats, tokenize_all
 PASSAGE = 256  # tokens
 
 
+@exclusive
 def natural_text(
     lm: LanguageModel, texts: str | Iterable[str], heads: Heads | None = None, *, seed: int = 0
 ) -> pd.DataFrame:

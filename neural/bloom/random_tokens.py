@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fstlm.errors import Error, whole_number
-from fstlm.model import LanguageModel
+from fstlm.model import LanguageModel, exclusive
 from fstlm.neural.bloom.heads import Heads, by_head
 from fstlm.neural.bloom.statistics import FIRES, fit, generator, rates
 from fstlm.neural.bloom.subject import Subject
@@ -15,6 +15,7 @@ _COPIED = 25
 _PROBES = 5
 
 
+@exclusive
 def head_types(
     lm: LanguageModel, heads: Heads | None = None, *, trials: int = 50, seed: int = 0
 ) -> pd.DataFrame:
@@ -33,6 +34,7 @@ def head_types(
     return by_head(chosen, induction=induction / trials, previous_token=previous / trials)
 
 
+@exclusive
 def capacity_curve(
     lm: LanguageModel,
     heads: Heads | None = None,

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fstlm.errors import Error
-from fstlm.model import LanguageModel
+from fstlm.model import LanguageModel, exclusive
 from fstlm.neural.bloom.heads import Heads, by_head
 from fstlm.neural.bloom.statistics import MISS, generator, ratio, selectivity
 from fstlm.neural.bloom.stimuli import Triplet, as_triplets
@@ -20,6 +20,7 @@ from fstlm.neural.bloom.tokens import repeats, slots, tokenize
 OWN_TRIPLETS = "give triplets of your own that it can spell"
 
 
+@exclusive
 def find_heads(
     lm: LanguageModel,
     heads: Heads | None = None,

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from fstlm.errors import Error
-from fstlm.model import LanguageModel
+from fstlm.model import LanguageModel, exclusive
 from fstlm.neural.bloom.heads import Heads, by_head
 from fstlm.neural.bloom.signature import OWN_TRIPLETS
 from fstlm.neural.bloom.statistics import FIRES, generator, rates, ratio
@@ -27,6 +27,7 @@ class _Probe(NamedTuple):
     key: int
 
 
+@exclusive
 def similarity_curve(
     lm: LanguageModel,
     heads: Heads | None = None,

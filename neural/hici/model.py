@@ -33,8 +33,8 @@ from fstlm.neural.hici.summaries import Summariser
 from fstlm.neural.model import IGNORE, Batch, Folder, Group, NeuralModel, mark_origin
 from fstlm.neural.tokenizers import borrow_tokenizer, ends, table_rows
 from fstlm.sources.huggingface.hub import open_pretrained, quiet
-from fstlm.sources.huggingface.prompt import Prompt
-from fstlm.sources.huggingface.tokenizer import Tokenizer
+from fstlm.sources.huggingface.tokenizer import HuggingFaceTokenizer
+from fstlm.sources.prompt import Prompt
 from fstlm.sources.source import Source
 from fstlm.strings import Unit
 
@@ -173,9 +173,9 @@ class HiCI(NeuralModel):
             )
         return HiCISource(self._parts, self._read_tokenizer(name, unit), prompt)
 
-    def _read_tokenizer(self, name: str = "HiCI", unit: Unit = "token") -> Tokenizer:
+    def _read_tokenizer(self, name: str = "HiCI", unit: Unit = "token") -> HuggingFaceTokenizer:
         with quiet():
-            return Tokenizer(name, self.tokenizer, self.backbone, unit)
+            return HuggingFaceTokenizer(name, self.tokenizer, self.backbone, unit)
 
 
 def require_readable_tokenizer(model: HiCI) -> None:

@@ -16,7 +16,7 @@ from torch import Tensor
 from fstlm.neural.hici.layers import Parts, as_bias, attention, run_layers, slot_entries
 from fstlm.neural.hici.plan import Goal, Lineage, Plan
 from fstlm.neural.hici.summaries import joined, totals_of
-from fstlm.sources.device import Counts, explaining_memory
+from fstlm.sources.device import Counts, running_on
 from fstlm.sources.sizes import Sizes
 from fstlm.sources.source import Context
 from fstlm.sources.torch_source import Evaluated
@@ -68,7 +68,7 @@ class SegmentTree:
             plan.take(waiting, pending)
             wanted = [node for node in plan.rows if node in pending]
             try:
-                with torch.inference_mode(), explaining_memory(self._inputs.device):
+                with torch.inference_mode(), running_on(self._inputs.device):
                     logits = self._run(plan, wanted)
             except KeyboardInterrupt:  # perhaps between two steps of the bookkeeping
                 self.forget()

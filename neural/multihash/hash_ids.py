@@ -10,8 +10,7 @@ import torch
 from fstlm.errors import Error
 from fstlm.neural.multihash.shape import Shape
 from fstlm.neural.multihash.signatures import Signature
-from fstlm.sources.huggingface.architecture import MAX_WINDOW
-from fstlm.sources.source import Context, Distribution, Source
+from fstlm.sources.source import MAX_WINDOW, Context, Distribution, Source
 from fstlm.sources.vocabulary import Vocabulary
 
 _CACHED_PASSES = 64

@@ -21,9 +21,9 @@ from fstlm.neural.multihash.layers import BucketTable, HashDecoder, HashEncoder
 from fstlm.neural.multihash.shape import Shape
 from fstlm.neural.multihash.signatures import Signature, assign, padding_id, token_names
 from fstlm.neural.tokenizers import dump_tokenizer, ends, restore_tokenizer
-from fstlm.sources.huggingface.prompt import Prompt
 from fstlm.sources.huggingface.source import Pretrained, TransformerSource
-from fstlm.sources.huggingface.tokenizer import Tokenizer
+from fstlm.sources.huggingface.tokenizer import HuggingFaceTokenizer
+from fstlm.sources.prompt import Prompt
 from fstlm.storage import Contents
 from fstlm.strings import Unit
 
@@ -149,8 +149,8 @@ class MultiHashFormer(NeuralModel):
         source = HashIdSource(network, self.shape, opening, end)
         return LanguageModel(Pipeline(source), Settings().override(0, None, None))
 
-    def _read_tokenizer(self) -> Tokenizer:
-        return Tokenizer(type(self).__name__, self.tokenizer, self._network, "token")
+    def _read_tokenizer(self) -> HuggingFaceTokenizer:
+        return HuggingFaceTokenizer(type(self).__name__, self.tokenizer, self._network, "token")
 
     def _codes(self) -> tuple[dict[str, Signature], Signature]:
         """The signatures of the tokens that a text can hold, and that of its end."""

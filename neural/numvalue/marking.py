@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from fstlm.neural.model import IGNORE, Batch
-from fstlm.sources.huggingface.tokenizer import Tokenizer
+from fstlm.sources.tokenizer import Tokenizer
 
 # The numbers of `insert_markers`. A pattern also says where each ends.
 NUMBER = re.compile(rb"(?:(?<![0-9A-Za-z)\]])[+-])?\d+(?:/\d+|(?:\.\d+)?(?:[eE][+-]?\d+)?)")

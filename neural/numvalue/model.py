@@ -25,8 +25,8 @@ from fstlm.neural.numvalue.marking import Marked, Marking
 from fstlm.neural.numvalue.source import MarkedPretrained, NumValueSource
 from fstlm.neural.tokenizers import dump_tokenizer, encode_texts, ends, restore_tokenizer
 from fstlm.sources.huggingface.architecture import Architecture
-from fstlm.sources.huggingface.prompt import Prompt
 from fstlm.sources.huggingface.source import Pretrained
+from fstlm.sources.prompt import Prompt
 from fstlm.strings import Unit
 
 _MAX_DIGITS = 1000

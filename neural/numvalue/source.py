@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from copy import deepcopy
-from typing import Any, TypeAlias, cast
+from typing import Any, NoReturn, TypeAlias, cast
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import torch
@@ -12,9 +12,9 @@ from fstlm.neural.numvalue.backbone import tapped
 from fstlm.neural.numvalue.markers import MARKER
 from fstlm.neural.numvalue.marking import Marking
 from fstlm.sources.huggingface.network import Network
-from fstlm.sources.huggingface.prompt import Opening, Prompt, read_prompt
 from fstlm.sources.huggingface.source import DecoderSource, Pretrained
 from fstlm.sources.logprob_cache import Columns
+from fstlm.sources.prompt import Opening, Prompt, read_prompt
 from fstlm.sources.source import Context
 from fstlm.sources.torch_source import Evaluated
 from fstlm.sources.vocabulary import Vocabulary
@@ -119,7 +119,14 @@ class NumValueSource(DecoderSource):
             opening,
             positions - taken,
         )
+        self._open(plain.tokenizer, opening)
         self.prompt = deepcopy(prompt)
+
+    def __getstate__(self) -> NoReturn:
+        raise Error(
+            "a NumValue source cannot be pickled or copied; save the model to a folder, and call "
+            "fstlm.load on that where it is needed"
+        )
 
     def _with_values(self, opening: Opening) -> Opening:
         pretrained = self.pretrained
@@ -138,10 +145,9 @@ class NumValueSource(DecoderSource):
         super().forget()
         self._marked_ids.projections.clear()
 
-    def tokenize_rest(self, data: bytes) -> list[int]:
+    def _from_tokenizer(self, tokens: list[int]) -> list[int]:
         pretrained = self.pretrained
-        tokenizer = pretrained.plain.tokenizer
-        ids = [tokenizer.ids[token] for token in tokenizer.tokenize(data)]
+        ids = [self.tokenizer.ids[token] for token in tokens]
         markers = dict.fromkeys(pretrained.marking.numbers(ids), pretrained.marker)
         return [pretrained.tokens[i] for i in _inserted(ids, markers)]
 

@@ -56,7 +56,7 @@ def test_surprisal_through_treebank_runs_in_trees(capsys):
     expected = lm.surprisal([text, "The cat sat."])["surprisal_bits"][:6]
     assert [float(row["surprisal_bits"]) for row in found] == pytest.approx(expected, abs=1e-3)
     source = pipeline_of(lm).source
-    assert source.pretrained.abilities.tree_length > source.window
+    assert source.pretrained.abilities.way == "tree"
     assert source.counts.tokens > 4 * source.counts.passes
 
 

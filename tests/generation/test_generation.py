@@ -318,7 +318,7 @@ def test_gpt2_continues_from_inside_a_token(gpt2):
 
 
 def test_branching_from_a_state_copies_no_cache(gpt2):
-    tree, counts = pipeline_of(gpt2).source.tree, pipeline_of(gpt2).source.counts
+    (tree,), counts = pipeline_of(gpt2).source.evaluators, pipeline_of(gpt2).source.counts
     pipeline_of(gpt2).source.forget()
     state = gpt2.start().advance("It was late, and the owls that lived in the barn began to hunt")
     before = dict(state.next_logprobs())

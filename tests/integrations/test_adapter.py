@@ -145,3 +145,19 @@ def test_bad_prompts():
 def test_gpt2(gpt2):
     found = generate(gpt2, ["It was unfortun", "the United Sta"], max_new_tokens=3)
     assert found == ["It was unfortunate", "the United States"]
+
+
+@pytest.mark.parametrize(
+    ("stops", "unit", "expected"),
+    [
+        (["。", "and"], "byte", "猫。"),
+        ("é a", "byte", "猫。café a"),
+        (["狗"], "byte", "猫。café and"),
+        (["。c"], "token", "猫。café"),
+    ],
+)
+def test_stop_strings_in_any_script(stops, unit, expected):
+    lm = chain("猫", "。", "café", " and", unit=unit)
+    _, tokenizer = lm.to_transformers()
+    assert generate(lm, "", stop_strings=stops, tokenizer=tokenizer) == [expected]
+    assert generate(lm, "", stop_strings=stops, num_beams=2) == [expected]

@@ -18,7 +18,7 @@ from fstlm import EOS, grammars
 from fstlm.cli import main
 from fstlm.harness import HarnessModel, _main
 from fstlm.testing import Oracle, RandomSource
-from tests import DATA
+from tests import DATA, tiny
 
 TASKS = DATA / "harness_tasks"
 SOURCE = RandomSource(("a", "b", "ab", " ", "A ", " b"), 5)
@@ -153,6 +153,44 @@ def local_tasks(monkeypatch, tmp_path):
     monkeypatch.setattr(
         TaskManager, "__init__", partialmethod(TaskManager.__init__, include_defaults=False)
     )
+
+
+def test_a_chat_is_the_prompt_and_no_grammar_reads_it():
+    tokenizer, chat = tiny.byte_level(), [{"role": "user", "content": "ab  a"}]
+    tokenizer.chat_template = "{% for m in messages %}<s>{{ m.content }}<stop>{% endfor %}<s>"
+    lm = fstlm.load(tiny.network(), tokenizer, threshold=0) >> grammars.lowercase()
+    model, replying = HarnessModel(lm), lm.with_prompt(chat)
+    context = model.apply_chat_template(chat)
+    asked = requests((context, "AB"), (f"{context}b", "a"), ("b", "a"))
+    expected = [
+        replying.prefix_logprob("ab"),
+        lm.with_prompt([0, 7, 6, 8, 2, 0, 5]).prefix_logprob("a"),
+        lm.prefix_logprob("ba") - lm.prefix_logprob("b"),
+    ]
+    assert [x for x, _ in model.loglikelihood(asked)] == pytest.approx(expected, abs=1e-4)
+    (text,) = model.generate_until(requests((context, {"until": [], "max_gen_toks": 1})))
+    assert text.encode() == replying.sample(max_symbols=4, temperature=0)
+    with pytest.raises(fstlm.Error, match="--system_instruction"):
+        HarnessModel(lm.with_prompt("a")).apply_chat_template(chat)
+    with pytest.raises(fstlm.Error, match="drop --apply_chat_template"):
+        HarnessModel(SOURCE.model()).apply_chat_template(chat)
+
+
+def test_simple_evaluate_with_a_chat_template(local_tasks):
+    lm = fstlm.load("HuggingFaceTB/SmolLM2-135M-Instruct", threshold=0.01)
+    found = lm_eval.simple_evaluate(
+        model=HarnessModel(lm),
+        tasks=["local_choice"],
+        task_manager=TaskManager(include_path=str(TASKS)),
+        apply_chat_template=True,
+        bootstrap_iters=0,
+        limit=1,
+    )
+    (sample,) = found["samples"]["local_choice"]
+    context, choice = sample["arguments"][0]
+    question = context.split("<|im_start|>user\n")[1].split("<|im_end|>")[0]
+    expected = lm.with_prompt([{"role": "user", "content": question}]).prefix_logprob(choice)
+    assert sample["resps"][0][0][0] == pytest.approx(expected, abs=0.05)
 
 
 def test_simple_evaluate(gpt2, local_tasks):

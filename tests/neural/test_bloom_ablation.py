@@ -72,9 +72,8 @@ def test_ablation_is_an_edit_of_the_weights(architecture):
         assert all(abs(logprob - other) > 1e-3 for other in seen)
         seen.append(logprob)
         source = pipeline_of(found).source
-        assert bool(source.tree and source.counts.tokens > 5) == (
-            architecture not in ("bloom", "roberta")
-        )
+        way = "states" if architecture == "roberta" else "tree"
+        assert source.pretrained.abilities.way == way and source.counts.tokens > 5
 
 
 def test_it_keeps_the_prompt_and_grammars_and_can_be_ablated_again():

@@ -223,7 +223,7 @@ def test_a_source_renormalises_and_runs_in_trees():
         [oracle_next(model, x[:i])[1][y] for i, y in enumerate([*x, fstlm.EOS])] for x in paths
     ]
     assert text.logprob("ab a") == pytest.approx(logsumexp(list(map(sum, steps))), abs=1e-4)
-    assert source.pretrained.abilities.tree_length > source.window
+    assert source.pretrained.abilities.way == "tree"
     assert 1 < source.counts.passes < source.counts.tokens / 2
 
 

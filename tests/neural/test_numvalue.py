@@ -205,7 +205,7 @@ def test_architecture(row, tmp_path):
     model = make(row)
     model.save(tmp_path)
     source = pipeline_of(fstlm.load(tmp_path)).source
-    assert (source.tree is None) == (row in ("bloom", "mamba"))
+    assert source.pretrained.plain.abilities.way == ("states" if row == "mamba" else "tree")
     assert_contexts(model, source)
     model.loss(pad([[0, A, SPACE_ONE, TWO, 1], [0, ONE, 1]])).backward()
     assert all(part.grad.any() for part in (model.projection[1].bias, model.encoder.output.bias))

@@ -29,7 +29,7 @@ def test_base_models(name):
     source = pipeline_of(lm).source
     text = "The owls hunt at night"
     assert_near_one_tokenization(lm, text, [0], source.tokenizer.original.encode(text))
-    assert source.pretrained.abilities.tree_length > source.window
+    assert source.pretrained.abilities.way == "tree"
     assert re.fullmatch("[0-9a-f]{40}", source.revision)
 
 

@@ -253,6 +253,36 @@ def test_unk_is_left_out_unless_kept(read, unk):
     assert read(content, keep_unk=True).logprob(f"a {unk} ") == log_of(0.6, 0.2, 0.6)
 
 
+UNKNOWN = {"<unk>": (0.2, 0.5), "a": 0.6, "</s>": 0.2}, {"<unk> </s>": 0.6}
+
+
+def test_a_raw_word_that_is_not_listed_scores_as_unk_and_the_rest_backs_off(read):
+    lm = read(arpa(*UNKNOWN), keep_unk=True)
+    table = lm.surprisal("a zorb a aa", one_tokenization=True)
+    assert list(table.word) == ["a", "zorb", "a", "aa"]
+    expected = pytest.approx([-math.log2(p) for p in (0.6, 0.2, 0.5 * 0.6, 0.2)])
+    assert list(table.surprisal_bits) == expected == list(table.one_tokenization_bits)
+    assert lm.score("zorb").logprob_nats[0] == log_of(0.2, 0.6)
+    assert lm.logprob("zorb ") == -math.inf  # an output is taken as it is
+    assert read(arpa(*UNKNOWN), keep_unk=True, unit="token").transform("a é") == ("a", "<unk>")
+    assert read(arpa(*UNKNOWN), keep_unk=True, separator="").transform("aéb") == b"a<unk><unk>"
+    with pytest.raises(fstlm.Error, match="cannot spell 'z'"):
+        read(arpa(*UNKNOWN)).surprisal("a zorb")
+
+
+def test_a_word_is_not_unknown_if_a_listed_one_gives_its_output(read):
+    lm = read(arpa(*UNKNOWN), keep_unk=True) >> grammars.lowercase()
+    assert lm.transform("A Zorb a") == b"a <unk> a"
+    expected = [-math.log2(p) for p in (0.6, 0.2, 0.5 * 0.6)]
+    assert list(lm.surprisal("A Zorb a").surprisal_bits) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("tolerance", [0.02, math.inf])
+def test_an_end_that_copies_the_line_of_the_start_is_named(read, tolerance):
+    with pytest.raises(fstlm.Error, match=r"line 7 .*</s> has the log probability 0"):
+        read(arpa({"<s>": 1, "a": 0.5, "b": 0.5, "</s>": 1}), tolerance=tolerance)
+
+
 def test_probability_spent_on_the_start_is_shared_out(read):
     lm = read(arpa({"<s>": (0.2, 0.5), "a": 0.6, "</s>": 0.2}, {"<s> <s>": (0.6, 7)}, {}))
     assert lm.logprob("a ") == log_of(0.75, 0.25)

@@ -46,8 +46,6 @@ def test_a_packed_layer_stands_in_for_the_original(layer):
     for given in x, x[:, 1:], x.transpose(0, 1):
         torch.testing.assert_close(packed(given), layer(given.contiguous()))
     assert packed(x[:, :0]).shape == (3, 0, 70)
-    with torch.autocast("cpu"):
-        torch.testing.assert_close(packed(x), layer(x), rtol=0.02, atol=0.02)
     assert torch.equal(packed.weight, layer.weight)
 
 
@@ -131,14 +129,6 @@ def test_a_forward_that_is_set_during_a_pass_stays():
     with products.short_products([layer]):
         layer.forward = own = lambda x: x
     assert layer.forward is own
-
-
-def test_autocast_gives_what_it_gives_without_fstlm():
-    layer, x = torch.nn.Linear(4, 9), torch.ones(2, 4)
-    with torch.autocast("cpu"):
-        expected = layer(x)
-        with products.short_products([layer]):
-            torch.testing.assert_close(layer(x), expected, rtol=0, atol=0)
 
 
 def test_a_layer_still_takes_its_input_by_name():

@@ -299,13 +299,6 @@ def test_a_character_with_no_spelling_is_named(make, text, message):
         pipeline_of(lm).require_spelling(text.encode())
 
 
-def test_marks_for_the_ends_of_words_are_refused():
-    model = models.BPE(numbered(["a", "a</w>"]), [], end_of_word_suffix="</w>")
-    tokenizer = fast(model, decoder=decoders.BPEDecoder())
-    with pytest.raises(fstlm.Error, match="ends of words"):
-        load(network(tokenizer), tokenizer)
-
-
 @pytest.mark.parametrize("name", ["google-bert/bert-base-cased", "FacebookAI/xlm-roberta-base"])
 def test_real_tokenizers(name):
     tokenizer = AutoTokenizer.from_pretrained(name)

@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
     from fstlm.neural.hici.settings import preset_settings
     from fstlm.neural.tokenizers import borrow_tokenizer, table_rows
     from fstlm.neural.training import seeded
-    from fstlm.sources.placement import placement
+    from fstlm.sources.placement import chosen_device
 
     changes = {name: vars(arguments)[name] for name in _SETTINGS}
     changes = {name: value for name, value in changes.items() if value is not None}
@@ -81,7 +81,7 @@ def run(arguments: argparse.Namespace) -> None:
             f"a row of {length:,} tokens has only one segment of {settings.segment:,}, so HiCI "
             "would learn nothing of earlier ones; give a longer --length or a shorter --segment"
         )
-    device, _ = placement(arguments.device, None)
+    device = chosen_device(arguments.device)
     require_room_to_train(settings, schedule.batch_size, length, device)
     if settings.leaks:
         warnings.warn(

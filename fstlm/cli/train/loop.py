@@ -50,14 +50,14 @@ def add_corpus_arguments(parser: argparse.ArgumentParser, *, optional: bool = Fa
 def chosen_schedule(arguments: argparse.Namespace, **defaults: Any) -> "Schedule":
     """Call it first: it refuses bad options and folders before anything slow is done."""
     from fstlm.neural.training import Schedule, check_output
-    from fstlm.sources.placement import placement
+    from fstlm.sources.placement import chosen_device
 
     given = {name: getattr(arguments, name) for name in ("batch_size", "learning_rate")}
     schedule = replace(
         Schedule(steps=arguments.steps, seed=arguments.seed, **defaults),
         **{name: value for name, value in given.items() if value is not None},
     )
-    placement(arguments.device, None)
+    chosen_device(arguments.device)
     folder = os.path.expanduser(arguments.output)
     try:
         check_output(folder, arguments.kind, arguments.resume, arguments.overwrite)

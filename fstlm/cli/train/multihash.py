@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
     from fstlm.neural.multihash.memory import require_room_to_train
     from fstlm.neural.multihash.model import require_readable_tokenizer
     from fstlm.neural.training import seeded
-    from fstlm.sources.placement import placement
+    from fstlm.sources.placement import chosen_device
 
     model = None if arguments.base is None else MultiHashFormer.open(arguments.base)
     shape = _shape(arguments) if model is None else model.shape
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise Error(f"{arguments.base!r} sees {shape.length:,} tokens; give no greater --length")
     if arguments.learning_rate is None and shape.width > _SMALL_WIDTH:
         schedule = replace(schedule, learning_rate=_WIDE_RATE)
-    require_room_to_train(shape, schedule.batch_size * length, placement(arguments.device, None)[0])
+    require_room_to_train(shape, schedule.batch_size * length, chosen_device(arguments.device))
     texts, held_out = loop.chosen_texts(arguments)
     if model is None:
         size = _TOKENS if arguments.preset is None else _PRESET_TOKENS

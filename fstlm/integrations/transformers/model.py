@@ -1,7 +1,8 @@
 """A Hugging Face causal language model whose logits are a model's next-symbol log probabilities."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from copy import copy
 from typing import Any
 
 import torch
@@ -12,8 +13,10 @@ from fstlm.errors import Error
 from fstlm.generation.state import State, prepare_next
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
+from fstlm.integrations.transformers.stopping import StopStrings
 from fstlm.integrations.transformers.tokenizer import SymbolTokenizer
 from fstlm.results import by_label
+from fstlm.sources.locks import holding
 from fstlm.strings import END, Label, String, pack, quote
 
 
@@ -26,7 +29,8 @@ class FstlmForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[no-unt
 
     config_class = FstlmConfig
 
-    def __init__(self, pipeline: Pipeline, settings: Settings, labels: Sequence[Label]) -> None:
+    def __init__(self, pipeline: Pipeline, settings: Settings, tokenizer: SymbolTokenizer) -> None:
+        labels = tokenizer.labels
         eos, config = len(labels), FstlmConfig()
         config.update(
             {
@@ -38,7 +42,7 @@ class FstlmForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[no-unt
         )
         super().__init__(config)
         self._pipeline, self._settings = pipeline, settings
-        self._labels = [*labels, END]
+        self._labels, self._spellings = [*labels, END], tokenizer.spellings()
         self._ids = {label: index for index, label in enumerate(self._labels)}
         self._states: dict[String, State | None] = {}  # of `generate`'s last step
         # transformers reads a model's device from its parameters.
@@ -53,6 +57,10 @@ class FstlmForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[no-unt
 
     def generate(self, inputs: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in transformers, but an impossible prompt raises."""
+        with holding(self._pipeline.source.locks):
+            return self._generate(inputs, *args, **kwargs)
+
+    def _generate(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         ids = kwargs.get("input_ids") if inputs is None else inputs
         try:
             rows = [] if ids is None else self._rows(ids, kwargs.get("attention_mask"))
@@ -67,6 +75,14 @@ class FstlmForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[no-unt
             return super().generate(inputs, *args, **kwargs)
         finally:
             self._states = {}
+
+    def _get_stopping_criteria(self, generation_config: Any, *args: Any, **kwargs: Any) -> Any:
+        stops, others = generation_config.stop_strings, copy(generation_config)
+        others.stop_strings = None
+        criteria = super()._get_stopping_criteria(others, *args, **kwargs)  # type: ignore[misc]
+        if stops is not None:
+            criteria.append(StopStrings(stops, self._spellings))
+        return criteria
 
     def prepare_inputs_for_generation(
         self, input_ids: torch.Tensor, attention_mask: torch.Tensor | None = None, **kwargs: Any
@@ -85,6 +101,12 @@ class FstlmForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[no-unt
 
         Only EOS follows EOS, or an impossible symbol, which a beam with nothing better may hold.
         """
+        with holding(self._pipeline.source.locks):
+            return self._forward(input_ids, attention_mask, logits_to_keep)
+
+    def _forward(
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor | None, logits_to_keep: int
+    ) -> CausalLMOutput:
         rows = self._rows(input_ids, attention_mask)
         length = input_ids.shape[1]
         ends = range(length + 1 - min(logits_to_keep or length, length), length + 1)
@@ -150,4 +172,4 @@ def adapt(
     pipeline: Pipeline, settings: Settings, symbols: Iterable[str] | None
 ) -> tuple[FstlmForCausalLM, SymbolTokenizer]:
     tokenizer = SymbolTokenizer(pipeline, symbols)
-    return FstlmForCausalLM(pipeline, settings, tokenizer.labels).train(False), tokenizer
+    return FstlmForCausalLM(pipeline, settings, tokenizer).train(False), tokenizer

@@ -7,6 +7,7 @@ from transformers import PreTrainedTokenizer
 
 from fstlm.errors import Error
 from fstlm.inference.pipeline import Pipeline
+from fstlm.sources.locks import holding
 from fstlm.strings import Label, as_string, encode
 
 
@@ -45,6 +46,10 @@ class SymbolTokenizer(PreTrainedTokenizer):
             return dict(zip(vocabulary.names, vocabulary.data, strict=True)).__getitem__
         return lambda label: encode(f" {label}") if isinstance(label, str) else bytes([label])
 
+    def spellings(self) -> list[bytes]:
+        """What each id writes."""
+        return [self._data.get(name, b"") for name in self._names]
+
     @property
     def vocab_size(self) -> int:
         return len(self._names)
@@ -55,7 +60,10 @@ class SymbolTokenizer(PreTrainedTokenizer):
     def _tokenize(self, text: str, **kwargs: Any) -> list[str]:
         if self._pipeline.unit == "byte":
             return [self._names[byte] for byte in encode(text)]
-        return list(map(str, self._pipeline.source_string(text))) if self._spelled else text.split()
+        if not self._spelled:
+            return text.split()
+        with holding(self._pipeline.source.locks):
+            return list(map(str, self._pipeline.source_string(text)))
 
     def _convert_token_to_id(self, token: str) -> int:
         if token not in self._ids:

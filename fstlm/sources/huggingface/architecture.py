@@ -1,11 +1,11 @@
 """What a model's configuration says that no short trial can show: how it treats long texts."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from fstlm.errors import Error
-
-MAX_WINDOW = 8192  # bounds the cache for models that declare far more
+from fstlm.sources.source import MAX_WINDOW
 
 _POSITIONS = (
     "max_position_embeddings",
@@ -14,11 +14,12 @@ _POSITIONS = (
     "max_seq_len",
     "seq_length",
 )
-# Each is a number of keys up to which attention is still full.
-_SPANS = ("sliding_window", "sliding_window_size", "attention_window_size", "attention_chunk_size")
-# Each counts keys by their place in the cache, where a tree puts other branches between them.
-_BY_SLOT = ("alibi", "keep_window_size", "index_topk", "attn_temperature_tuning")
-_TREE_LAYERS = {"full_attention", "sliding_attention", "global"}
+# Each is a number of keys up to which attention is still full, in a way that a tree cannot follow.
+_SPANS = ("sliding_window_size", "attention_window_size", "attention_chunk_size")
+# Each counts keys by their place in the cache, where other branches or padding would be.
+_BY_SLOT = ("keep_window_size", "index_topk", "attn_temperature_tuning")
+_TREE_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", "global", "local"}
+_TRIAL_WINDOW = 3
 
 
 def require_unmasked(name: str, config: Any) -> None:
@@ -40,7 +41,11 @@ class Architecture:
 
     Attributes:
         positions: The greatest length that the model takes.
-        tree_length: The greatest at which a tree mask can be right; 0 if there is none.
+        fits_tree: Whether a tree mask can be right at every length.
+        fits_states: Whether the model's own cache can.
+        counts_keys: Whether padding before a text would change its result.
+        may_ignore_window: Whether no layer has a copy of it, which a trial could not shrink.
+        switches: The lengths past which every position is treated differently.
         shortest_step: The least from which the model's own cache can go on.
         virtual: How many tokens of its own a prompt-learning adapter puts first.
     """
@@ -63,23 +68,54 @@ class Architecture:
 
         declared = next(iter(_numbers(config, _POSITIONS)), MAX_WINDOW) - _position_offset(base)
         self.positions = min(declared, MAX_WINDOW) - self.virtual
-        self._switches = [length - self.virtual for length in _rotary_switches(config)]
+        switches = {length - self.virtual for length in _rotary_switches(config)}
+        self.switches = sorted(length for length in switches if length < self.positions)
 
-        kinds = getattr(config, "layer_types", None) or getattr(config, "attention_layers", ())
-        spans = _numbers(config, _SPANS) if getattr(config, "use_sliding_window", True) else []
-        fits = (
-            not (base.config.is_encoder_decoder or self.virtual or triggered)
-            and not getattr(base, "_is_stateful", False)
-            and not any(getattr(config, name, None) for name in _BY_SLOT)
-            and set(kinds or ()) <= _TREE_LAYERS
-            and (spans or "sliding_attention" not in (kinds or ()))
+        self._config, self.family = config, getattr(config, "model_type", "")
+        if getattr(config, "alibi", False):
+            self.family += " with ALiBi"
+        self.needs_one_row = self.family == "mpt"  # its biases are the same for every row
+        kinds = set(getattr(config, "layer_types", None) or getattr(config, "attention_layers", ()))
+        self.mixes_windows = "sliding_attention" in kinds and len(kinds) > 1
+        self.may_ignore_window = not any(
+            "window" in name and isinstance(value, int) and value == self.window
+            for module in (base.modules() if self.window else ())
+            for name, value in vars(module).items()
+        )
+        self.counts_keys = any(getattr(config, name, None) for name in _BY_SLOT)
+        is_steady = not self.virtual and self._shared_length >= self.positions
+        self.fits_states = is_steady and not self.switches
+        self.fits_tree = (
+            is_steady
+            and not (base.config.is_encoder_decoder or getattr(base, "_is_stateful", False))
+            and not self.counts_keys
+            and kinds <= _TREE_LAYERS
+            and bool(_numbers(config, ("sliding_window",)) or "sliding_attention" not in kinds)
+            and min(_numbers(config, _SPANS), default=MAX_WINDOW) >= self.positions
             and getattr(config, "_attn_implementation", None) in (None, "eager", "sdpa")
         )
-        self.tree_length = min([self.positions, *spans, *self._switches]) if fits else 0
+
+    @property
+    def window(self) -> int | None:
+        """How many keys a sliding layer sees, if that can be fewer than all."""
+        window = next(iter(_numbers(self._config, ("sliding_window",))), MAX_WINDOW)
+        return window if window < self.positions else None
+
+    @contextmanager
+    def narrowed(self) -> Iterator[None]:
+        """Shrinks the window, so that a short trial shows which layers slide, and how far."""
+        window = self.window
+        try:
+            if window:
+                self._config.sliding_window = min(window, _TRIAL_WINDOW)
+            yield
+        finally:
+            if window:
+                self._config.sliding_window = window
 
     def regime(self, length: int) -> Hashable:
         """Inputs agree on their common prefix only if their lengths have the same regime."""
-        switched = sum(length > switch for switch in self._switches)
+        switched = sum(length > switch for switch in self.switches)
         return switched, max(length, self._shared_length)
 
 

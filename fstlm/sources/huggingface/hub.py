@@ -4,13 +4,18 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any
 
 from fstlm.errors import Error, summary
 from fstlm.sources.huggingface.architecture import require_unmasked
-from fstlm.sources.placement import placement
+from fstlm.sources.placement import chosen_dtype, fitting_dtype, spread_over
 
 _HUB_SECONDS = 20
+_CACHED_SECONDS = 2  # to wait for news of a model that is already here
+_RATE_LIMIT = 429
 
 
 def open_pretrained(
@@ -26,30 +31,31 @@ def open_pretrained(
     _require_name_or_folder(name, revision)
     if not isinstance(trust_remote_code, bool):
         raise Error(f"trust_remote_code={trust_remote_code!r:.60} must be True or False")
-    device, dtype = placement(device, dtype)
+    devices, dtype = spread_over(device), chosen_dtype(dtype)
 
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+    from transformers import AutoConfig
 
-    try:
-        with quiet():
-            options: dict[str, Any] = {
-                "revision": revision,
-                "trust_remote_code": trust_remote_code,
-                "local_files_only": os.path.isdir(name) or not _hub_answers(name),
-            }
-            config = AutoConfig.from_pretrained(name, **options)
-            require_unmasked(name, config)
-            if tokenizer is None:
-                tokenizer = AutoTokenizer.from_pretrained(name, **options)
-            kind: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-            model, report = kind.from_pretrained(
-                name, config=config, dtype=dtype, output_loading_info=True, **options
-            )
-            model.to(device)
-    except Error:
-        raise
-    except Exception as error:  # the hub, safetensors and tokenizers each have their own kinds
-        raise Error(_explain(name, revision, error)) from error
+    with _opening(name, revision) as (place, is_local):
+        options: dict[str, Any] = {
+            "revision": revision,
+            "trust_remote_code": trust_remote_code,
+            "local_files_only": is_local,
+        }
+        config = AutoConfig.from_pretrained(place, **options)
+        require_unmasked(name, config)
+        if tokenizer is None:
+            tokenizer = _tokenizer(place, options)
+        kind = _auto_class(config)
+        if dtype is None:
+            weights = _count_weights(kind, config, trust_remote_code)
+            dtype = fitting_dtype(name, weights, config.dtype, devices)
+        if len(devices) > 1:
+            options["device_map"] = "auto"
+        model, report = kind.from_pretrained(
+            place, config=config, dtype=dtype, output_loading_info=True, **options
+        )
+        if len(devices) == 1:
+            model.to(devices[0])
     if report["missing_keys"]:
         raise Error(
             f"{name!r} has no weights for {min(report['missing_keys'])}, which would be random; "
@@ -63,33 +69,81 @@ def open_tokenizer(name: str) -> Any:
     if not os.path.isdir(name):
         _require_name_or_folder(name, None)
 
+    with _opening(name, None) as (place, is_local):
+        return _tokenizer(place, {"local_files_only": is_local, "trust_remote_code": False})
+
+
+def _tokenizer(name: str, options: dict[str, Any]) -> Any:
     from transformers import AutoTokenizer
 
+    # mistral-common's own class does not say what its tokens spell.
+    return AutoTokenizer.from_pretrained(name, mistral_format=False, **options)
+
+
+def _auto_class(config: Any) -> Any:
+    import transformers as t
+
+    if config.is_encoder_decoder:
+        return t.AutoModelForSeq2SeqLM
+    # Some models that also take images are listed only as such, though text alone will do.
+    listed = type(config) in t.MODEL_FOR_CAUSAL_LM_MAPPING
+    if not listed and type(config) in t.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return t.AutoModelForImageTextToText
+    return t.AutoModelForCausalLM
+
+
+def _count_weights(kind: Any, config: Any, trust_remote_code: bool) -> int:
+    """Without reading or allocating any."""
+    import torch
+
+    with torch.device("meta"):
+        model = kind.from_config(deepcopy(config), trust_remote_code=trust_remote_code)
+    return sum(weight.numel() for weight in model.parameters())
+
+
+@contextmanager
+def _opening(name: str, revision: str | None) -> Iterator[tuple[str, bool]]:
+    """Gives where to load from and whether that is local, and explains whatever goes wrong."""
+    failure = None
     try:
         with quiet():
-            local = os.path.isdir(name) or not _hub_answers(name)
-            return AutoTokenizer.from_pretrained(
-                name, local_files_only=local, trust_remote_code=False
-            )
-    except Exception as error:  # the hub and tokenizers each have their own kinds
-        raise Error(_explain(name, None, error)) from error
+            failure = None if os.path.isdir(name) else _hub_failure(name, revision)
+            # The folder itself, since transformers asks for some files even if told not to.
+            place = name if failure is None else _snapshot(name, revision)
+            if place is None:
+                raise FileNotFoundError(name)
+            yield place, os.path.isdir(place)
+    except (Error, Warning):  # the user may have made warnings errors
+        raise
+    except Exception as error:  # the hub, safetensors and tokenizers each have their own kinds
+        raise Error(_explain(name, revision, error, failure)) from error
 
 
 def commit(name: str, revision: str | None) -> str | None:
     """The hash of the revision that has just been opened; None for a folder."""
-    from huggingface_hub import try_to_load_from_cache
-
     if os.path.isdir(name):
         return None
-    path = try_to_load_from_cache(name, "config.json", revision=revision)
-    return os.path.basename(os.path.dirname(path)) if isinstance(path, str) else revision
+    folder = _snapshot(name, revision)
+    return os.path.basename(folder) if folder else revision
+
+
+def _snapshot(name: str, revision: str | None) -> str | None:
+    """The folder in the cache that holds what has been downloaded."""
+    from huggingface_hub import try_to_load_from_cache
+
+    files = "config.json", "tokenizer_config.json"
+    paths = (try_to_load_from_cache(name, file, revision=revision) for file in files)
+    return next((os.path.dirname(path) for path in paths if isinstance(path, str)), None)
 
 
 def _require_name_or_folder(name: str, revision: object) -> None:
     if revision is not None and not (isinstance(revision, str) and revision):
         raise Error(f"revision={revision!r:.60} must be a branch, a tag or a commit, as a str")
     if os.path.isfile(name):
-        raise Error(f"the model {name!r} is a file; give the folder that holds config.json")
+        raise Error(
+            f"the model {name!r} is a file; give the folder that holds config.json, or a file "
+            "whose name ends in .gguf"
+        )
     if not os.path.isdir(name):
         if not name or name.startswith((".", "/", "~")) or name.count("/") > 1:
             raise Error(f"the model folder {name!r} does not exist")
@@ -104,26 +158,47 @@ def _require_name_or_folder(name: str, revision: object) -> None:
         raise Error(f"the folder {name!r} has no config.json, so it is no Hugging Face model")
 
 
-def _hub_answers(name: str) -> bool:
-    """Asked once, since without a network each file is retried for half a minute."""
+def _hub_failure(name: str, revision: str | None) -> BaseException | None:
+    """Why the hub cannot be used now. It is asked once, since each file is retried for minutes."""
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
     try:
-        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_HUB_SECONDS)
-    except (errors.HfHubHTTPError, errors.HFValidationError):
-        return True  # the load itself will say what is wrong
-    except Exception:  # which HTTP library raises depends on the hub's version
-        return False
-    return True
+        url = hf_hub_url(name, "config.json", revision=revision)
+        is_cached = _snapshot(name, revision) is not None
+    except errors.HFValidationError:
+        return None  # the load itself will say what is wrong
+    seconds, answers = _CACHED_SECONDS if is_cached else _HUB_SECONDS, SimpleQueue[Any]()
+
+    def ask() -> None:
+        try:
+            answers.put(get_hf_file_metadata(url, timeout=seconds))
+        except Exception as error:  # which HTTP library raises depends on the hub's version
+            answers.put(error)
+
+    Thread(target=ask, daemon=True).start()  # no timeout covers looking up the host's name
+    try:
+        answer = answers.get(timeout=seconds)
+    except Empty:
+        return TimeoutError()
+    is_refusal = (status := _status(answer)) is not None and status != _RATE_LIMIT and status < 500
+    return answer if isinstance(answer, Exception) and not is_refusal else None
 
 
-def _explain(name: str, revision: str | None, error: BaseException) -> str:
+def _status(error: object) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _explain(
+    name: str, revision: str | None, error: BaseException, failure: BaseException | None
+) -> str:
     from huggingface_hub import errors
 
     causes: list[BaseException] = [error]
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
         causes.append(cause)
-    statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
+    # Without the hub, a file that is lacking shows as an OSError of any kind.
+    is_lacking = failure is not None and isinstance(error, OSError)
+    statuses = set(map(_status, [*causes, failure] if is_lacking else causes))
 
     def caused_by(*kinds: type) -> bool:
         return any(isinstance(cause, kinds) for cause in causes)
@@ -142,7 +217,17 @@ def _explain(name: str, revision: str | None, error: BaseException) -> str:
             f"unknown model {name!r}: it is neither a folder nor a model that you can access on "
             "huggingface.co; check the name"
         )
-    if caused_by(errors.LocalEntryNotFoundError, ConnectionError, TimeoutError):
+    if _RATE_LIMIT in statuses:
+        return (
+            f"huggingface.co has put a rate limit on your requests (HTTP 429), and {name!r} has "
+            "not been downloaded before; wait a few minutes, or log in with `hf auth login`"
+        )
+    if busy := [status for status in statuses if status and status >= 500]:
+        return (
+            f"huggingface.co is busy or down (HTTP {busy[0]}), and {name!r} has not been "
+            "downloaded before; try again later, or give a model's folder"
+        )
+    if is_lacking or caused_by(errors.LocalEntryNotFoundError, ConnectionError, TimeoutError):
         return (
             f"cannot reach huggingface.co, and {name!r} has not been downloaded before; check "
             "the network, or give a model's folder"

@@ -129,6 +129,13 @@ class SlotTree:
         self._last_used[found & SLOT_MASK] = self._clock
         return found
 
+    def paths(self, slots: NDArray[np.int64], length: int) -> NDArray[np.int64]:
+        """A row for each slot, which ends with it. Before the top, the top is repeated."""
+        paths, jumps = slots[:, None], self.parents[: self.extent]
+        while paths.shape[1] < length:
+            paths, jumps = np.hstack([jumps[paths], paths]), jumps[jumps]
+        return paths[:, paths.shape[1] - length :]
+
 
 def distinct(values: NDArray[np.int64]) -> NDArray[np.int64]:
     """`np.unique`, whose fixed cost is several times this one's."""

@@ -22,6 +22,10 @@ class Layout(NamedTuple):
     key_parents: NDArray[np.int64]  # for each key: its parent's
     key_columns: NDArray[np.int64]  # for each key: its column in the rows of its text
 
+    def with_padding_column(self) -> "Layout":
+        tokens = np.pad(self.tokens, ((0, 0), (0, 1)), "edge")
+        return self._replace(tokens=tokens, places=self.places + self.places // len(self.tokens.T))
+
 
 def arrange_pass(
     tokens: NDArray[np.int64], keys: NDArray[np.int64], parents: NDArray[np.int64], sizes: Sizes

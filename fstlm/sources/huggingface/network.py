@@ -10,12 +10,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fstlm.sources.device import explaining_memory
+from fstlm.sources.device import running_on
 from fstlm.sources.huggingface.architecture import Architecture
 from fstlm.sources.huggingface.products import large_layers, short_products
+from fstlm.sources.locks import lock_of
 
 # The first is its name in transformers 5, the second in 4, and the last for state-space models.
 CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+
+
+def cache_of(output: Any) -> Any:
+    """What a pass returned to go on from, or None."""
+    return next((output[name] for name in CACHE_NAMES if name in output), None)
 
 
 class Network:
@@ -25,6 +31,7 @@ class Network:
         self.model, self.borrowed = model, borrowed
         base = getattr(model, "_orig_mod", model)  # inside torch.compile
         self.base = base.get_base_model() if hasattr(base, "get_base_model") else base
+        self.lock = lock_of(self.base)
         self.architecture = Architecture(model, self.base)
         self.has_encoder = bool(self.base.config.is_encoder_decoder)
         parameters = inspect.signature(self.base.forward).parameters
@@ -75,7 +82,7 @@ class Network:
         try:
             # A buffer that a model makes in inference mode would break its later training.
             mode = torch.no_grad() if self.borrowed else torch.inference_mode()
-            with mode, explaining_memory(self.device):
+            with mode, running_on(self.device):
                 yield
         finally:
             for module in training:

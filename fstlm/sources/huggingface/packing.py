@@ -28,6 +28,15 @@ class PackedLinear(torch.nn.Module):
         self._packed = _operation("_reorder_linear_weight")(weight, _TYPICAL_ROWS)
         self.train(layer.training)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Packed weights cannot be pickled."""
+        state = {name: value for name, value in vars(self).items() if name != "weight"}
+        return state | {"_packed": self._packed.to_dense()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._packed = _operation("_reorder_linear_weight")(self._packed, _TYPICAL_ROWS)
+
     @cached_property
     def weight(self) -> torch.Tensor:
         """As the layer had it. Only the few architectures that read it pay for a second copy."""
@@ -37,7 +46,7 @@ class PackedLinear(torch.nn.Module):
     def forward(self, input: torch.Tensor) -> torch.Tensor:  # named as in torch's own layer
         if not input.numel():
             return input.new_empty(*input.shape[:-1], self.out_features)
-        if not is_plain(input) or torch.is_autocast_enabled("cpu"):
+        if not is_plain(input):
             weight = self.weight.T if self._by_column else self.weight
             return torch.nn.functional.linear(input, weight, self.bias)
         bias = None if self.bias is None else self.bias.detach()

@@ -1,14 +1,15 @@
-"""Contexts as the padded rows of ordinary batches, for whatever cannot take a tree mask."""
+"""Contexts as the padded rows of ordinary batches, for models that can go on from no branch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from fstlm.sources.device import Counts
-from fstlm.sources.huggingface.network import CACHE_NAMES, Network
-from fstlm.sources.huggingface.prompt import Opening
+from fstlm.sources.huggingface.decoder import Decoder
+from fstlm.sources.huggingface.network import Network, cache_of
+from fstlm.sources.prompt import Opening
 from fstlm.sources.sizes import Sizes
 from fstlm.sources.source import Context
 from fstlm.sources.torch_source import Evaluated
@@ -48,10 +49,11 @@ class PaddedEvaluator:
         self.forget()
 
     def forget(self) -> None:
-        self._encoded: Any = None
+        self._decoder = Decoder(self._network, self._opening.encoder, self._counts)
         self._held: tuple[Context, Any] | None = None
 
-    def logits(self, contexts: Sequence[Context]) -> Iterator[Evaluated]:
+    def logits(self, asked: Iterable[Context]) -> Iterator[Evaluated]:
+        contexts = list(asked)
         if self._steps and len(contexts) == 1:
             yield Evaluated([contexts[0]], self._step(contexts[0]))
             return
@@ -106,9 +108,9 @@ class PaddedEvaluator:
         ids = network.tensor([row.ids + row.ids[-1:] * (width - len(row.ids)) for row in batch])
         wanted = [(i, self._length(x) - 1) for i, row in enumerate(batch) for x in row.wanted]
         rows, places = np.array(wanted).T
-        mask = {} if network.has_encoder else {"attention_mask": torch.ones_like(ids)}
+        mask = None if network.has_encoder else torch.ones_like(ids)
         return network.select(
-            rows, places, width, lambda: self._forward(ids, use_cache=use_cache, **mask)
+            rows, places, width, lambda: self._decoder(ids, mask, use_cache=use_cache)
         )
 
     def _step(self, context: Context) -> torch.Tensor:
@@ -116,7 +118,7 @@ class PaddedEvaluator:
         regime = network.architecture.regime
         held, self._held = self._held, None  # an interrupted step leaves its cache half written
         if held and held[0] is context.parent and regime(length - 1) == regime(length):
-            output = self._forward(
+            output = self._decoder(
                 network.tensor([[self._ids[context.token]]]),
                 use_cache=True,
                 cache_position=network.tensor([length - 1]),
@@ -125,24 +127,7 @@ class PaddedEvaluator:
             logits: torch.Tensor = output.logits[0, -1:]
         else:
             logits, output = self._run(self._share([context]), use_cache=True)
-        cache = next((output[name] for name in CACHE_NAMES if name in output), None)
+        cache = cache_of(output)
         if cache is not None and length >= network.architecture.shortest_step:
             self._held = context, cache
         return logits
-
-    def _forward(self, ids: torch.Tensor, **inputs: Any) -> Any:
-        network = self._network
-        self._counts.add_pass(ids.numel())
-        if not network.has_encoder:
-            return network(input_ids=ids, **inputs)
-        given = network.tensor([self._opening.encoder])
-        if network.architecture.virtual:  # the adapter adds to the encoder's input
-            inputs["input_ids"] = given.expand(len(ids), -1)
-        else:
-            if self._encoded is None:
-                with network.running():
-                    self._encoded = network.base.get_encoder()(input_ids=given, return_dict=True)
-            states = self._encoded.last_hidden_state.expand(len(ids), -1, -1)
-            inputs["encoder_outputs"] = type(self._encoded)(last_hidden_state=states)
-        mask = torch.ones_like(given).expand(len(ids), -1)
-        return network(decoder_input_ids=ids, attention_mask=mask, **inputs)

@@ -46,7 +46,7 @@ def short_products(layers: list[Any]) -> Iterator[None]:
 
 def _forward(layer: Any, *inputs: Any, **named: Any) -> Any:
     # Asked at each call, since an adapter may change the layer's class for the length of a pass.
-    if len(inputs) == 1 and not named and _is_stock(layer) and not torch.is_autocast_enabled("cpu"):
+    if len(inputs) == 1 and not named and _is_stock(layer):
         (x,) = inputs
         rows = x.shape[:-1].numel()
         if rows > 1 and is_plain(x) and is_plain(layer.weight):

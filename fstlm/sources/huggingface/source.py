@@ -1,22 +1,27 @@
 """A Hugging Face language model as a source."""
 
+import warnings
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
-from fstlm.errors import Error
 from fstlm.sources.huggingface.architecture import require_unmasked
 from fstlm.sources.huggingface.hub import quiet
 from fstlm.sources.huggingface.network import Network
 from fstlm.sources.huggingface.padded import PaddedEvaluator
-from fstlm.sources.huggingface.prompt import Opening, Prompt, decoder_start, read_prompt
-from fstlm.sources.huggingface.tokenizer import Tokenizer
+from fstlm.sources.huggingface.states import StateEvaluator
+from fstlm.sources.huggingface.tokenizer import HuggingFaceTokenizer
 from fstlm.sources.huggingface.tree import TreeEvaluator
 from fstlm.sources.huggingface.trials import Abilities, try_out
+from fstlm.sources.locks import holding
 from fstlm.sources.logprob_cache import Columns
+from fstlm.sources.placement import names_of
+from fstlm.sources.prompt import Opening, Prompt, decoder_start, read_prompt, room_after
+from fstlm.sources.prompted import QUADRATIC, PromptedSource
 from fstlm.sources.sizes import Sizes, sizes_for
 from fstlm.sources.source import Context
-from fstlm.sources.torch_source import Evaluated, TorchSource
+from fstlm.sources.torch_source import Evaluated
 from fstlm.sources.vocabulary import Vocabulary
 from fstlm.strings import Unit
 
@@ -36,16 +41,19 @@ class Pretrained:
     ) -> None:
         require_unmasked(name, model.config)
         self.name, self.revision = name, revision
-        with quiet():
-            self.network = network = Network(model, borrowed=borrowed)
-            self.tokenizer = read = Tokenizer(name, tokenizer, network.base, unit)
+        self.network = network = Network(model, borrowed=borrowed)
+        with holding([network.lock]), quiet():
+            self.tokenizer = read = HuggingFaceTokenizer(name, tokenizer, network.base, unit)
             self.decoder_start = decoder_start(read, network.base) if network.has_encoder else None
             self.abilities = try_out(network, read, self.decoder_start or read.opening)
         self.columns = Columns(name, read.ids, read.eos)
+        if self.abilities.way == "padded":
+            cause = "can neither take a tree mask nor branch from a saved state"
+            warnings.warn(f"{name!r} {cause}, {QUADRATIC}", RuntimeWarning, stacklevel=1)
 
 
-class DecoderSource(TorchSource):
-    """Runs a model of transformers' in a tree as far as that is right, and in padded rows beyond.
+class DecoderSource(PromptedSource):
+    """Runs a model of transformers' in the fastest way that its trials found right.
 
     When the window is full, it restarts with BOS, the prompt and the later half of the text.
 
@@ -65,30 +73,47 @@ class DecoderSource(TorchSource):
         window: int,
     ) -> None:
         self.network, self._abilities, self._ids, self._opening = network, abilities, ids, opening
-        self._tree_depth = abilities.tree_length - len(opening.ids)
         self._device = network.device
         sizes = sizes_for(network.model, network.device)
-        super().__init__(vocabulary, columns, sizes, window, (window + 1) // 2)
-        self.dummy_prefix, self.eos_as_bos = opening.dummy_prefix, opening.eos_as_bos
+        with holding([network.lock]):
+            super().__init__(vocabulary, columns, sizes, window, (window + 1) // 2)
+        self.locks = (network.lock,)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"evaluators": None}
+
+    def placement(self) -> tuple[str, str]:
+        return names_of(self.network.device, self.network.dtype)
 
     def resize(self, sizes: Sizes) -> None:
         super().resize(sizes)
         network, ids, opening, counts = self.network, self._ids, self._opening, self.counts
-        steps = self._abilities.steps
-        self.padded = PaddedEvaluator(network, ids, opening, sizes, counts, steps=steps)
-        self.tree: TreeEvaluator | None = None
-        if self._tree_depth >= 0:
-            self.tree = TreeEvaluator(network, ids, opening.ids, sizes, counts)
+        way, slides, pads, steps = self._abilities
+        self.evaluators: list[TreeEvaluator | StateEvaluator | PaddedEvaluator]
+        if way == "tree":
+            # No key from before a switch is of use after it, so each has a tree of its own.
+            lengths = [0, *(switch + 1 for switch in network.architecture.switches)]
+            trees = [
+                TreeEvaluator(network, ids, opening.ids, sizes, counts, x, slides=slides)
+                for x in lengths
+            ]
             # A search through a grammar runs about a token for each symbol, and all must fit.
-            self.shared_symbols = min(self.shared_symbols, self.tree.capacity)
-        if self._tree_depth < (self.window or 0):
-            self.spare_contexts = 0  # each would cost a whole padded row
+            self.shared_symbols = min(self.shared_symbols, trees[0].capacity)
+            self.evaluators = [*trees]
+        elif way == "states":
+            saved = StateEvaluator(network, ids, opening, sizes, counts, pads=pads)
+            # The states along a draft must last until the search has branched off them.
+            self.batch_size = min(self.batch_size, saved.states // 4)
+            self.shared_symbols = min(self.shared_symbols, saved.capacity, saved.states)
+            self.evaluators, self.spare_contexts = [saved], 0
+        else:
+            self.evaluators = [PaddedEvaluator(network, ids, opening, sizes, counts, steps=steps)]
+            self.spare_contexts = 0  # each would cost a whole row
 
     def forget(self) -> None:
         super().forget()
-        self.padded.forget()
-        if self.tree:
-            self.tree.forget()
+        for evaluator in self.evaluators:
+            evaluator.forget()
         if self.network.device != self._device:  # the user has moved the model
             self._device = self.network.device
             self.resize(sizes_for(self.network.model, self._device))
@@ -97,29 +122,25 @@ class DecoderSource(TorchSource):
         return self.network.fingerprint()
 
     def _logits(self, contexts: dict[Context, int]) -> Iterator[Evaluated]:
-        long = [context for context in contexts if context.depth > self._tree_depth]
-        if long:
-            contexts = {x: text for x, text in contexts.items() if x.depth <= self._tree_depth}
-        if self.tree:
-            yield from self.tree.logits(contexts)
-        yield from self.padded.logits(long)
+        if len(self.evaluators) == 1:
+            yield from self.evaluators[0].logits(contexts)
+            return
+        switches, opened = self.network.architecture.switches, len(self._opening.ids)
+        for number, tree in enumerate(self.evaluators):
+            own = (x for x in contexts if bisect_left(switches, opened + x.depth) == number)
+            yield from tree.logits({context: contexts[context] for context in own})
 
 
 class TransformerSource(DecoderSource):
     """A pretrained model after a prompt."""
 
+    tokenizer: HuggingFaceTokenizer
+
     def __init__(self, pretrained: Pretrained, prompt: Prompt = None) -> None:
         network, tokenizer = pretrained.network, pretrained.tokenizer
-        self.pretrained, self.tokenizer, self.model = pretrained, tokenizer, network.model
+        self.pretrained, self.model = pretrained, network.model
         opening = read_prompt(prompt, tokenizer, pretrained.decoder_start)
-        positions = network.architecture.positions
-        room = positions - len(opening.ids)
-        if room < 1 or len(opening.encoder) > positions:
-            raise Error(
-                f"the prompt takes {len(opening.encoder or opening.ids):,} tokens, and "
-                f"{pretrained.name!r} has room for {positions - (not opening.encoder):,}; "
-                "shorten it"
-            )
+        room = room_after(opening, network.architecture.positions, pretrained.name)
         super().__init__(
             network,
             pretrained.abilities,
@@ -129,11 +150,9 @@ class TransformerSource(DecoderSource):
             opening,
             room,
         )
+        self._open(tokenizer, opening)
         self.name, self.revision = pretrained.name, pretrained.revision
         self.prompt = deepcopy(prompt)
 
     def with_prompt(self, prompt: Prompt) -> "TransformerSource":
         return TransformerSource(self.pretrained, prompt)
-
-    def tokenize_rest(self, data: bytes) -> list[int]:
-        return self.tokenizer.tokenize(data)

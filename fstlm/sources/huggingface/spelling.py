@@ -70,8 +70,6 @@ def _unreadable(name: str, reason: str) -> Error:
 def _declared(name: str, pipeline: Stage, added: Collection[str]) -> list[Rule]:
     """Follows the decoder. Without one, it undoes what the encoder does."""
     model, stages = pipeline["model"], _stages(pipeline["decoder"])
-    if model.get("end_of_word_suffix"):
-        raise _unreadable(name, f"they mark the ends of words with {model['end_of_word_suffix']!r}")
     if not stages:
         stages = [
             {"type": "Metaspace", "replacement": stage["content"]}
@@ -102,27 +100,36 @@ def _declared(name: str, pipeline: Stage, added: Collection[str]) -> list[Rule]:
             case {"type": "Strip", "content": " ", "start": 0 | 1, "stop": 0} if fused:
                 pass  # the dummy prefix, which the encoder shows
             case {"type": "BPEDecoder"}:
-                pass  # the model has no suffix for it to replace
+                pass  # it replaces the model's suffix
             case _:
                 raise _unreadable(name, f"its decoder has a {stage['type']} stage")
     if model.get("byte_fallback") and _byte_fallback not in rules:
         rules.append(_byte_fallback)
+    if suffix := model.get("end_of_word_suffix"):
+        rules.append(_replacing(suffix, " "))
     return rules
 
 
-def _observed(name: str, tokens: Sequence[str], split: Split, added: Collection[str]) -> list[Rule]:
+def _observed(tokens: Sequence[str], split: Split, added: Collection[str]) -> list[Rule]:
     """A tokenizer in Python declares no pipeline, so it is known by what it does."""
     sample = "".join(split("a é"))
     if sample == "a Ã©":
         return [_bytes_by({chr(byte): byte for byte in range(256)}, added)]
     if sample.endswith("aĠÃ©"):
         return [_bytes_by(_byte_characters(), added)]
-    if any(len(token) > 4 and token.endswith(("</w>", "@@")) for token in tokens):
-        raise _unreadable(name, "they mark the ends of words")
     if any(token.startswith("▁") for token in tokens) and "▁" in sample:
         return [_replacing("▁", " "), _byte_fallback]
     if any(token.startswith("##") and token[2:].isalnum() for token in tokens):
         return [_word_piece("##", cleanup=True)]
+    return []
+
+
+def _word_ends(tokens: Sequence[str]) -> list[Rule]:
+    """The last piece of a word has `</w>`, or all the others have `@@`."""
+    if any(token.endswith("</w>") and token[:-4].isalnum() for token in tokens):
+        return [_replacing("</w>", " ")]
+    if any(token.endswith("@@") and token[:-2].isalnum() for token in tokens):
+        return [lambda token: token[:-2] if token.endswith("@@") else f"{token} "]
     return []
 
 
@@ -145,7 +152,8 @@ def spell_tokens(
         pipeline: The contents of tokenizer.json, or None for a tokenizer in Python.
         split: The tokenizer's own tokens for a text.
     """
-    rules = _declared(name, pipeline, added) if pipeline else _observed(name, tokens, split, added)
+    rules = _declared(name, pipeline, added) if pipeline else _observed(tokens, split, added)
+    rules = rules or _word_ends(tokens)
     if not rules and not (pipeline and pipeline["decoder"]) and _whole_words(tokens, split):
         rules = [" {}".format]
     for rule in rules:

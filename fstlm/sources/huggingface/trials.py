@@ -1,7 +1,8 @@
 """Short passes on loading, which show what fast ways of running a model give the plain result."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -12,11 +13,13 @@ from fstlm.sources.device import Counts
 from fstlm.sources.huggingface.architecture import not_causal
 from fstlm.sources.huggingface.network import Network
 from fstlm.sources.huggingface.padded import PaddedEvaluator
-from fstlm.sources.huggingface.prompt import Opening
-from fstlm.sources.huggingface.tokenizer import Tokenizer
+from fstlm.sources.huggingface.planning import CachingEvaluator
+from fstlm.sources.huggingface.states import StateEvaluator
 from fstlm.sources.huggingface.tree import TreeEvaluator
+from fstlm.sources.prompt import Opening
 from fstlm.sources.sizes import CPU
 from fstlm.sources.source import Context
+from fstlm.sources.tokenizer import Tokenizer
 from fstlm.sources.torch_source import Evaluated
 
 Logits: TypeAlias = NDArray[np.float32]
@@ -27,22 +30,18 @@ _ROW_FOR_EACH_TEXT = CPU._replace(token_cost=0, gather_cost=1)
 
 
 class Abilities(NamedTuple):
-    tree_length: int  # the longest input to run in a tree
-    steps: bool  # whether the model's own cache can add a token
+    way: Literal["tree", "states", "padded"]
+    slides: bool = False  # whether a tree's mask has the window of the configuration
+    pads: bool = False  # whether states after texts of different lengths can share a batch
+    steps: bool = False  # whether padded rows can go on by one token from the model's own cache
 
 
 def try_out(network: Network, tokenizer: Tokenizer, start: list[int]) -> Abilities:
     """Raises if not even ordinary batches can be right. `start` opens the decoder's input."""
-    name, architecture = tokenizer.name, network.architecture
+    name = tokenizer.name
     try:
-        trial = _Trial(network, tokenizer, start)
-        tree = architecture.tree_length >= len(start) + trial.depth and _passes(trial.tree)
-        if tree and architecture.tree_length == architecture.positions:
-            return Abilities(architecture.positions, steps=False)
-        if not trial.padded():
-            raise ValueError("its results in a batch differ from those alone")
-        steps = bool(network.cache_argument) and not architecture.virtual and _passes(trial.steps)
-        return Abilities(architecture.tree_length if tree else 0, steps)
+        with network.architecture.narrowed():
+            return _fastest_way(network, _Trial(network, tokenizer, start))
     except Error:
         raise
     except Exception as error:  # a model that is not for text fails in any way
@@ -51,6 +50,22 @@ def try_out(network: Network, tokenizer: Tokenizer, start: list[int]) -> Abiliti
             "AutoModelForCausalLM or AutoModelForSeq2SeqLM loads, or wrap it with "
             "fstlm.from_logprobs"
         ) from error
+
+
+def _fastest_way(network: Network, trial: "_Trial") -> Abilities:
+    architecture = network.architecture
+    # Many configurations name a window that their model has no use for.
+    for slides in (True, False) if architecture.window else (False,):
+        may_fit = architecture.fits_tree and (slides or architecture.may_ignore_window)
+        if may_fit and _passes(partial(trial.tree, slides=slides)):
+            return Abilities("tree", slides=slides)
+    for pads in (False,) if architecture.counts_keys else (True, False):
+        if architecture.fits_states and _passes(partial(trial.states, pads=pads)):
+            return Abilities("states", pads=pads)
+    if not trial.padded():
+        raise ValueError("its results in a batch differ from those alone")
+    steps = bool(network.cache_argument) and not architecture.virtual and _passes(trial.steps)
+    return Abilities("padded", steps=steps)
 
 
 def _passes(trial: Callable[[], bool]) -> bool:
@@ -117,25 +132,30 @@ class _Trial:
             for context, found in zip(contexts, _to_numpy(logits), strict=True)
         )
 
-    def tree(self) -> bool:
-        """Spreads the texts over the cache among decoys, so that only the mask can be right."""
+    def tree(self, *, slides: bool) -> bool:
         network = self._network
-        if (
-            not network.cache_argument
-            or not {"position_ids", "attention_mask"} <= network.arguments
-        ):
+        if not network.cache_argument or "attention_mask" not in network.arguments:
             return False
-        tree = TreeEvaluator(network, self._ids, self._opening.ids, _ROW_FOR_EACH_TEXT, Counts())
+        tree = TreeEvaluator(
+            network, self._ids, self._opening.ids, _ROW_FOR_EACH_TEXT, Counts(), slides=slides
+        )
         # Rounding could hide a layer that keeps a state in place of keys.
-        if tree.layers != network.architecture.layers:
-            return False
+        return tree.layers == network.architecture.layers and self._branches(tree)
+
+    def states(self, *, pads: bool) -> bool:
+        network, ids, opening = self._network, self._ids, self._opening
+        return self._branches(StateEvaluator(network, ids, opening, CPU, Counts(), pads=pads))
+
+    def _branches(self, tree: CachingEvaluator) -> bool:
+        """Spreads the texts over the cache among decoys, so that only the right keys give them."""
         decoys = [Context(self._first[1], k % len(self._ids)) for k in range(_DECOYS)]
         list(tree.logits(dict.fromkeys([*decoys[::2], self._first[-2], *decoys[1::2]], 0)))
         # What is asked for is run again, so only the first two read what earlier passes stored.
         asked = self._first[-1:], self._second[-1:], [self._second[-1], *self._first[::-1]]
         # Last comes a batch of several rows, some of them padded.
         texts = {x: text for text, x in enumerate(decoys[:8])} | dict.fromkeys(self._second, 8)
-        passes = *(dict.fromkeys(contexts, 0) for contexts in asked), texts
+        uneven = [self._first[-1], *self._second[-4:-2], self._first[0]]  # after unequal lengths
+        passes = *(dict.fromkeys(contexts, 0) for contexts in (*asked, uneven)), texts
         return all(self._matches(tree.logits(contexts)) for contexts in passes)
 
     def padded(self) -> bool:

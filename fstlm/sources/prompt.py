@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 from fstlm.errors import Error, summary
-from fstlm.sources.huggingface.tokenizer import Tokenizer
+from fstlm.sources.tokenizer import Tokenizer
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | Sequence[int] | None
 """A text, the messages of a chat, or the model's own token ids."""
@@ -22,15 +22,15 @@ class Opening(NamedTuple):
 def read_prompt(prompt: Prompt, tokenizer: Tokenizer, decoder_start: list[int] | None) -> Opening:
     """`decoder_start` is None unless the model has an encoder."""
     name, has_encoder = tokenizer.name, decoder_start is not None
-    chat = False
+    if _list_of(prompt, Mapping) and prompt:
+        prompt = render_chat(tokenizer, prompt)
     if prompt is None and has_encoder:
         raise Error(f"{name!r} is an encoder-decoder model; give its input as prompt='...'")
-    if prompt is None or isinstance(prompt, str):
+    if isinstance(prompt, Chat):
+        ids, begins = _encode(tokenizer, prompt, markup=True), prompt.begins_reply
+    elif prompt is None or isinstance(prompt, str):
         ids = _encode(tokenizer, prompt or "", framed=has_encoder) if prompt or has_encoder else []
         begins = not ids
-    elif _list_of(prompt, Mapping) and prompt:
-        ids, begins = _chat(tokenizer, prompt)
-        chat = True
     elif _list_of(prompt, Integral):
         ids = [int(i) for i in prompt]  # type: ignore[arg-type]
         begins = not ids or ids[-1] in tokenizer.special
@@ -47,12 +47,23 @@ def read_prompt(prompt: Prompt, tokenizer: Tokenizer, decoder_start: list[int] |
     if decoder_start is not None:
         if not ids:
             raise Error(f"the prompt has no tokens, and the encoder of {name!r} needs some")
-        return Opening(decoder_start, ids, tokenizer.dummy_prefix)
+        return Opening(decoder_start, ids, tokenizer.spacing.prefix)
     # A template shows all that the model saw in training, so nothing need stand in for a BOS.
-    as_is = chat and tokenizer.eos_as_bos and bool(ids)
+    as_is = isinstance(prompt, Chat) and tokenizer.eos_as_bos and bool(ids)
     if not as_is:
         ids = [*tokenizer.opening, *dropwhile(tokenizer.opening.__contains__, ids)]
-    return Opening(ids, [], tokenizer.dummy_prefix and begins, tokenizer.eos_as_bos and not as_is)
+    return Opening(ids, [], tokenizer.spacing.prefix and begins, tokenizer.eos_as_bos and not as_is)
+
+
+def room_after(opening: Opening, positions: int, name: str) -> int:
+    """How many tokens of text fit in a model with so many positions."""
+    room = positions - len(opening.ids)
+    if room < 1 or len(opening.encoder) > positions:
+        raise Error(
+            f"the prompt takes {len(opening.encoder or opening.ids):,} tokens, and {name!r} has "
+            f"room for {positions - (not opening.encoder):,}; shorten it"
+        )
+    return room
 
 
 def decoder_start(tokenizer: Tokenizer, model: Any) -> list[int]:
@@ -78,26 +89,28 @@ def _list_of(prompt: object, kind: type) -> bool:
     )
 
 
-def _chat(tokenizer: Tokenizer, messages: Sequence[Any]) -> tuple[list[int], bool]:
-    """The ids, and whether a reply begins after them: one of the assistant's own is continued."""
-    if not getattr(tokenizer.original, "chat_template", None):
+class Chat(str):
+    """The text of a chat template, in which the name of a special token is that token."""
+
+    begins_reply = True  # and does not continue one
+
+
+def render_chat(tokenizer: Tokenizer, messages: Sequence[Any], *, unfinished: bool = True) -> Chat:
+    """If `unfinished`, a last message of the assistant's own is continued."""
+    if not tokenizer.chat_template:
         raise Error(f"{tokenizer.name!r} has no chat template; give the prompt as a str")
     for message in messages:
         if "role" not in message or not message.keys() & {"content", "tool_calls"}:
             raise Error(f"the message {message!r:.60} needs a 'role' and a 'content'")
-    unfinished = messages[-1]["role"] == "assistant"
+    unfinished = unfinished and messages[-1]["role"] == "assistant"
     try:
-        text = tokenizer.original.apply_chat_template(
-            list(messages),
-            tokenize=False,
-            add_generation_prompt=not unfinished,
-            continue_final_message=unfinished,
-        )
+        chat = Chat(tokenizer.render(list(messages), unfinished=unfinished))
     except Exception as error:  # a template raises what it likes
         raise Error(
             f"the chat template of {tokenizer.name!r} refuses these messages: {summary(error)}"
         ) from error
-    return _encode(tokenizer, text, markup=True), not (unfinished and messages[-1].get("content"))
+    chat.begins_reply = not (unfinished and messages[-1].get("content"))
+    return chat
 
 
 def _encode(tokenizer: Tokenizer, text: str, **options: bool) -> list[int]:
@@ -111,11 +124,13 @@ def _encode(tokenizer: Tokenizer, text: str, **options: bool) -> list[int]:
         # GPT-2's unknown token is its EOS, which a template may well hold.
         return None if (tokenizer.unknown - {*tokenizer.opening, *tokenizer.eos}) & {*ids} else ids
 
-    ids = known(text)
+    ids, letters = known(text), text
+    for i in tokenizer.special & {*(ids or ())}:
+        letters = letters.replace(tokenizer.names[i], "")
     if ids is None:
         word = next((word for word in text.split() if known(word) is None), text)
         part = next((character for character in word if known(character) is None), word)
-    elif not (part := next(filter(tokenizer.skips, dict.fromkeys(text)), "")):
+    elif not (part := next(filter(tokenizer.skips, dict.fromkeys(letters)), "")):
         return ids
     raise Error(
         f"the tokens of {tokenizer.name!r} cannot spell {part!r:.60} in the prompt; change it, "

@@ -1,0 +1,1 @@
+"""GGUF files as sources, through llama-cpp-python. Importing its modules needs that package."""
