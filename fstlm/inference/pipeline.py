@@ -22,7 +22,12 @@ from fstlm.automata.universality import Universality, shortest_rejected
 from fstlm.errors import Error, LimitError
 from fstlm.inference.contexts import Contexts
 from fstlm.inference.pool import Numbering
-from fstlm.inference.spelling import describe_misreading, is_unfinished, require_spelling
+from fstlm.inference.spelling import (
+    describe_misreading,
+    is_unfinished,
+    lacks_characters,
+    require_spelling,
+)
 from fstlm.sources.edits import Edit, edited, moved
 from fstlm.sources.source import Source
 from fstlm.sources.spacing import Place, Spacing
@@ -275,10 +280,11 @@ class Pipeline:
         reading = self.source.reading(data)
         if reading in (data, text) or (not raw and is_unfinished(text, reading)):
             return None
-        if self.transducer is None:
-            if self.source.text(self.source.tokenize(text)) != text:
-                return None  # it is impossible, which its value shows
-        elif self.output_for(reading).output == self.output_for(text).output:
+        if self.transducer and self.output_for(reading).output == self.output_for(text).output:
+            return None
+        # Its value shows that it is impossible, or else the grammar is there to make it possible.
+        is_spelled = self.source.text(self.source.tokenize(text)) == text
+        if not is_spelled and (self.transducer is None or lacks_characters(text, reading)):
             return None
         return describe_misreading(self.source, data, text, reading, what)
 

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from fstlm.errors import Error
 from fstlm.sources.edits import edited, moved
 from fstlm.sources.source import Source
+from fstlm.sources.tokenizer import UNKNOWN
 from fstlm.strings import common_prefix, decode, encode
 
 
@@ -35,9 +36,15 @@ def require_spelling(source: Source, raw: bytes, what: str) -> list[int]:
 
 def is_unfinished(prefix: bytes, reading: bytes) -> bool:
     """Whether they differ only in a last word or space, which what follows may yet complete."""
-    return prefix.startswith(reading.removesuffix("\ufffd".encode()).rstrip()) and (
+    return prefix.startswith(reading.removesuffix(UNKNOWN).rstrip()) and (
         len(prefix[_agreed(prefix, reading) :].split()) <= 1
     )
+
+
+def lacks_characters(text: bytes, reading: bytes) -> bool:
+    """Whether the tokenizer has passed over some, or given them its unknown token."""
+    typed, read = ("".join(decode(x).split()) for x in (text, reading))
+    return UNKNOWN in reading or len(read) < len(typed)
 
 
 def describe_misreading(source: Source, raw: bytes, data: bytes, reading: bytes, what: str) -> str:

@@ -37,8 +37,11 @@ def moved(offsets: Iterable[int], edits: Sequence[Edit]) -> list[int]:
 
 
 def respacing(typed: bytes, model: bytes) -> list[Edit]:
-    """Gives `typed` the spaces that `model` has between its characters, as far as those agree."""
-    agreed = len(common_prefix(typed.replace(b" ", b""), model.replace(b" ", b"")))
+    """Gives `typed` the spaces that `model` has between its characters, as far as those agree.
+
+    Case may differ, since an uncased model is often followed by a grammar that lowercases.
+    """
+    agreed = len(common_prefix(*(x.replace(b" ", b"").lower() for x in (typed, model))))
     wanted = _gaps(model)
     places = sorted(wanted, reverse=True)
     edits, count = [], 0  # of the bytes so far that are no space

@@ -20,7 +20,7 @@ from fstlm.strings import Unit, decode, encode
 _PIECE = re.compile(r"[^\udc80-\udcff]{1,8192}[^\udc80-\udcff ]{0,1024}|[\udc80-\udcff]+")
 _WHOLE_WORDS = re.compile(r"[^\udc80-\udcff]{1,8192}[^\udc80-\udcff ]*|[\udc80-\udcff]+")
 _WORD = re.compile(r" *[^ ]+| +")
-_UNKNOWN = "\ufffd".encode()  # what the unknown token reads as
+UNKNOWN = "\ufffd".encode()  # what the unknown token reads as
 _SAMPLES = 64  # of ordinary tokens, and as many of added ones
 
 
@@ -82,7 +82,7 @@ class Tokenizer(ABC):
         self._spellings = spellings
         words = (word for x in spellings.values() if (word := decode(x).strip()).isalnum())
         spelled = ((word, self._spell(self._attempt(word))) for word in islice(words, 200))
-        whole = (pair for pair in spelled if pair[1].strip() and _UNKNOWN not in pair[1])
+        whole = (pair for pair in spelled if pair[1].strip() and UNKNOWN not in pair[1])
         self.word, spelling = next(whole, ("", b""))
         self.spacing = Spacing(spelling.startswith(b" "), spelling.endswith(b" "))
         for i in added:
@@ -228,7 +228,7 @@ class Tokenizer(ABC):
         return [self._tokens[i] for i in self._attempt(text) if i in self._tokens]
 
     def _spell(self, ids: Sequence[int]) -> bytes:
-        return b"".join([self._spellings.get(i, _UNKNOWN) for i in ids])
+        return b"".join([self._spellings.get(i, UNKNOWN) for i in ids])
 
 
 def _around(ids: list[int], middle: int) -> tuple[list[int], list[int]]:

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
 
 import fstlm
@@ -99,10 +99,11 @@ def test_resuming_from_another_model_is_refused(capsys):
 
 
 def test_a_tokenizer_that_no_source_can_read_is_refused_before_training(capsys, home):
-    backend = Tokenizer(models.BPE({"</s>": 0, "a": 1, "a</w>": 2}, [], end_of_word_suffix="</w>"))
+    backend = Tokenizer(models.BPE({"</s>": 0, "a": 1}, []))
+    backend.decoder = decoders.CTC()
     PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>").save_pretrained("marked")
     assert train("english.txt --tokenizer marked -o unread --steps 1") == 1
-    assert "mark the ends of words" in capsys.readouterr().err
+    assert "CTC stage" in capsys.readouterr().err
     assert not (home / "unread").exists()
 
 

@@ -13,6 +13,7 @@ from fstlm.generation import ancestral
 from fstlm.inference import policy
 from fstlm.model import pipeline_of
 from fstlm.sources.function import FunctionSource
+from fstlm.sources.spacing import Spacing
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
 from fstlm.testing.strategies import sources, transducers
@@ -178,7 +179,7 @@ def test_silent_loops_end_or_raise():
 
 
 def test_the_dummy_prefix_is_no_part_of_a_sample(monkeypatch):
-    monkeypatch.setattr(FunctionSource, "dummy_prefix", True)
+    monkeypatch.setattr(FunctionSource, "spacing", Spacing(prefix=True))
     source = RandomSource((" ", " a", "a"), seed=1, max_length=3, memory=None, sparse=False)
     oracle = Oracle(source, lambda text: text.removeprefix(b" "))
     for prefix, shape in ((b"", {}), (b" ", {}), (b"", {"temperature": 0.7})):

@@ -318,4 +318,4 @@ def test_respacing_gives_one_text_the_inner_spaces_of_another():
         assert edited(typed, edits) == model
         ends = [at + 1 for at, byte in enumerate(typed) if byte != 0x20]
         assert moved(ends, edits) == [at + 1 for at, byte in enumerate(model) if byte != 0x20]
-    assert edited(b"a-b X c-d", respacing(b"a-b X c-d", b"a - b x c - d")) == b"a - b X c-d"
+    assert edited(b"a-b X c-d", respacing(b"A-b X c-d", b"a - b y c - d")) == b"a - b X c-d"
