@@ -1,6 +1,6 @@
 """How far half precision moves each word's surprisal from its value in float32.
 
-python benchmarks/precision.py FILE ... [--count 1] [--device cpu]
+python benchmarks/precision.py FILE ... [--bytes 400] [--device cpu]
 """
 
 import argparse
@@ -16,10 +16,10 @@ NAMES = ["openai-community/gpt2", "EleutherAI/pythia-160m", "HuggingFaceTB/SmolL
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+")
-    parser.add_argument("--count", type=int, default=1, help="paragraphs from each file")
+    parser.add_argument("--bytes", type=int, default=400, help="of a paragraph from each file")
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    texts = [text for path in arguments.files for text in choose(path, arguments.count)]
+    texts = [choose(path, 1)[0][: arguments.bytes].rsplit(" ", 1)[0] for path in arguments.files]
     print("| Model | float16: mean, worst word | bfloat16 |")
     for name in NAMES:
         exact, *halves = (

@@ -9,11 +9,13 @@ import peft
 import pytest
 import torch
 from packaging.requirements import Requirement
+from transformers import AutoModelForCausalLM
 
 import fstlm
 from fstlm import grammars
 from fstlm.cli import main
 from fstlm.model import pipeline_of
+from fstlm.sources.huggingface import hub
 from tests import tiny
 from tests.sources.test_architectures import TABLE, assert_plain, way_of
 from tests.sources.test_tokenizers import enumerate_texts, network, sentencepiece_bpe
@@ -211,6 +213,16 @@ def test_a_checkpoints_code_runs_only_when_asked(tmp_path, monkeypatch):
     assert not sign.exists()
     assert_plain(model, fstlm.load(folder, trust_remote_code=True, device="cpu"))
     assert sign.exists()
+
+
+def test_counting_weights_runs_only_the_code_of_the_revision_asked_for(monkeypatch):
+    asked, config = [], tiny.network().config
+    config.auto_map = {"AutoModelForCausalLM": "own.Model"}
+    fetch = "transformers.dynamic_module_utils.get_class_from_dynamic_module"
+    monkeypatch.setattr(fetch, lambda *_, **options: asked.append(options) or type(tiny.network()))
+    options = {"revision": "abc", "trust_remote_code": True, "local_files_only": False}
+    count = hub._count_weights(AutoModelForCausalLM, config, "some/model", options)
+    assert asked == [options] and count == tiny.network().num_parameters()
 
 
 def test_a_trained_folder_takes_no_keywords_of_a_checkpoints(tmp_path):

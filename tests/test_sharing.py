@@ -79,6 +79,12 @@ def test_threads_that_load_one_network_or_share_a_grammar(in_threads):
     assert network.config.sliding_window == 8
 
 
+def test_threads_that_load_a_folder(in_threads, tmp_path):
+    tiny.save(tmp_path)
+    found = in_threads(lambda _: fstlm.load(tmp_path).logprob("ab"), range(4))
+    assert found == [fstlm.load(tmp_path).logprob("ab")] * 4
+
+
 def test_unrelated_models_do_not_wait_for_each_other(in_threads):
     barrier = threading.Barrier(2, timeout=60)
 

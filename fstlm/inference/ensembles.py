@@ -58,6 +58,7 @@ class CombinedSource(Source):
         )
         self.locks += tuple({lock for pipeline in pipelines for lock in pipeline.source.locks})
         self.eos_as_bos = any(pipeline.source.eos_as_bos for pipeline in pipelines)
+        self.unknown = pipelines[0].source.unknown
         self._labels = [*(spelling[0] for spelling in self.vocabulary.spellings), END]
         self._tokens = {label: token for token, label in enumerate(self._labels)}
         self._weights = np.array([[component.weight] for component in components])
@@ -131,8 +132,10 @@ class CombinedSource(Source):
 
     def reading(self, data: bytes) -> bytes:
         """That of the first model whose tokenizer changes the text."""
-        readings = (p.source.reading(data) for p, _, _ in self._components if p.transducer is None)
-        return next((reading for reading in readings if reading != data), data)
+        for pipeline, _, _ in self._components:
+            if pipeline.misreading(data, "", raw=False):
+                return pipeline.source.reading(data)
+        return data
 
     def tokenize(self, data: bytes) -> list[int]:
         if self._tokenizer is None:

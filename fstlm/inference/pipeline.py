@@ -274,14 +274,21 @@ class Pipeline:
 
     def misreading(self, data: bytes, what: str, *, raw: bool) -> str | None:
         """A warning, if the tokenizer's own tokens for a raw text or an output do not write it."""
-        if self.source.vocabulary.unit == "token" or not (raw or self.transducer is None):
+        reads_bytes = self.source.vocabulary.unit == "byte"
+        if not (raw or reads_bytes):
             return None
         text = edited(data, self.edits(data)) if raw else data
         reading = self.source.reading(data)
         if reading in (data, text) or (not raw and is_unfinished(text, reading)):
             return None
-        if self.transducer and self.output_for(reading).output == self.output_for(text).output:
-            return None
+        if self.transducer and reads_bytes:
+            try:
+                typed, read = (self.output_for(x).output for x in (text, reading))
+            except Error:
+                return None
+            # Of an output, only one that the grammar leaves as it is says what the text was.
+            if typed == read or not (raw or typed[: len(text)] == list(text)):
+                return None
         # Its value shows that it is impossible, or else the grammar is there to make it possible.
         is_spelled = self.source.text(self.source.tokenize(text)) == text
         if not is_spelled and (self.transducer is None or lacks_characters(text, reading)):

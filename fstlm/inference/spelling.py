@@ -20,7 +20,9 @@ def require_spelling(source: Source, raw: bytes, what: str) -> list[int]:
     if source.dummy_prefix:
         offset = max(reach(b" " + data) - 1, 0 if data.startswith(b" ") else offset)
     if not source.spacing.is_plain:  # the tokens spell more spaces than the text has
-        offset = max(len(spelled), _agreed(data, source.reading(data)))
+        offset = max(len(spelled), _agreed(data, reading := source.reading(data)))
+        if reading[offset:].lstrip().startswith(UNKNOWN):
+            offset = len(data) - len(data[offset:].lstrip(b" "))
     if offset == len(data):
         raise Error(
             f"the model's tokens cannot spell {decode(data[len(spelled) :])!r:.60}, the end of "

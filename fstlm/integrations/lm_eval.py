@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -95,6 +96,18 @@ class HarnessModel(LM):  # type: ignore[misc]
             raise Error("a chat would replace the prompt; give that as --system_instruction")
         return source.tokenizer
 
+    def _after(self, chat: Chat | None, tokens: int) -> LanguageModel:
+        """The model, with room after the chat for so many tokens or else for half its window."""
+        if chat is None:
+            return self._lm
+        window = pipeline_of(self._lm).source.window
+        ids = self._tokenizer().encode(chat, markup=True)
+        if window is None or len(ids) <= (room := window - min(tokens + 1, window // 2)):
+            return self._lm.with_prompt(chat)
+        message = "a chat is longer than the model's window, so its start is cut off"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return self._lm.with_prompt(ids[-room:])
+
     def _as_chat(self, context: str) -> Chat | None:
         if isinstance(context, Chat):
             return context
@@ -116,8 +129,8 @@ class HarnessModel(LM):  # type: ignore[misc]
 
     def _scores(self, pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[float, bool]]:
         for chat, group in groupby(pairs, lambda pair: self._as_chat(pair[0])):
-            lm = self._lm if chat is None else self._lm.with_prompt(chat)
-            raws = ((b"" if chat else as_bytes(before), as_bytes(rest)) for before, rest in group)
+            raws = [(b"" if chat else as_bytes(before), as_bytes(rest)) for before, rest in group]
+            lm = self._after(chat, max(len(rest) for _, rest in raws))
             yield from score_continuations(pipeline_of(lm), settings_of(lm), raws)
 
     def loglikelihood_rolling(
@@ -149,7 +162,7 @@ class HarnessModel(LM):  # type: ignore[misc]
             raise Error("this back end only decodes greedily; set do_sample=False")
         stops = {stop for raw in options["until"] if raw for stop in self._stops(as_bytes(raw))}
         chat = self._as_chat(context)
-        lm = self._lm if chat is None else self._lm.with_prompt(chat)
+        lm = self._after(chat, options["max_gen_toks"])
         prefix = b"" if chat else as_bytes(lm.transform(context))
         output = _greedy(lm, prefix, stops, _BYTES_PER_TOKEN * options["max_gen_toks"])
         return output.decode("utf-8", "replace")

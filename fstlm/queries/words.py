@@ -34,6 +34,11 @@ def before_word(pipeline: Pipeline, settings: Settings, text: Text, *, raw: bool
             raise Error("raw=True needs a source of bytes, and this one has tokens; give output")
         raise Error("words need a model of bytes, and this one writes tokens; use next_logprobs")
     data = output = _spaced(as_bytes(text))
+    if pipeline.spacing.unspaced and len(pipeline.spacing.text(b" " + data[-5:])) < len(data[-5:]):
+        raise Error(
+            "this model writes no space after a Chinese or Japanese character, so no word begins "
+            "there; use next_logprobs, or surprisal with your words in rows"
+        )
     pipeline.warn_if_misread(data.rstrip(), "the prefix", raw=raw)
     if raw:
         pipeline.require_spelling(data.rstrip())

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Literal, NamedTuple, TypeAlias
 
+from fstlm.errors import Error
 from fstlm.inference.pipeline import Pipeline
 from fstlm.queries.alignment import Span, Word, word_spans
 from fstlm.scoring.joining import gaps
@@ -50,6 +51,8 @@ def cut(
 ) -> Cut:
     """If `grouped`, a cell takes the place of a word."""
     raw, spans = _joined(passage, join)
+    if pipeline.source.unknown is not None:
+        _require_whole_words(pipeline, passage.label, raw, spans)
     if rows == "units":
         written, units = align_units(pipeline, raw)
         return Cut(raw, written, list(_units(raw, written, units, spans)))
@@ -76,6 +79,19 @@ def _joined(passage: Passage, join: str | None) -> tuple[bytes, dict[int, Span]]
         raw += encode(part)
         spans[cell] = start, len(raw)
     return bytes(raw), spans
+
+
+def _require_whole_words(
+    pipeline: Pipeline, label: str, raw: bytes, spans: dict[int, Span]
+) -> None:
+    """Two listed words that touch would be scored as one unknown word."""
+    starts = [start for start, _ in spans.values()]
+    for start, end, _ in pipeline.edits(raw):
+        if bisect_right(starts, start) < bisect_right(starts, end - 1):
+            raise Error(
+                f"in {label}, rows are joined into {decode(raw[start:end])!r:.60}, which the model "
+                "does not list; to keep them apart, pass join=' ', or --join ' ' to a command"
+            )
 
 
 def _ends_word(raw: bytes, span: Span) -> bool:

@@ -19,7 +19,7 @@ from fstlm.scoring.canonical import Question, canonical_logprobs
 from fstlm.scoring.cutting import CONTEXT, PARTS, Cut, Passage, RowKind, cut
 from fstlm.scoring.surprisal import Aligned, next_symbol_entropy, score_words
 from fstlm.storage import RELEASE
-from fstlm.strings import Unit
+from fstlm.strings import Unit, as_bytes
 
 Scored: TypeAlias = list[list[list[Any]]]
 """For each cell of a passage, its rows; for each of those, the values of `Measures.columns`."""
@@ -181,10 +181,12 @@ class Scorer:
 
         def questions() -> Iterator[tuple[bytes, list[Question]]]:
             rivals = measures.entropy and measures.rows in PARTS
+            is_own_text = measures.one_tokenization and measures.rows in PARTS  # by their spans
             for found in score_words(pipeline, self._runs, aligned(), progress, rivals=rivals):
                 passage, text = cuts.popleft()
                 searched.append((passage, text, self._values(text, *found)))
-                yield text.raw, [(piece.typed, piece.bounded) for piece in text.pieces]
+                typed = as_bytes(text.output) if is_own_text else text.raw
+                yield typed, [(piece.typed, piece.bounded) for piece in text.pieces]
 
         answers: Iterable[list[float]] = (
             canonical_logprobs(pipeline.source, questions())

@@ -37,10 +37,11 @@ def moved(offsets: Iterable[int], edits: Sequence[Edit]) -> list[int]:
 
 
 def respacing(typed: bytes, model: bytes) -> list[Edit]:
-    """Gives `typed` the spaces that `model` has between its characters, as far as those agree.
+    """Gives `typed` the spaces that `model` has around its characters, as far as those agree.
 
     Case may differ, since an uncased model is often followed by a grammar that lowercases.
     """
+    typed, model = b"^%s$" % typed, b"^%s$" % model  # so the edges are between characters too
     agreed = len(common_prefix(*(x.replace(b" ", b"").lower() for x in (typed, model))))
     wanted = _gaps(model)
     places = sorted(wanted, reverse=True)
@@ -54,7 +55,7 @@ def respacing(typed: bytes, model: bytes) -> list[Edit]:
                 at = run.start() + place - count
                 edits.append(Edit(at, at, wanted[place]))
         count, last = count + len(run[0]), run
-    return edits
+    return [Edit(start - 1, end - 1, new) for start, end, new in edits]
 
 
 def _gaps(data: bytes) -> dict[int, bytes]:

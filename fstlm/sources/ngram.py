@@ -1,5 +1,6 @@
 """A back-off n-gram model as a source."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -79,8 +80,9 @@ class NgramSource(Source):
             start = 0
             for word in data.split(separator):
                 # Other whitespace is a mistake that should be named, and no part of a word.
-                if word.split() == [word] and word + separator not in self._listed:
-                    edits.append(Edit(start, start + len(word), unknown))
+                for part in () if word + separator in self._listed else re.finditer(rb"\S+", word):
+                    if part[0] + separator not in self._listed:
+                        edits.append(Edit(start + part.start(), start + part.end(), unknown))
                 start += len(word) + len(separator)
             return edits
         start = 0

@@ -7,7 +7,7 @@ from fstlm.errors import Error, summary
 
 _DTYPES = ("float32", "bfloat16", "float16", "float64")
 # The least and the most in benchmarks/precision.py, in bits a word.
-_ROUNDING = {"float16": "0.005 to 0.1", "bfloat16": "0.03 to 1"}
+_ROUNDING = {"float16": "0.006 to 0.2", "bfloat16": "0.06 to 2"}
 _WEIGHTS_SHARE = 0.8  # of a device's memory; the rest is for the caches and a pass
 
 

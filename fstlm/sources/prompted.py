@@ -4,6 +4,7 @@ from fstlm.sources.edits import Edit, edited, respacing
 from fstlm.sources.prompt import Opening
 from fstlm.sources.tokenizer import Tokenizer
 from fstlm.sources.torch_source import TorchSource
+from fstlm.strings import encode
 
 QUADRATIC = (
     "so its time grows with the square of a text's length; the values are right, but keep texts "
@@ -16,7 +17,14 @@ class PromptedSource(TorchSource):
 
     def _open(self, tokenizer: Tokenizer, opening: Opening) -> None:
         self.tokenizer, self.eos_as_bos = tokenizer, opening.eos_as_bos
-        self.spacing = tokenizer.spacing._replace(prefix=opening.dummy_prefix)
+        spacing, last = tokenizer.spacing, tokenizer.spell(opening.ids[-1:])
+        after_chinese = spacing.unspaced and spacing.text(b" %s " % last) == last.lstrip()
+        self.spacing = spacing._replace(prefix=opening.dummy_prefix or after_chinese)
+        # A tokenizer of words reads a text otherwise after a prompt, so a word stands in for that.
+        self._before = b""
+        if opening.ids[-1] not in tokenizer.special and (spacing.prefix or spacing.suffix):
+            word = last.strip() if after_chinese else encode(tokenizer.word)
+            self._before = word + b" " * last.endswith(b" ")
 
     def tokenize_rest(self, data: bytes) -> list[int]:
         return self._from_tokenizer(self.tokenizer.tokenize(data))
@@ -34,12 +42,19 @@ class PromptedSource(TorchSource):
         return super().tokenize_edited(raw, edits)
 
     def reading(self, data: bytes) -> bytes:
-        # After a prompt, a text's first space stands where the tokenizer would put its own.
-        lead = self.tokenizer.spacing.prefix and not self.dummy_prefix and data.startswith(b" ")
-        return data[:lead] + self.tokenizer.reading(data[lead:])
+        before = self._before
+        reading = self.tokenizer.reading(before + data)
+        return reading[len(before) :] if reading.startswith(before) else data
 
     def edits(self, data: bytes) -> list[Edit]:
         """A tokenizer of words gives `a-b` and `a - b` the same tokens, which spell only one."""
-        if not (self.tokenizer.spacing.prefix or self.spacing.suffix):
+        has_words = self.tokenizer.spacing.prefix or self.spacing.suffix
+        if not (has_words or self.tokenizer.adds_spaces) or (reading := self.reading(data)) == data:
             return []
-        return [] if (reading := self.reading(data)) == data else respacing(data, reading)
+        # Any other loss of a space is for the user to hear of.
+        first = -1 if self._before else 0
+        return [
+            edit
+            for edit in respacing(data, reading)
+            if edit.start == edit.end or (has_words and first < edit.start and edit.end < len(data))
+        ]

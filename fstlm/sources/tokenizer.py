@@ -21,6 +21,7 @@ _PIECE = re.compile(r"[^\udc80-\udcff]{1,8192}[^\udc80-\udcff ]{0,1024}|[\udc80-
 _WHOLE_WORDS = re.compile(r"[^\udc80-\udcff]{1,8192}[^\udc80-\udcff ]*|[\udc80-\udcff]+")
 _WORD = re.compile(r" *[^ ]+| +")
 UNKNOWN = "\ufffd".encode()  # what the unknown token reads as
+BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _SAMPLES = 64  # of ordinary tokens, and as many of added ones
 
 
@@ -35,6 +36,7 @@ class Tokenizer(ABC):
         eos: The ids that end one.
         eos_as_bos: The tokenizer has no BOS, so `opening` is an EOS.
         ids: The model's id for each token of `vocabulary`.
+        adds_spaces: Some added token spells a space that a text need not have.
         word: One that it has a token for; empty if there is none.
     """
 
@@ -78,10 +80,14 @@ class Tokenizer(ABC):
     # Loading
 
     def _read(self, spellings: dict[int, bytes], added: Collection[int], unit: Unit) -> None:
-        """`spellings` has what each ordinary id writes inside a text, the likelier of two first."""
-        self._spellings = spellings
-        words = (word for x in spellings.values() if (word := decode(x).strip()).isalnum())
-        spelled = ((word, self._spell(self._attempt(word))) for word in islice(words, 200))
+        """`spellings` has what each ordinary id writes inside a text."""
+        # Of tokens with one spelling the first is drafted, and `A` is far likelier than `<0x41>`.
+        order = sorted(spellings, key=lambda i: (bool(BYTE_TOKEN.fullmatch(self.names[i])), i))
+        spellings = {i: spellings[i] for i in order}
+        self._spellings, self.adds_spaces = spellings, False
+        found = (word for x in spellings.values() if (word := decode(x).strip()).isalnum())
+        words = sorted(islice(found, 200), key=lambda word: bool(UNSPACED.match(encode(word))))
+        spelled = ((word, self.spell(self._attempt(word))) for word in words)
         whole = (pair for pair in spelled if pair[1].strip() and UNKNOWN not in pair[1])
         self.word, spelling = next(whole, ("", b""))
         self.spacing = Spacing(spelling.startswith(b" "), spelling.endswith(b" "))
@@ -105,35 +111,37 @@ class Tokenizer(ABC):
         content = self._spellings[added].strip()
         text = f"{self.word} {decode(content)} {self.word}"
         if content and (ids := self._attempt(text)).count(added) == 1:
-            left, right = (self._spell(x) for x in _around(ids, added))
+            left, right = (self.spell(x) for x in _around(ids, added))
             whole = b" " * self.spacing.prefix + encode(text) + b" " * self.spacing.suffix
             middle = whole[len(left) : len(whole) - len(right)]
             if left + middle + right == whole and middle.strip() == content:
                 self._spellings[added] = middle
+                self.adds_spaces |= middle != content
 
     def _attaches(self, mark: str) -> bool:
         """Whether decoding takes the space from between a word and this punctuation."""
         text = self.word + mark
         ids = self._attempt(text)
-        return self._spell(ids) == encode(f"{self.word} {mark} ") and self._decoded(ids) == text
+        return self.spell(ids) == encode(f"{self.word} {mark} ") and self._decoded(ids) == text
 
     def _ignores_spaces_in_chinese(self) -> bool:
         """BERT's tokenizer splits it into words by itself, so no token records a space."""
         firsts = (x[1:] for x in self._spellings.values() if x[:1] == b" " and UNSPACED.match(x, 1))
         words = sorted(map(decode, firsts), key=lambda word: (word < "\u4e00", len(word)))[:8]
         return any(
-            self._spell(self._attempt(a + b)) == encode(f" {a} {b}") for a, b in pairwise(words * 2)
+            self.spell(self._attempt(a + b)) == encode(f" {a} {b}") for a, b in pairwise(words * 2)
         )
 
     def _check(self, added: Collection[int]) -> None:
         """Wherever the tokenizer gives a sample back, our spelling of its ids must too."""
+        spaceless = self.spacing.unspaced or not any(b" " in x for x in self._spellings.values())
         for text in self._samples(added):
             ids = self._attempt(text)
-            ours, theirs = decode(self.spacing.text(self._spell(ids))), self._decoded(ids)
+            ours, theirs = decode(self.spacing.text(self.spell(ids))), self._decoded(ids)
             if ours in (text, theirs) or self.special & {*ids} or theirs.split() != text.split():
                 continue
-            if self.spacing.unspaced and "".join(ours.split()) == "".join(text.split()):
-                continue  # the spaces that it decodes beside Chinese are in no text
+            if spaceless and "".join(ours.split()) == "".join(text.split()):
+                continue  # the spaces that it decodes between Chinese or k-mers are in no text
             problem = (
                 f"the tokenizer of {self.name!r} gives {text!r:.60} the tokens "
                 f"{[self.names.get(i) for i in ids]!r:.100}, which fstlm reads as {ours!r:.60}"
@@ -170,16 +178,14 @@ class Tokenizer(ABC):
         return not any(encode(character) in data for data in self.vocabulary.data)
 
     def reading(self, data: bytes) -> bytes:
-        """The text that the tokenizer's own tokens for a text spell. Invalid UTF-8 stays."""
+        """What the tokenizer's own tokens for a text spell. It has none for invalid UTF-8."""
         spacing = self.spacing
         pieces = _PIECE.findall(decode(b" " * spacing.prefix + data))
-        if spacing.is_plain and all(_is_invalid(x) or self._exactly(x) for x in pieces):
+        if any(map(_is_invalid, pieces)) or (spacing.is_plain and all(map(self._exactly, pieces))):
             return data
-        parts = (
-            encode(piece) if _is_invalid(piece) else self._spell(self._attempt(piece))
-            for piece in self._cut_at_spaces(data)
+        return spacing.text(
+            b"".join(self.spell(self._attempt(x)) for x in self._cut_at_spaces(data))
         )
-        return spacing.text(b"".join(parts))
 
     def own_tokens(self, data: bytes) -> list[int]:
         """Those that the tokenizer gives, whatever they spell."""
@@ -227,7 +233,8 @@ class Tokenizer(ABC):
     def _own(self, text: str) -> list[int]:
         return [self._tokens[i] for i in self._attempt(text) if i in self._tokens]
 
-    def _spell(self, ids: Sequence[int]) -> bytes:
+    def spell(self, ids: Sequence[int]) -> bytes:
+        """What some of the model's ids write."""
         return b"".join([self._spellings.get(i, UNKNOWN) for i in ids])
 
 

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from fstlm.errors import Error, whole_number
 from fstlm.neural.multihash.signatures import token_names
 from fstlm.neural.tokenizers import dump_tokenizer, listed_texts, restore_tokenizer, short_runs
-from fstlm.sources.huggingface.spelling import BYTE_TOKEN
+from fstlm.sources.tokenizer import BYTE_TOKEN
 
 # Old tokens are shown to the trainer as characters from here on, where none is a space.
 _FIRST = 0x10000

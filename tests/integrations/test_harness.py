@@ -170,6 +170,10 @@ def test_a_chat_is_the_prompt_and_no_grammar_reads_it():
     assert [x for x, _ in model.loglikelihood(asked)] == pytest.approx(expected, abs=1e-4)
     (text,) = model.generate_until(requests((context, {"until": [], "max_gen_toks": 1})))
     assert text.encode() == replying.sample(max_symbols=4, temperature=0)
+    long = model.apply_chat_template([{"role": "user", "content": "b" * 80}])
+    with pytest.warns(RuntimeWarning, match="its start is cut off"):
+        ((found, _),) = model.loglikelihood(requests((long, "a")))
+    assert found == pytest.approx(lm.with_prompt([5] * 59 + [2, 0]).prefix_logprob("a"), abs=1e-4)
     with pytest.raises(fstlm.Error, match="--system_instruction"):
         HarnessModel(lm.with_prompt("a")).apply_chat_template(chat)
     with pytest.raises(fstlm.Error, match="drop --apply_chat_template"):

@@ -39,7 +39,11 @@ def test_a_cached_model_loads_after_one_request_and_a_rate_limit_is_named(tmp_pa
             if name == "silent":
                 done.wait()
                 return
-            self.send_response(int(name) if name.isdigit() else 404)
+            if name == "api" and not self.path.startswith("/api"):  # only its API is busy
+                self.send_response(200)
+                self.send_header("X-Repo-Commit", COMMIT)
+            else:
+                self.send_response(int(name) if name.isdigit() else 429)
             self.send_header("Content-Length", "0")
             self.end_headers()
 
@@ -48,7 +52,7 @@ def test_a_cached_model_loads_after_one_request_and_a_rate_limit_is_named(tmp_pa
         def log_message(self, *_):
             pass
 
-    cached = ["cached/429", "cached/503", "cached/silent"]
+    cached = ["cached/429", "cached/503", "cached/silent", "cached/api"]
     for name in cached:
         folder = tmp_path / "hub" / f"models--{name.replace('/', '--')}"
         snapshot = folder / "snapshots" / COMMIT
@@ -74,7 +78,7 @@ def test_a_cached_model_loads_after_one_request_and_a_rate_limit_is_named(tmp_pa
             hub.shutdown()
     found = json.loads(output)
     assert [found[name] for name in cached] == pytest.approx(
-        [fstlm.load(snapshot).logprob("ab")] * 3
+        [fstlm.load(snapshot).logprob("ab")] * 4
     )
     assert "rate limit" in found["new/429"]
     assert "busy or down (HTTP 503)" in found["new/503"]

@@ -7,6 +7,7 @@ import random
 from collections import Counter, defaultdict
 
 import numpy as np
+import pandas as pd
 import pynini
 import pytest
 from pynini.lib import byte, pynutil
@@ -270,9 +271,21 @@ def test_a_raw_word_that_is_not_listed_scores_as_unk_and_the_rest_backs_off(read
         read(arpa(*UNKNOWN)).surprisal("a zorb")
 
 
+def test_rows_that_touch_are_not_taken_for_an_unknown_word(read):
+    lm = read(arpa({"<unk>": 0.1, "a": 0.4, ",": 0.3, "</s>": 0.2}), keep_unk=True)
+    table = pd.DataFrame({"word": ["a", ",", "b"]})
+    with pytest.raises(fstlm.Error, match=r"joined into 'a,'.*join=' '"):
+        lm.surprisal(table, column="word", group_by=[])
+    found = lm.surprisal(table, column="word", group_by=[], join=" ").surprisal_bits
+    assert list(found) == pytest.approx([-math.log2(p) for p in (0.4, 0.3, 0.1)])
+    with pytest.raises(fstlm.Error, match=r"cannot spell '\\n'"):
+        lm.surprisal("a zorb\na")
+
+
 def test_a_word_is_not_unknown_if_a_listed_one_gives_its_output(read):
     lm = read(arpa(*UNKNOWN), keep_unk=True) >> grammars.lowercase()
-    assert lm.transform("A Zorb a") == b"a <unk> a"
+    mixed = fstlm.mixture([read(arpa(*UNKNOWN), keep_unk=True)] * 2) >> grammars.lowercase()
+    assert lm.transform("A Zorb a") == mixed.transform("A Zorb a") == b"a <unk> a"
     expected = [-math.log2(p) for p in (0.6, 0.2, 0.5 * 0.6)]
     assert list(lm.surprisal("A Zorb a").surprisal_bits) == pytest.approx(expected)
 

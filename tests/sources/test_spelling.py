@@ -26,7 +26,14 @@ from fstlm.model import pipeline_of
 from fstlm.sources.edits import edited, moved, respacing
 from fstlm.sources.spacing import Spacing
 from tests import tiny
-from tests.sources.test_tokenizers import enumerate_texts, fast, network, numbered, unigram
+from tests.sources.test_tokenizers import (
+    enumerate_texts,
+    fast,
+    network,
+    numbered,
+    sentencepiece_bpe,
+    unigram,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -137,6 +144,8 @@ def test_a_learnt_text_costs_no_more_than_its_own_tokens(case, tmp_path):
         (bert, "小猫 喜欢 睡觉 。", "小猫喜欢睡觉。"),
         (bert, "well-known  cat .", "well - known cat."),
         (word_ends, "ab. a", "ab . a"),
+        (lambda _: byte_level(AddedToken("Zorb", lstrip=True)), "Zorb go", " Zorb go"),
+        (lambda _: byte_level(AddedToken("Zorb", rstrip=True)), "we saw Zorb", "we saw Zorb "),
         (lambda _: llama_2(AddedToken("Zorb", normalized=False)), "we Zorb go", "we Zorb  go"),
     ],
 )
@@ -189,10 +198,50 @@ def test_a_raw_text_that_the_normaliser_would_change_gets_one_unless_a_grammar_d
     assert len(caught) == 10 and "further texts" in str(caught[-1].message)
 
 
+@pytest.mark.parametrize(
+    ("make", "prompt", "text"),
+    [
+        (bert, "小猫", "1喜欢cat睡觉。"),
+        (bert, "小猫1", " 喜欢cat"),
+        (bert, "cat well", "-known cat"),
+        (word_ends, "ab a", " b ab"),
+    ],
+)
+def test_a_text_after_a_prompt_is_read_as_it_is_there(make, prompt, text):
+    lm, bits = trained(make(None), prompt + text)
+    assert -lm.with_prompt(prompt).score(text).logprob_nats[0] / math.log(2) <= bits + 1e-3
+
+
+def test_invalid_bytes_gain_no_space():
+    tokenizer = sentencepiece_bpe()
+    lm = fstlm.load(network(tokenizer), tokenizer)
+    assert lm.score(b"A\xc3b").logprob_nats[0] == pytest.approx(lm.logprob(b"A\xc3b"), abs=1e-3)
+
+
+def test_rows_of_characters_line_up_after_respacing():
+    lm, _ = trained(bert(None), "cat well-known cat")
+    table = lm.surprisal("cat well-known cat", rows="characters", one_tokenization=True)
+    assert list(table.one_tokenization_bits) == pytest.approx(table.surprisal_bits, abs=0.01)
+
+
+def test_the_warning_reaches_through_grammars_mixtures_and_tokens():
+    lm = trained(bert(None), "cat well-known cat")[0] >> grammars.lowercase()
+    for ask in (lm.logprob, fstlm.mixture([lm, lm]).score):
+        with pytest.warns(RuntimeWarning, match="reads '-known cat' as"):
+            ask("cat well-known cat")
+    tokenizer = fast(models.BPE(numbered(["a", "A"]), []), normalizer=normalizers.Lowercase())
+    with pytest.warns(RuntimeWarning, match="'A' as 'a'"):
+        fstlm.load(network(tokenizer), tokenizer, unit="token").score("aA")
+
+
 def test_an_error_gives_the_place_in_the_text_as_typed():
     lm, _ = trained(bert(None), "小猫")
     with pytest.raises(fstlm.Error, match="'狗', at byte 11 of text 0, after '小 猫 猫'"):
         lm.score("小 猫 猫狗")
+    with pytest.raises(fstlm.Error, match="'狗', at byte 6"):
+        lm.score("1 。 狗")
+    with pytest.raises(fstlm.Error, match="no space after a Chinese"):
+        lm.next_words("小猫")
 
 
 def test_a_tokenizer_whose_tokens_are_misread_is_refused_on_loading(tmp_path):
@@ -306,12 +355,12 @@ def test_the_machine_deletes_the_spaces_that_the_pattern_does(spacing):
     assert Spacing(True, unspaced=True).text(" 猫 한 a".encode()) == "猫한 a".encode()
 
 
-def test_respacing_gives_one_text_the_inner_spaces_of_another():
+def test_respacing_gives_one_text_the_spaces_of_another():
     generator = random.Random(0)
     for _ in range(300):
         letters = generator.choices("ab", k=generator.randrange(1, 6))
         typed, model = (
-            "".join(x + " " * generator.randrange(3) for x in letters).rstrip().encode()
+            "".join(x + " " * generator.randrange(3) for x in ["", *letters]).encode()
             for _ in range(2)
         )
         edits = respacing(typed, model)

@@ -1,13 +1,15 @@
 """Opening a Hugging Face model by name or from a folder, with errors that name the cause."""
 
+import json
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 from queue import Empty, SimpleQueue
-from threading import Thread
-from typing import Any
+from threading import RLock, Thread
+from typing import Any, cast
 
 from fstlm.errors import Error, summary
 from fstlm.sources.huggingface.architecture import require_unmasked
@@ -16,6 +18,7 @@ from fstlm.sources.placement import chosen_dtype, fitting_dtype, spread_over
 _HUB_SECONDS = 20
 _CACHED_SECONDS = 2  # to wait for news of a model that is already here
 _RATE_LIMIT = 429
+_ONE_AT_A_TIME = RLock()  # transformers patches its own classes while it loads
 
 
 def open_pretrained(
@@ -47,7 +50,7 @@ def open_pretrained(
             tokenizer = _tokenizer(place, options)
         kind = _auto_class(config)
         if dtype is None:
-            weights = _count_weights(kind, config, trust_remote_code)
+            weights = _count_weights(kind, config, place, options)
             dtype = fitting_dtype(name, weights, config.dtype, devices)
         if len(devices) > 1:
             options["device_map"] = "auto"
@@ -92,13 +95,17 @@ def _auto_class(config: Any) -> Any:
     return t.AutoModelForCausalLM
 
 
-def _count_weights(kind: Any, config: Any, trust_remote_code: bool) -> int:
+def _count_weights(kind: Any, config: Any, place: str, options: dict[str, Any]) -> int:
     """Without reading or allocating any."""
     import torch
+    from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
+    own = getattr(config, "auto_map", {}).get(kind.__name__)
+    build = partial(kind.from_config, trust_remote_code=False)
+    if own and options["trust_remote_code"]:  # from_config would run the code of the main branch
+        build = get_class_from_dynamic_module(own, place, **options)._from_config  # type: ignore[attr-defined]
     with torch.device("meta"):
-        model = kind.from_config(deepcopy(config), trust_remote_code=trust_remote_code)
-    return sum(weight.numel() for weight in model.parameters())
+        return sum(weight.numel() for weight in build(deepcopy(config)).parameters())
 
 
 @contextmanager
@@ -107,9 +114,15 @@ def _opening(name: str, revision: str | None) -> Iterator[tuple[str, bool]]:
     failure = None
     try:
         with quiet():
-            failure = None if os.path.isdir(name) else _hub_failure(name, revision)
-            # The folder itself, since transformers asks for some files even if told not to.
-            place = name if failure is None else _snapshot(name, revision)
+            place: str | None = name
+            if not os.path.isdir(name):
+                folder = _snapshot(name, revision)
+                is_whole = folder is not None and _is_whole(name, revision, folder)
+                answer = _ask_hub(name, revision, _CACHED_SECONDS if is_whole else _HUB_SECONDS)
+                failure = answer if isinstance(answer, BaseException) else None
+                # The folder itself, since transformers asks for some files even if told not to.
+                if failure or (is_whole and answer == os.path.basename(folder or "")):
+                    place = folder
             if place is None:
                 raise FileNotFoundError(name)
             yield place, os.path.isdir(place)
@@ -158,20 +171,38 @@ def _require_name_or_folder(name: str, revision: object) -> None:
         raise Error(f"the folder {name!r} has no config.json, so it is no Hugging Face model")
 
 
-def _hub_failure(name: str, revision: str | None) -> BaseException | None:
-    """Why the hub cannot be used now. It is asked once, since each file is retried for minutes."""
-    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+def _is_whole(name: str, revision: str | None, folder: str) -> bool:
+    """Whether an earlier load has left everything in the cache, or learnt that the hub lacks it."""
+    from huggingface_hub import try_to_load_from_cache
 
-    try:
-        url = hf_hub_url(name, "config.json", revision=revision)
-        is_cached = _snapshot(name, revision) is not None
-    except errors.HFValidationError:
-        return None  # the load itself will say what is wrong
-    seconds, answers = _CACHED_SECONDS if is_cached else _HUB_SECONDS, SimpleQueue[Any]()
+    files = set(os.listdir(folder))
+    optional = "generation_config.json", "tokenizer_config.json", "tokenizer.json"
+    if not all(try_to_load_from_cache(name, file, revision=revision) for file in optional):
+        return False
+    with open(
+        os.path.join(folder, "config.json" if "config.json" in files else optional[1])
+    ) as file:
+        if "auto_map" in json.load(file):  # its code may be in other files, or other repositories
+            return False
+    for weights in ("model.safetensors", "pytorch_model.bin"):
+        if (index := f"{weights}.index.json") in files:
+            with open(os.path.join(folder, index)) as file:
+                return files >= set(json.load(file)["weight_map"].values())
+    return bool(files & {"model.safetensors", "pytorch_model.bin"})
+
+
+def _ask_hub(name: str, revision: str | None, seconds: float) -> str | BaseException | None:
+    """The revision's commit, or why the hub cannot be used now; None if it refuses the name.
+
+    It is asked once, since each file would be retried for minutes.
+    """
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    url, answers = hf_hub_url(name, "config.json", revision=revision), SimpleQueue[Any]()
 
     def ask() -> None:
         try:
-            answers.put(get_hf_file_metadata(url, timeout=seconds))
+            answers.put(get_hf_file_metadata(url, timeout=seconds).commit_hash)
         except Exception as error:  # which HTTP library raises depends on the hub's version
             answers.put(error)
 
@@ -181,7 +212,7 @@ def _hub_failure(name: str, revision: str | None) -> BaseException | None:
     except Empty:
         return TimeoutError()
     is_refusal = (status := _status(answer)) is not None and status != _RATE_LIMIT and status < 500
-    return answer if isinstance(answer, Exception) and not is_refusal else None
+    return None if is_refusal else cast(str | BaseException | None, answer)
 
 
 def _status(error: object) -> int | None:
@@ -220,12 +251,12 @@ def _explain(
     if _RATE_LIMIT in statuses:
         return (
             f"huggingface.co has put a rate limit on your requests (HTTP 429), and {name!r} has "
-            "not been downloaded before; wait a few minutes, or log in with `hf auth login`"
+            "not been downloaded whole; wait a few minutes, or log in with `hf auth login`"
         )
     if busy := [status for status in statuses if status and status >= 500]:
         return (
             f"huggingface.co is busy or down (HTTP {busy[0]}), and {name!r} has not been "
-            "downloaded before; try again later, or give a model's folder"
+            "downloaded whole; try again later, or give a model's folder"
         )
     if is_lacking or caused_by(errors.LocalEntryNotFoundError, ConnectionError, TimeoutError):
         return (
@@ -243,6 +274,12 @@ def _explain(
 @contextmanager
 def quiet() -> Iterator[None]:
     """Holds back warnings about retries and weights: what matters in them becomes an Error."""
+    with _ONE_AT_A_TIME, _silenced():
+        yield
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
     from transformers.utils import logging as transformers_logging
 
     loggers = [logging.getLogger(name) for name in ("transformers", "huggingface_hub")]

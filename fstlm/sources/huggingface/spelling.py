@@ -1,10 +1,10 @@
 """The bytes that a Hugging Face tokenizer's tokens stand for, read from its own pipeline."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
 from fstlm.errors import Error
+from fstlm.sources.tokenizer import BYTE_TOKEN
 from fstlm.strings import decode, encode
 
 Stage: TypeAlias = dict[str, Any]
@@ -12,8 +12,6 @@ Rule: TypeAlias = Callable[[str], str]
 """Rewrites one token. Bytes that are no whole character are written as Python escapes them."""
 
 Split: TypeAlias = Callable[[str], list[str]]
-
-BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
 def _byte_characters() -> dict[str, int]:

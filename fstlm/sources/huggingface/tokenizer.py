@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from fstlm.errors import Error
-from fstlm.sources.huggingface.spelling import BYTE_TOKEN, spell_tokens
+from fstlm.sources.huggingface.spelling import spell_tokens
 from fstlm.sources.tokenizer import Tokenizer
 from fstlm.strings import Unit
 
@@ -37,8 +37,7 @@ class HuggingFaceTokenizer(Tokenizer):
                 f"the tokenizer of {name!r} has {len(ids):,} ordinary tokens, which do not fit "
                 f"the model's {self.rows:,} embeddings; use the model with its own tokenizer"
             )
-        # Of tokens with one spelling the first is drafted, and `A` is far likelier than `<0x41>`.
-        ids.sort(key=lambda i: (BYTE_TOKEN.fullmatch(self.names[i]) is not None, i))
+        ids.sort()
         names = [self.names[i] for i in ids]
         data = spell_tokens(name, pipeline, names, self._split, set(map(str, added.values())))
         self._read(dict(zip(ids, data, strict=True)), [i for i in ids if i in added], unit)

@@ -27,9 +27,7 @@ class GgufTokenizer(Tokenizer):
         self.eos = [i for i in kinds if llama.llama_vocab_is_eog(vocab, i)]
         self.unknown = {i for i in kinds if kinds[i] & llama.LLAMA_TOKEN_ATTR_UNKNOWN}
         self.special = {i for i in kinds if kinds[i] & _SPECIAL} | {*self.eos}
-        # Of tokens with one spelling the first is drafted, and `A` is far likelier than `<0x41>`.
         ids = sorted(kinds.keys() - self.special)
-        ids.sort(key=lambda i: kinds[i] & llama.LLAMA_TOKEN_ATTR_BYTE)
         spellings = {i: self._piece(i) for i in ids}
         self._letters: set[bytes] | None = None
         if llama.llama_vocab_type(vocab) == llama.LLAMA_VOCAB_TYPE_SPM:

@@ -58,7 +58,7 @@ class Weights:
                 f"cannot use device={device!r:.60}, since llama-cpp-python was built without a "
                 "GPU; try device='cpu'"
             )
-        if str(device) not in ("None", "auto", "cpu", "cuda", "mps"):
+        if str(device) not in ("None", "auto", "cpu", "gpu", "cuda", "mps"):
             raise Error(
                 f"llama.cpp spreads a model over every GPU, so device={device!r:.60} has no use; "
                 "drop it, and choose GPUs with CUDA_VISIBLE_DEVICES"
