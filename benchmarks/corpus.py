@@ -68,13 +68,14 @@ def plain_passes(lm: fstlm.LanguageModel, texts: list[str]) -> tuple[int, float]
         return sum(map(len, windows)), timed(run)[1]
 
 
-def run_command(lm: fstlm.LanguageModel, table: pd.DataFrame, flags: tuple[str, ...]) -> float:
+def run_command(lm: fstlm.LanguageModel, table: pd.DataFrame | Path, *line: str) -> float:
     """Seconds from the file read to the file written, with the model already loaded."""
     pipeline_of(lm).source.forget()
     with tempfile.TemporaryDirectory() as folder, patch("fstlm.load", lambda *_, **__: lm):
-        path = Path(folder, "in.tsv")
-        table.to_csv(path, sep="\t", index=False)
-        arguments = ["surprisal", str(path), *flags, "-o", str(path.with_name("out.tsv"))]
+        path = table if isinstance(table, Path) else Path(folder, "in.tsv")
+        if path is not table:
+            table.to_csv(path, sep="\t", index=False)
+        arguments = [*line, str(path), "-o", str(Path(folder, "out.tsv"))]
         status, seconds = timed(lambda: command(arguments))
     if status:
         sys.exit(status)
@@ -84,7 +85,7 @@ def run_command(lm: fstlm.LanguageModel, table: pd.DataFrame, flags: tuple[str, 
 def measure(lm: fstlm.LanguageModel, texts: list[str], table: pd.DataFrame, *flags: str) -> dict:
     counts = pipeline_of(lm).source.counts
     rows, passes = counts.tokens, counts.passes
-    seconds = run_command(lm, table, flags)
+    seconds = run_command(lm, table, "surprisal", *flags)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # on Linux
     tokens, plain = plain_passes(lm, texts)  # afterwards, since their logits would set the peak
     words = len(" ".join(texts).split())

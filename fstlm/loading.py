@@ -16,7 +16,7 @@ from fstlm.sources.arpa import read_arpa
 from fstlm.sources.backend import BackendSource, NextLogprobRows
 from fstlm.sources.fitting import fit
 from fstlm.sources.function import FunctionSource, NextSymbols
-from fstlm.sources.huggingface.hub import commit, open_pretrained
+from fstlm.sources.huggingface.hub import commit, find_pretrained, open_pretrained
 from fstlm.sources.ngram_folder import open_ngram
 from fstlm.sources.placement import chosen_device, chosen_dtype, require_placed
 from fstlm.sources.prompt import Prompt
@@ -27,6 +27,7 @@ from fstlm.strings import Text, Unit, as_unit
 
 # Plug-ins, by the kind in a folder's manifest: the class in `fstlm.neural.KIND`.
 _NEURAL = {"hici": "HiCI", "multihash": "MultiHashFormer", "numvalue": "NumValue"}
+_COLDEST, _HOTTEST = 0.01, 100  # beyond them, rounding decides what is possible
 
 
 def load(
@@ -38,6 +39,7 @@ def load(
     dtype: Any = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    temperature: float = 1.0,
     unit: Unit = "byte",
     threshold: float | None = None,
     max_hypotheses: int | None = None,
@@ -58,11 +60,42 @@ def load(
             "auto" is the checkpoint's own.
         revision: A branch, tag or commit on the hub.
         trust_remote_code: Whether to run Python code that comes with the checkpoint.
+        temperature: Divides the logits of each token, before anything is summed.
         unit: "token" gives a model of the tokens themselves, whose strings are tuples.
         threshold, max_hypotheses, seed: See `transduce`. The default threshold is 0.001.
     """
     settings = Settings().override(threshold, max_hypotheses, seed)
-    unit = as_unit(unit)
+    is_number = isinstance(temperature, Real) and not isinstance(temperature, bool)
+    if not (is_number and _COLDEST <= temperature <= _HOTTEST):
+        raise Error(
+            f"temperature={temperature!r:.60} must be a number from {_COLDEST} to {_HOTTEST}"
+        )
+    source = _open(
+        name, tokenizer, prompt, device, dtype, revision, trust_remote_code, as_unit(unit)
+    )
+    source.temperature = float(temperature)
+    return LanguageModel(Pipeline(source), settings)
+
+
+def require_found(name: str, revision: str | None, *, trust_remote_code: bool) -> None:
+    """Raises if there is no model of this name, without loading any weights."""
+    path = os.path.expanduser(name)
+    if _is_gguf(path):
+        _require_gguf(path)
+    elif kind_of(path) is None:
+        find_pretrained(path, revision, trust_remote_code=trust_remote_code)
+
+
+def _open(
+    name: Any,
+    tokenizer: Any,
+    prompt: Prompt,
+    device: Any,
+    dtype: Any,
+    revision: str | None,
+    trust_remote_code: bool,
+    unit: Unit,
+) -> Source:
     if tokenizer is not None and not hasattr(tokenizer, "added_tokens_decoder"):
         raise Error(
             f"tokenizer={tokenizer!r:.60} must be one of transformers', such as "
@@ -70,9 +103,12 @@ def load(
         )
     borrowed = not isinstance(name, str | os.PathLike)
     path = "" if borrowed else os.path.expanduser(name)
-    if path.lower().endswith(".gguf") and not os.path.isdir(path):
+    if _is_gguf(path):
         _require_none(path, tokenizer=tokenizer, dtype=dtype, revision=revision)
-        return LanguageModel(Pipeline(_open_gguf(path, prompt, device, unit)), settings)
+        _require_gguf(path)
+        from fstlm.sources.llama_cpp.source import GgufFile, GgufSource
+
+        return GgufSource(GgufFile(path, device, unit), prompt)
     kind = getattr(name, "_kind", None) if borrowed else kind_of(path)
     if isinstance(kind, str) and kind in _NEURAL:
         label = type(name).__name__ if borrowed else path
@@ -81,8 +117,8 @@ def load(
         opener = getattr(import_module(f"fstlm.neural.{kind}"), _NEURAL[kind])
         model = deepcopy(name) if borrowed else opener.open(label)
         model.to(device, None if dtype == "auto" else dtype).eval().requires_grad_(False)
-        source = model._source(label, unit, prompt)  # noqa: SLF001
-        return LanguageModel(Pipeline(source), settings)
+        source: Source = model._source(label, unit, prompt)  # noqa: SLF001
+        return source
     if borrowed:
         model, name = name, _name_in_memory(name, tokenizer, revision)
     else:
@@ -96,7 +132,7 @@ def load(
                 dtype=dtype,
                 revision=revision,
             )
-            return LanguageModel(Pipeline(open_ngram(name, unit)), settings)
+            return open_ngram(name, unit)
         model, tokenizer = open_pretrained(
             name,
             tokenizer,
@@ -115,10 +151,14 @@ def load(
     pretrained = Pretrained(name, model, tokenizer, unit, borrowed=borrowed, revision=revision)
     if borrowed:
         require_placed(name, pretrained.network, device, dtype)
-    return LanguageModel(Pipeline(TransformerSource(pretrained, prompt)), settings)
+    return TransformerSource(pretrained, prompt)
 
 
-def _open_gguf(path: str, prompt: Prompt, device: Any, unit: Unit) -> Source:
+def _is_gguf(path: str) -> bool:
+    return path.lower().endswith(".gguf") and not os.path.isdir(path)
+
+
+def _require_gguf(path: str) -> None:
     if not os.path.isfile(path):
         raise Error(
             f"the model file {path!r} does not exist; check the path, or get a file from the hub "
@@ -126,9 +166,6 @@ def _open_gguf(path: str, prompt: Prompt, device: Any, unit: Unit) -> Source:
         )
     if find_spec("llama_cpp") is None:
         raise Error("a GGUF file needs llama.cpp; install it with: pip install llama-cpp-python")
-    from fstlm.sources.llama_cpp.source import GgufFile, GgufSource
-
-    return GgufSource(GgufFile(path, device, unit), prompt)
 
 
 def _require_none(name: str, **arguments: object) -> None:

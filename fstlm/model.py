@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from fstlm.automata.core import Core
 from fstlm.automata.patterns import FollowedBy
 from fstlm.automata.transducer import as_core
-from fstlm.errors import Error
+from fstlm.errors import Error, whole_number
 from fstlm.generation import generate
 from fstlm.generation.choosing import Decoding
 from fstlm.generation.state import State
 from fstlm.inference.averaging import Job, plan_runs, run_jobs
 from fstlm.inference.batching import run_search
+from fstlm.inference.boundaries import Boundary, as_boundary
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.refinement import Row
 from fstlm.inference.scores import Scores
@@ -28,9 +29,10 @@ from fstlm.queries.entropy import Entropy
 from fstlm.queries.numbers import number_pattern
 from fstlm.results import Estimate, NextLogprobs, profile_table
 from fstlm.scoring.cutting import RowKind
-from fstlm.scoring.frames import surprisal_frame
+from fstlm.scoring.frames import score_frame, surprisal_frame
 from fstlm.scoring.measures import Measures, Scorer, default_rows
-from fstlm.scoring.texts import Texts, score_table, surprisal_table
+from fstlm.scoring.texts import Texts, cloze_table, score_table, surprisal_table
+from fstlm.scoring.totals import TextScorer
 from fstlm.sources.locks import holding
 from fstlm.sources.prompt import Prompt
 from fstlm.strings import END, Label, Output, Text, as_string, pack, quote
@@ -239,9 +241,11 @@ class LanguageModel:
         *,
         column: Hashable | None = None,
         group_by: Hashable | list[Hashable] | None = None,
+        order_by: Hashable | None = None,
         context_column: Hashable | None = None,
         join: str | None = None,
         rows: RowKind | None = None,
+        boundary: Boundary = "whitespace",
         nats: bool = False,
         entropy: bool = False,
         spillover: int = 0,
@@ -264,6 +268,8 @@ class LanguageModel:
                 its row is repeated for each word.
             group_by: A column or a list of them. Rows that agree in these make one text, in their
                 order; with [] all rows do. A row may be a word, several, or punctuation.
+            order_by: The column of each row's position in its text. The rows may then come in any
+                order, and those at one position, such as each reader's, are one word.
             context_column: What comes before the text, and gets no rows.
             join: Exactly what goes between rows, and after the context. The default is a space,
                 but none where punctuation attaches.
@@ -273,6 +279,8 @@ class LanguageModel:
                 "characters" are the output's, with the columns `character_id` and `character`.
                 "symbols" are those of a grammar that writes named symbols, with `symbol_id` and
                 `symbol`. There a word's value is the sum of its symbols', its boundary included.
+            boundary: With "punctuation", a word ends wherever no letter, mark or digit follows.
+                What comes after a row's last one is then only context for later rows.
             nats: Gives `surprisal_nats` and so on, in place of bits.
             entropy: Adds `entropy_bits` and `entropy_stderr_bits`, the `word_entropy` where the row
                 starts; for characters, `byte_entropy_bits`, of the next byte; for symbols,
@@ -287,9 +295,11 @@ class LanguageModel:
             suffix: Ends the name of each added column, where the table has those names already.
             progress: Whether to show a progress bar on standard error.
         """
+        grouped = group_by is not None or order_by is not None
         measures = Measures(
-            rows=rows or default_rows([self._pipeline.transducer], grouped=group_by is not None),
-            grouped=group_by is not None,
+            rows=rows or default_rows([self._pipeline.transducer], grouped=grouped),
+            grouped=grouped,
+            boundary=boundary,
             join=join,
             nats=nats,
             entropy=entropy,
@@ -301,18 +311,23 @@ class LanguageModel:
             suffix=suffix,
         )
         scorer = Scorer(self._pipeline, self._settings, measures)
-        if column is None and group_by is None and context_column is None and join is None:
+        if column is None and not grouped and context_column is None and join is None:
             table = surprisal_table(scorer, texts, progress)
         else:
-            table = surprisal_frame(scorer, texts, column, group_by, context_column, progress)
+            table = surprisal_frame(
+                scorer, texts, column, group_by, context_column, order_by, progress
+            )
         table.attrs["fstlm"] = scorer.record()
         return table
 
     @exclusive
     def score(
         self,
-        texts: Texts,
+        texts: "Texts | pd.DataFrame",
         *,
+        column: Hashable | list[Hashable] | None = None,
+        group_by: Hashable | list[Hashable] | None = None,
+        suffix: str = "",
         end: bool = True,
         quality: bool = False,
         seeds: int | None = None,
@@ -322,38 +337,71 @@ class LanguageModel:
         """A row for each raw text, with the log probability of its output.
 
         The columns are `text_id`, `logprob_nats`, the text's `bytes`, `characters` and `words` as
-        typed, and `bits_per_byte`, `bits_per_character` and `bits_per_word`.
+        typed, and `bits_per_byte`, `bits_per_character` and `bits_per_word`. A DataFrame keeps
+        its own columns, and gains these after the name of each one scored, as in `A_logprob_nats`.
 
         Args:
+            column: The DataFrame's column to score, or a list of them. With two, `attrs["wins"]`
+                has rows that say how often the first is the likelier, with a 95% interval.
+            group_by: Columns for each of whose values the wins are counted too.
             end: Whether the string must end with the text, as for `logprob`.
             quality: Adds the columns `stderr_nats`, `dropped` and `merged`; see `Estimate`.
-            seeds, max_error, progress: As for `surprisal`.
+            seeds, max_error, suffix, progress: As for `surprisal`.
         """
         runs = plan_runs(self._settings, seeds, max_error)
-        return score_table(self._pipeline, runs, texts, end, quality or bool(seeds), progress)
+        scorer = TextScorer(runs, end=end, quality=quality)
+        if column is None and group_by is None:
+            return score_table(self._pipeline, scorer, texts, progress)
+        table, wins = score_frame(self._pipeline, scorer, texts, column, group_by, suffix, progress)
+        if wins is not None:
+            table.attrs["wins"] = wins
+        return table
 
     @exclusive
-    def next_words(self, prefix: Text = "", top: int = 10, *, raw: bool = False) -> "pd.DataFrame":
+    def next_words(
+        self,
+        prefix: Text | Texts = "",
+        top: int = 10,
+        *,
+        raw: bool = False,
+        boundary: Boundary = "whitespace",
+        completions: Texts | None = None,
+    ) -> "pd.DataFrame":
         """The likeliest words after `prefix`, in the columns `word` and `probability`.
 
         The prefix's last word is complete: a space is added unless it is empty or ends in
         whitespace. A probability is the one behind `surprisal`: of the word, then a boundary.
 
         Args:
+            prefix: Or a list of them, which share passes. The first column is then `text_id`.
             raw: Whether `prefix` is raw text, which a word follows, and not output.
+            boundary: As for `surprisal`.
+            completions: The words to give in place of the likeliest: one for each prefix, or any
+                number after a single one.
         """
-        return methods.next_words(self._pipeline, self._settings, prefix, top, raw)
+        top, boundary = whole_number("top", top, least=1), as_boundary(boundary)
+        return cloze_table(
+            self._pipeline, self._settings, prefix, completions, top, raw=raw, boundary=boundary
+        )
 
     @exclusive
     def word_entropy(
-        self, prefix: Text = "", *, raw: bool = False, samples: int = 64, seed: int = 0
+        self,
+        prefix: Text = "",
+        *,
+        raw: bool = False,
+        samples: int | None = None,
+        seed: int = 0,
+        boundary: Boundary = "whitespace",
     ) -> Entropy:
         """The entropy of the word that `next_words` ranks, as `bits` and `stderr`.
 
-        The end of the output is one more outcome, and further whitespace another. The likeliest
-        words are summed, and the rest estimated from `samples` of them.
+        The end of the output is one more outcome, and further whitespace another. It is estimated
+        from `samples` words: by default 32 from a network, and 64 from any other source.
         """
-        return methods.word_entropy(self._pipeline, self._settings, prefix, raw, samples, seed)
+        return methods.word_entropy(
+            self._pipeline, self._settings, prefix, raw, samples, seed, as_boundary(boundary)
+        )
 
     @exclusive
     def top_sources(

@@ -39,6 +39,7 @@ def engine(request, monkeypatch):
         starve(monkeypatch)
     if request.param == "batched":
         monkeypatch.setattr(function.FunctionSource, "batch_size", 8)
+    return request.param
 
 
 @pytest.fixture(scope="session")

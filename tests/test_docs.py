@@ -1,32 +1,57 @@
-"""The Python examples in the README and the manual run as written."""
+"""The examples in the README and the manual run as written."""
 
+import os
 import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 import fstlm
+from fstlm.cli import main
 from tests import ROOT
 
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [
-    str(page.relative_to(ROOT))
+BLOCK = re.compile(r"^```(python|sh|r)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = {
+    str(page.relative_to(ROOT)): blocks
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if BLOCK.search(page.read_text("utf-8"))
-]
+    if (blocks := BLOCK.findall(page.read_text("utf-8")))
+}
+
+
+@pytest.fixture(autouse=True)
+def samples(monkeypatch, tmp_path):
+    monkeypatch.chdir(shutil.copytree(ROOT / "docs/samples", tmp_path / "samples"))
 
 
 def test_the_examples_are_found():
-    assert {"README.md", "docs/models.md"} <= set(PAGES)
+    assert {"README.md", "docs/models.md", "docs/recipes.md"} <= set(PAGES)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("page", PAGES)
-def test_examples(page, gpt2, monkeypatch, tmp_path):
+def test_examples(page, gpt2, monkeypatch):
     def shared(*given, load=fstlm.load, **options):
         same = given == ("openai-community/gpt2",) and not options
         return gpt2 if same else load(*given, **options)
 
     monkeypatch.setattr(fstlm, "load", shared)
-    monkeypatch.chdir(tmp_path)
-    code = "\n".join(BLOCK.findall((ROOT / page).read_text("utf-8")))
-    exec(compile(code, page, "exec"), {"__name__": "example"})
+    names = {"__name__": "example"}
+    for language, code in PAGES[page]:
+        if language == "python":
+            exec(compile(code, page, "exec"), names)
+        elif language == "sh":
+            for program, *arguments in map(shlex.split, code.replace("\\\n", "").splitlines()):
+                assert (program, main(arguments)) == ("fstlm", 0)
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
+def test_the_example_in_r(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    (code,) = (code for language, code in PAGES["docs/recipes.md"] if language == "r")
+    done = subprocess.run(["Rscript", "-"], input=code, text=True, capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"surprisal\s+[\d.]+ +-?[\d.]+", done.stdout)

@@ -1,16 +1,18 @@
 """The `fstlm` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
-import os
+import logging
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
 from typing import NoReturn
 
 import fstlm
 from fstlm.cli import inspect, precover, probe, protein, sample, score, surprisal, train
 from fstlm.cli import next as next_words
 from fstlm.cli.grammar import with_flags
+from fstlm.cli.streams import Forgiving, discard, reserve_descriptors
 from fstlm.errors import summary
 
 _COMMANDS = {
@@ -41,22 +43,53 @@ def main(argv: Sequence[str] | None = None) -> int:
                 name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
             )
         )
-    arguments = parser.parse_args(argv)
+    reserve_descriptors()
+    with redirect_stderr(Forgiving(sys.stderr)), _saying_what_loads():
+        return _run(parser, argv)
+
+
+def _run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
-            _COMMANDS[arguments.command].run(arguments)
+        try:
+            arguments = parser.parse_args(argv)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: _say(f"warning: {message}")
+                _COMMANDS[arguments.command].run(arguments)
+        finally:
+            if sys.stdout is not None:
+                sys.stdout.flush()
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain again when it flushes.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader has left, as `head` does
+        discard(sys.stdout)
         return 141
-    except (fstlm.Error, OSError) as error:
+    except fstlm.Error as error:
+        return _fail(summary(error))
+    except OSError as error:
+        try:
+            sys.stdout and sys.stdout.flush()
+        except OSError:
+            discard(sys.stdout)
+            return _fail(f"cannot write to standard output: {error.strerror}")
         return _fail(summary(error))
     except MemoryError:
         return _fail("out of memory; try a smaller model, or fewer texts at a time")
     return 0
+
+
+@contextmanager
+def _saying_what_loads() -> Iterator[None]:
+    logger, handler = logging.getLogger("fstlm"), logging.StreamHandler(sys.stderr)
+    handler.emit = lambda record: _say(record.getMessage())  # type: ignore[method-assign]
+    level, logger.propagate = logger.level, False
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = True
 
 
 def _say(message: str) -> None:

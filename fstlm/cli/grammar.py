@@ -111,7 +111,8 @@ def chosen_grammar(arguments: argparse.Namespace) -> Transducer:
 
 
 def _check(arguments: argparse.Namespace, names: Sequence[str]) -> None:
-    check_standard_output(grammar_files(names))
+    if getattr(arguments, "output", None) is None or sys.stdout is not None:
+        check_standard_output(grammar_files(names))
     if not names and (given := grammar_settings(arguments)):
         raise Error(f"{flag(next(iter(given)))} is for a grammar; add --grammar")
     if arguments.marker is not None and arguments.make_total != "mark":

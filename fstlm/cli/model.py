@@ -2,17 +2,30 @@
 
 import argparse
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import fstlm
 from fstlm.inference.averaging import plan_runs
+from fstlm.inference.boundaries import Boundary
 from fstlm.inference.settings import DEFAULT_THRESHOLD, Settings
 
 DEFAULT_MODEL = "openai-community/gpt2"
 
 _HEAD = re.compile(r"L([0-9]{1,6})H([0-9]{1,6})")
+
+
+class _Models(argparse.Action):
+    """Keeps the last as `model`, and all as `models`."""
+
+    def __call__(self, _: Any, namespace: argparse.Namespace, value: Any, *__: Any) -> None:
+        namespace.model, namespace.models = value, [*(namespace.models or ()), value]
+
+
+def model_names(arguments: argparse.Namespace) -> list[str]:
+    return list(dict.fromkeys(arguments.models or [arguments.model]))
 
 
 def add_checkpoint_arguments(
@@ -22,11 +35,13 @@ def add_checkpoint_arguments(
     group.add_argument(
         "--model",
         metavar="NAME",
+        action=_Models,
         default=default,
         required=default is None,
         help="a Hugging Face name, a folder or a GGUF file"
         + (" (default: %(default)s)" if default else ""),
     )
+    parser.set_defaults(models=None)
     group.add_argument("--revision", help="a branch, tag or commit on the hub")
     group.add_argument(
         "--device", help="as in PyTorch, or auto for all GPUs (default: a GPU if there is one)"
@@ -67,6 +82,7 @@ def add_model_arguments(
     default: str | None = DEFAULT_MODEL,
     *,
     seed_help: str = "make an unbiased random estimate",
+    temperature_flag: str = "--temperature",
 ) -> None:
     add_checkpoint_arguments(parser, default)
     group = parser.add_argument_group("the prompt and the search")
@@ -75,6 +91,13 @@ def add_model_arguments(
     )
     group.add_argument(
         "--chat", action="store_true", help="give the prompt as a user's message, in the template"
+    )
+    group.add_argument(
+        temperature_flag,
+        dest="source_temperature",
+        metavar="T",
+        type=float,
+        help="divides the logits of the model's tokens (default: 1)",
     )
     group.add_argument(
         "--threshold",
@@ -106,6 +129,16 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     add_output_argument(group)
 
 
+def add_boundary_argument(group: "argparse._ActionsContainer") -> None:
+    group.add_argument(
+        "--boundary",
+        choices=get_args(Boundary),
+        default="whitespace",
+        help="with punctuation, a word ends wherever no letter, mark or digit follows (default: "
+        "%(default)s)",
+    )
+
+
 def add_output_argument(group: "argparse._ActionsContainer") -> None:
     group.add_argument(
         "-o",
@@ -121,10 +154,14 @@ def _output(name: str) -> str | None:
     return None if name in ("-", "/dev/stdout", "/dev/fd/1") else name
 
 
+def planned_runs(arguments: argparse.Namespace) -> list[Settings]:
+    settings = Settings().override(arguments.threshold, arguments.max_hypotheses, arguments.seed)
+    return plan_runs(settings, *(getattr(arguments, x, None) for x in ("seeds", "max_error")))
+
+
 def check_settings(arguments: argparse.Namespace) -> None:
     """Refuses bad ones before the model is loaded."""
-    settings = Settings().override(arguments.threshold, arguments.max_hypotheses, arguments.seed)
-    plan_runs(settings, getattr(arguments, "seeds", None), getattr(arguments, "max_error", None))
+    planned_runs(arguments)
     if arguments.chat and arguments.prompt is None:
         raise fstlm.Error("--chat needs a --prompt, which becomes the user's message")
     ablation_record(arguments)
@@ -143,13 +180,17 @@ def ablation_record(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def model_files(arguments: argparse.Namespace) -> list[str]:
-    """Inputs too, if the model is a file or a folder."""
-    folder = Path(arguments.model).expanduser()
+    """Inputs too, if a model is a file or a folder."""
+    return [file for name in model_names(arguments) if name for file in _files_of(name)]
+
+
+def _files_of(model: str) -> list[str]:
+    folder = Path(model).expanduser()
     if folder.is_file():
         return [str(folder)]
     # Not tables, which an earlier run may have put there.
     kinds = (".json", ".safetensors", ".bin", ".model", ".jinja")
-    found = folder.iterdir() if arguments.model and folder.is_dir() else ()
+    found = folder.iterdir() if folder.is_dir() else ()
     return [
         str(path)
         for path in found
@@ -160,12 +201,19 @@ def model_files(arguments: argparse.Namespace) -> list[str]:
 
 def model_record(arguments: argparse.Namespace) -> dict[str, Any]:
     names = ("model", "dtype", "prompt", "chat", "threshold", "max_hypotheses", "seed", "seeds")
-    given = {name: getattr(arguments, name) for name in (*names, "max_error")}
+    given = {name: getattr(arguments, name, None) for name in (*names, "max_error")}
+    if arguments.source_temperature not in (None, 1):  # older journals have no such key
+        given["temperature"] = arguments.source_temperature
     return {"version": fstlm.__version__, **given, **ablation_record(arguments)}
 
 
 def open_model(arguments: argparse.Namespace, **options: Any) -> fstlm.LanguageModel:
     """What `add_checkpoint_arguments` chooses. The options are those of `fstlm.load`."""
+    if len(model_names(arguments)) > 1:
+        warnings.warn(
+            f"this command takes one --model, so it uses only the last, {arguments.model!r}",
+            stacklevel=1,
+        )
     lm = fstlm.load(
         arguments.model,
         device=arguments.device,
@@ -195,6 +243,7 @@ def chosen_model(
     lm = open_model(
         arguments,
         prompt=[{"role": "user", "content": prompt}] if arguments.chat else prompt,
+        temperature=1.0 if arguments.source_temperature is None else arguments.source_temperature,
         threshold=arguments.threshold,
         max_hypotheses=arguments.max_hypotheses,
         seed=arguments.seed,

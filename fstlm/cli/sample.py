@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--beam", metavar="WIDTH", type=int, help="print the best texts of a beam search instead"
     )
     seed_help = "draws the same texts again; each text after the first takes the next seed"
-    add_model_arguments(parser, seed_help=seed_help)
+    add_model_arguments(parser, seed_help=seed_help, temperature_flag="--source-temperature")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,45 +1,197 @@
-"""Print each text's log probability, and its bits per byte, character and word."""
+"""Print each text's log probability and bits per byte, or compare the columns of a table."""
 
 import argparse
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from fstlm.cli.grammar import chosen_grammars
-from fstlm.cli.model import check_settings, chosen_model
+from fstlm.cli.grammar import Grammars, chosen_grammars
+from fstlm.cli.jobs import add_job_arguments, job_options
+from fstlm.cli.model import check_settings, planned_runs
+from fstlm.cli.model_job import Cells, ModelJob
 from fstlm.cli.outputs import check_output
-from fstlm.cli.texts import add_text_arguments, chosen_texts, command_record, input_files
-from fstlm.corpus.reading import is_table
-from fstlm.corpus.tables import write_frame
+from fstlm.cli.task import Progress
+from fstlm.cli.texts import (
+    add_text_arguments,
+    check_table_options,
+    chosen_table,
+    chosen_texts,
+    command_record,
+    input_files,
+)
+from fstlm.corpus.cells import cell_key, cell_text
+from fstlm.corpus.tables import check_fits, rounded
+from fstlm.corpus.tasks import Item, Result
 from fstlm.errors import Error
-from fstlm.model import pipeline_of
-from fstlm.scoring.measures import source_record
-from fstlm.scoring.texts import total
+from fstlm.model import LanguageModel, pipeline_of
+from fstlm.scoring import wins
+from fstlm.scoring.cells import Oddities, added_columns
+from fstlm.scoring.totals import TextScorer, total
+from fstlm.strings import encode
+
+_FOR_TABLES = ("column", "group_by", "sheet", "suffix")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_text_arguments(parser)
+    table = parser.add_argument_group("a table to score: CSV, TSV, xlsx or JSON Lines")
+    table.add_argument(
+        "--column",
+        metavar="NAME",
+        action="append",
+        help="one to score; with two, it also reports how often the first is the likelier",
+    )
+    table.add_argument(
+        "--group-by",
+        metavar="NAME",
+        action="append",
+        help="report wins or totals for each value in this column too; may be repeated",
+    )
+    table.add_argument("--sheet", metavar="NAME", help="a workbook's, if several have the column")
+    table.add_argument("--suffix", metavar="TEXT", help="ends each added column's name")
     parser.add_argument(
         "--prefix", action="store_true", help="leave out the probability that a text ends there"
     )
-    parser.add_argument("--total", action="store_true", help="one row for all the texts together")
+    parser.add_argument(
+        "--total",
+        action="store_true",
+        help="write only the sum over the texts; with two columns, only the wins",
+    )
+    add_job_arguments(parser)
+
+
+@dataclass(frozen=True)
+class _Texts:
+    """An item is a text's number, and the text."""
+
+    scorer: TextScorer
+
+    def __call__(
+        self, lm: LanguageModel, items: Iterable[Item], progress: Progress
+    ) -> Iterator[Result]:
+        texts = ((f"text {number}", encode(text)) for number, text in items)
+        return self.scorer.score(pipeline_of(lm), texts, progress)
+
+
+class _Rows(_Texts):
+    """An item is a row's number, and its columns' names and texts."""
+
+    def __call__(
+        self, lm: LanguageModel, items: Iterable[Item], progress: Progress
+    ) -> Iterator[Result]:
+        return self.scorer.score_rows(pipeline_of(lm), items, progress)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Whatever can be refused is refused before the model is loaded."""
     check_settings(arguments)
+    job_options(arguments)
+    check_table_options(arguments, _FOR_TABLES, "--column sentence")
     check_output(arguments.output, input_files(arguments))
-    if arguments.file is not None and is_table(arguments.file):
-        raise Error(
-            f"{arguments.file!r} is a table, and score reads a text on each line; save the texts "
-            "alone as .txt, or use fstlm surprisal with --column"
-        )
-    texts = chosen_texts(arguments)
-    lm = chosen_model(arguments, chosen_grammars(arguments))
-    table = lm.score(
-        texts,
-        end=not arguments.prefix,
-        quality=arguments.quality,
-        seeds=arguments.seeds,
-        max_error=arguments.max_error,
-        progress=True,
+    scorer = TextScorer(
+        planned_runs(arguments), end=not arguments.prefix, quality=arguments.quality
     )
-    record = command_record(arguments) | source_record(pipeline_of(lm))
-    record |= {"input": arguments.file, "prefix": arguments.prefix}
-    write_frame(total(table) if arguments.total else table, arguments.output, record)
+    grammars = chosen_grammars(arguments)
+    settings = command_record(arguments) | {"command": "score", "prefix": arguments.prefix}
+    settings["quality"] = arguments.quality
+    score = _score_lines if arguments.column is None else _score_table
+    score(arguments, grammars, scorer, settings)
+
+
+def _score_lines(
+    arguments: argparse.Namespace, grammars: Grammars, scorer: TextScorer, settings: dict[str, Any]
+) -> None:
+    texts = chosen_texts(arguments)
+
+    def rows(_: str, results: Iterator[Result]) -> Iterator[Cells]:
+        if arguments.total:
+            return iter([_total(scorer, list(results))])
+        return ([number, *map(rounded, values)] for number, values in enumerate(results))
+
+    def size(item: Item) -> int:
+        return len(encode(item[1]))
+
+    amount, record = sum(map(size, enumerate(texts))), {"input": arguments.file}
+    job = ModelJob(
+        _Texts(scorer), lambda: enumerate(texts), size, amount, len(texts), settings, record
+    )
+    columns = ["texts" if arguments.total else "text_id", *scorer.columns]
+    job.write(arguments, grammars, columns, rows)
+
+
+def _score_table(
+    arguments: argparse.Namespace, grammars: Grammars, scorer: TextScorer, settings: dict[str, Any]
+) -> None:
+    table = chosen_table(arguments, arguments.column)
+    places, keys = (list(map(table.index, x or ())) for x in (arguments.column, arguments.group_by))
+    names, groups = ([table.columns[index].strip() for index in x] for x in (places, keys))
+    is_pair = len(places) == 2
+    if len(set(places)) < len(places):
+        raise Error("--column names one column twice; give each once")
+    if keys and not (is_pair or arguments.total):
+        raise Error("--group-by sums up the rows; add a second --column to compare, or --total")
+
+    def items() -> Iterator[Item]:
+        for number, cells in table.rows():
+            yield number, [(x, cell_text(cells[y])) for x, y in zip(names, places, strict=True)]
+
+    def size(item: Item) -> int:
+        return sum(len(encode(text)) for _, text in item[1])
+
+    oddities, amount, count = Oddities(), 0, 0
+    for item in items():
+        for _, text in item[1]:
+            oddities.check(item[0], text)
+        amount, count = amount + size(item), count + 1
+    if not amount:
+        raise Error(f"the column {names[0]!r} of {arguments.file!r} is empty")
+    oddities.warn()
+    if arguments.total:
+        columns = (
+            wins.COLUMNS if is_pair else ["column", "group_by", "group", "texts", *scorer.columns]
+        )
+    else:
+        added = [f"{x}_{y}{arguments.suffix or ''}" for x in names for y in scorer.columns]
+        columns = [*table.columns, *added_columns(table.columns, added, "--suffix _2")]
+        check_fits(arguments.output, columns, (cells for _, cells in table.rows()))
+    record = {"input": arguments.file} | {x: getattr(arguments, x) for x in _FOR_TABLES}
+    reports: list[dict[str, Any]] = []
+
+    def rows(model: str, results: Iterator[Result]) -> Iterator[Cells]:
+        tally, sums = wins.Wins(groups), dict[tuple[Any, ...], list[Result]]()
+        for (_, cells), values in zip(table.rows(), results, strict=True):
+            own = [cell_key(cells[key]) for key in keys]
+            if is_pair:
+                tally.add(own, values[0][0], values[1][0])
+            if not arguments.total:
+                yield [*cells, *(rounded(value) for text in values for value in text)]
+            elif not is_pair:
+                for name, text in zip(names, values, strict=True):
+                    for group in [(None, None), *zip(groups, own, strict=True)]:
+                        if text[0] is not None:
+                            sums.setdefault((name, *group), []).append(text)
+        yield from ([*key, *_total(scorer, scores)] for key, scores in sums.items())
+        if is_pair:
+            found = tally.rows()
+            reports.extend({"model": model} | row for row in found)
+            record["wins"] = reports
+            yield from (list(map(rounded, row.values())) for row in found if arguments.total)
+
+    job = ModelJob(_Rows(scorer), items, size, amount, count, settings, record)
+    job.write(arguments, grammars, columns, rows)
+    for row in () if arguments.total else reports:
+        where = "overall" if row["group_by"] is None else f"{row['group_by']} {row['group']}"
+        print(
+            f"fstlm: {row['model']}, {where}: {names[0]} is likelier in {row['wins']:,} of "
+            f"{row['pairs']:,} pairs, {row['share']:.1%} (95% interval {row['share_low']:.1%} to "
+            f"{row['share_high']:.1%})" + f", and {row['ties']:,} tie" * bool(row["ties"]),
+            file=sys.stderr,
+        )
+
+
+def _total(scorer: TextScorer, scores: Sequence[Result]) -> list[Any]:
+    import pandas as pd
+
+    row = total(pd.DataFrame(scores, columns=list(scorer.columns)))
+    return [rounded(row[name]) for name in ("texts", *scorer.columns)]

@@ -1,47 +1,47 @@
 """Print each word's surprisal in bits, for texts or for a table's rows."""
 
 import argparse
-import json
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import asdict, replace
-from itertools import chain
-from typing import Any, NamedTuple, TypeAlias, get_args
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple, get_args
 
 from fstlm.automata.transducer import core_of
-from fstlm.cli.flags import flag
 from fstlm.cli.grammar import chosen_grammars
 from fstlm.cli.jobs import add_job_arguments, job_options
-from fstlm.cli.model import check_settings
+from fstlm.cli.model import add_boundary_argument, check_settings, model_names
+from fstlm.cli.model_job import Cells, ModelJob
 from fstlm.cli.outputs import check_output, check_plot_option
-from fstlm.cli.surprisal_task import OneModel, SurprisalTask, task_arguments, weights
+from fstlm.cli.task import Progress
 from fstlm.cli.texts import (
     add_text_arguments,
+    check_table_options,
+    chosen_table,
     chosen_texts,
     command_record,
     input_files,
 )
 from fstlm.corpus.cells import cell_key, cell_text
-from fstlm.corpus.jobs import run_job
-from fstlm.corpus.reading import is_table, read_table
-from fstlm.corpus.tables import check_fits, rounded, write_table
+from fstlm.corpus.tables import check_fits, rounded
+from fstlm.corpus.tasks import Item, Result
 from fstlm.errors import Error
+from fstlm.model import LanguageModel, pipeline_of, settings_of
+from fstlm.scoring.cells import added_columns
 from fstlm.scoring.cutting import Passage, RowKind
-from fstlm.scoring.grouping import Entry, Grouping, is_padded, require_new
-from fstlm.scoring.measures import Measures, default_rows
+from fstlm.scoring.grouping import Entry, Grouping, is_padded
+from fstlm.scoring.measures import Measures, Scored, Scorer, default_rows
+from fstlm.scoring.ordering import Ordering
 from fstlm.scoring.plots import LINE_WORDS, MAX_LINES, plot_surprisal
 
-Cells: TypeAlias = Sequence[Any]
-
-_FOR_TABLES = ("column", "group_by", "one_text", "context_column", "join", "sheet")
+_FOR_TABLES = ("column", "group_by", "one_text", "order_by", "context_column", "join", "sheet")
 
 
 class _Input(NamedTuple):
     columns: list[str]
-    grouping: Grouping[Cells]
+    grouping: Grouping[Cells] | Ordering[Cells]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_text_arguments(parser, "a text on each line, or with --column a table")
+    add_text_arguments(parser)
     table = parser.add_argument_group("a table to score: CSV, TSV, xlsx or JSON Lines")
     table.add_argument(
         "--column", metavar="NAME", help="the one to score; by itself, each cell is a text"
@@ -55,6 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     texts.add_argument(
         "--one-text", action="store_true", default=None, help="all the rows make one text"
+    )
+    table.add_argument(
+        "--order-by",
+        metavar="NAME",
+        help="each row's position in its text; rows may then repeat, and come in any order",
     )
     table.add_argument(
         "--context-column", metavar="NAME", help="comes before the text, and gets no rows"
@@ -74,12 +79,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the words as typed, or the output's units, characters or named symbols (default: "
         "words, but units after treebank where rows are not grouped)",
     )
+    add_boundary_argument(values)
     values.add_argument("--nats", action="store_true", help="in place of bits")
     values.add_argument(
         "--entropy",
         action="store_true",
-        help="add that of the next word, which is slow; for characters or symbols, of the next "
-        "byte or symbol",
+        help="add that of the next word, which takes longer; for characters or symbols, of the "
+        "next byte or symbol",
     )
     values.add_argument(
         "--spillover",
@@ -103,7 +109,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     """Whatever can be refused is refused before the model is loaded."""
     check_settings(arguments)
-    options = job_options(arguments)
+    job_options(arguments)
     _check_combination(arguments)
     measures = _measures(arguments)
     inputs = input_files(arguments)
@@ -112,55 +118,66 @@ def run(arguments: argparse.Namespace) -> None:
         check_plot_option(arguments.plot, arguments.output, inputs)
     grammars = chosen_grammars(arguments)
     if arguments.rows is None:
-        rows = default_rows((core_of(f) for _, f in grammars), grouped=measures.grouped)
-        measures = replace(measures, rows=rows)
+        kind = default_rows((core_of(f) for _, f in grammars), grouped=measures.grouped)
+        measures = replace(measures, rows=kind)
     measures.check_output(core_of(grammars[-1][1]).output_unit if grammars else "byte")
     columns, grouping = (_texts if arguments.column is None else _table)(arguments, measures)
-    columns += measures.columns()
+    columns += added_columns(columns, measures.columns(), "--suffix _2")
     check_fits(arguments.output, columns, grouping.outline())
 
-    record = command_record(arguments) | asdict(measures)
-    fingerprint = record | {"revision": arguments.revision, "weights": weights(arguments.model)}
-    record |= {"input": arguments.file} | {name: getattr(arguments, name) for name in _FOR_TABLES}
-    here = options.workers is None and options.scheduler is None
-    task = SurprisalTask(
-        task_arguments(arguments), measures, json.dumps(fingerprint), grammars if here else None
-    )
+    settings = command_record(arguments) | asdict(measures)
+    record = {"input": arguments.file, "boundary": measures.boundary}
+    record |= {name: getattr(arguments, name) for name in _FOR_TABLES}
+    if measures.boundary == "whitespace":  # older journals have no such key
+        del settings["boundary"]
     plot = _Plot(measures)
-    with run_job(
-        task,
-        grouping.passages(),
-        size=lambda item: Passage(*item).size,
-        total=grouping.size,
-        fingerprint=fingerprint,
-        output=arguments.output,
-        options=options,
-        check=OneModel(),
-    ) as results:
-        first = next(results)  # so that a model which cannot be loaded leaves no header
 
-        def written() -> Iterator[Cells]:
-            for entry, values in grouping.rows(scored for _, scored in chain([first], results)):
-                if arguments.column is not None or any(value is not None for value in values):
-                    if arguments.plot is not None:
-                        plot.add(entry, values, "text" if arguments.column is None else "row")
-                    yield [*entry.row, *map(rounded, values)]
+    def rows(model: str, results: Iterator[Scored]) -> Iterator[Cells]:
+        # Each once, however many rows share it.
+        shown = ([[list(map(rounded, row)) for row in cell] for cell in x] for x in results)
+        for entry, values in grouping.rows(shown):
+            if arguments.column is not None or any(value is not None for value in values):
+                if arguments.plot is not None:
+                    plot.add(entry, values, "text" if arguments.column is None else "row")
+                yield [*entry.row, *values]
 
-        write_table(arguments.output, columns, written(), record | first[0])
-        if arguments.plot is not None:  # while there is a journal to resume from
+    def draw() -> None:
+        if arguments.plot is not None:
             plot_surprisal(plot.words(), arguments.plot, unit=measures.unit)
+
+    job = ModelJob(
+        _Passages(measures),
+        grouping.passages,
+        lambda item: Passage(*item).size,
+        grouping.size,
+        grouping.count,
+        settings,
+        record,
+    )
+    job.write(arguments, grammars, columns, rows, draw)
+
+
+@dataclass(frozen=True)
+class _Passages:
+    """An item is a `Passage`, and a result its values."""
+
+    measures: Measures
+
+    def __call__(
+        self, lm: LanguageModel, items: Iterable[Item], progress: Progress
+    ) -> Iterator[Result]:
+        scorer = Scorer(pipeline_of(lm), settings_of(lm), self.measures)
+        return scorer.score((Passage(*item) for item in items), progress)
 
 
 def _check_combination(arguments: argparse.Namespace) -> None:
+    check_table_options(
+        arguments, _FOR_TABLES, "--column word --group-by item, or --column sentence"
+    )
     given = [name for name in _FOR_TABLES if getattr(arguments, name) is not None]
-    if given and (arguments.text or arguments.column is None):
-        raise Error(f"{flag(given[0])} is for a table; give its FILE, and the --column to score")
-    if arguments.column is None and arguments.file is not None and is_table(arguments.file):
-        raise Error(
-            f"{arguments.file!r} is a table; name the column to score, as in --column word "
-            "--group-by item, or --column sentence"
-        )
-    if "join" in given and not {"group_by", "one_text", "context_column"} & set(given):
+    if arguments.plot is not None and len(model_names(arguments)) > 1:
+        raise Error("--plot draws one model's values; give one --model")
+    if "join" in given and not {"group_by", "one_text", "order_by", "context_column"} & set(given):
         raise Error("--join has nothing to join; add --group-by, --one-text or --context-column")
 
 
@@ -168,7 +185,8 @@ def _measures(arguments: argparse.Namespace) -> Measures:
     names = ("join", "nats", "entropy", "spillover", "one_tokenization", "quality", "seeds")
     measures = Measures(
         rows=arguments.rows or "words",
-        grouped=bool(arguments.group_by or arguments.one_text),
+        grouped=bool(arguments.group_by or arguments.one_text or arguments.order_by),
+        boundary=arguments.boundary,
         suffix=arguments.suffix,
         max_error=arguments.max_error,
         **{name: getattr(arguments, name) for name in names},
@@ -190,26 +208,27 @@ def _texts(arguments: argparse.Namespace, measures: Measures) -> _Input:
 
 def _table(arguments: argparse.Namespace, measures: Measures) -> _Input:
     column, context_column = arguments.column, arguments.context_column
-    table = read_table(
-        arguments.file, column=column, encoding=arguments.encoding, sheet=arguments.sheet
-    )
+    table = chosen_table(arguments, [column])
     text = table.index(column)
     keys = [table.index(name) for name in arguments.group_by or ()]
     context = None if context_column is None else table.index(context_column)
-    if text in (*keys, context):
-        raise Error(f"--column {column!r} cannot also be the context, or one to group by")
+    order = None if arguments.order_by is None else table.index(arguments.order_by)
+    if text in (*keys, context, order):
+        raise Error(f"--column {column!r} cannot also be the context, or one to group or order by")
+    if order in keys:
+        raise Error(f"--order-by {arguments.order_by!r} cannot also be one to group by")
 
     def entries() -> Iterator[Entry[Cells]]:
         for number, cells in table.rows():
             group = tuple(cell_key(cells[key]) for key in keys) if measures.grouped else None
             before, own = "" if context is None else cells[context], cells[text]
             padded = is_padded(before, own)
-            yield Entry(cells, number, group, cell_text(before), cell_text(own), padded)
+            position = "" if order is None else cell_key(cells[order])
+            yield Entry(cells, number, group, cell_text(before), cell_text(own), padded, position)
 
-    grouping = Grouping(entries, measures)
+    grouping = Grouping(entries, measures) if order is None else Ordering(entries, measures)
     if not grouping.size:
         raise Error(f"the column {column!r} of {arguments.file!r} is empty")
-    require_new(table.columns, measures, "--suffix _2")
     grouping.warn(column, "--group-by COLUMN, or --one-text")
     return _Input(list(table.columns), grouping)
 

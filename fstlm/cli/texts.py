@@ -2,15 +2,19 @@
 
 import argparse
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import fstlm
+from fstlm.cli.flags import flag
 from fstlm.cli.grammar import add_grammar_option, grammar_files, grammar_settings
 from fstlm.cli.model import add_model_arguments, add_table_arguments, model_files, model_record
+from fstlm.corpus.reading import Table, check_text_column, is_table, read_table
 from fstlm.corpus.texts import read_texts
 
 
-def add_text_arguments(parser: argparse.ArgumentParser, file: str = "a text on each line") -> None:
+def add_text_arguments(parser: argparse.ArgumentParser) -> None:
+    file = "a text on each line, or with --column a table"
     given = parser.add_mutually_exclusive_group(required=True)
     given.add_argument("file", metavar="FILE", nargs="?", help=f"{file}; - for standard input")
     given.add_argument("--text", action="append", help="a text to score; may be repeated")
@@ -20,6 +24,30 @@ def add_text_arguments(parser: argparse.ArgumentParser, file: str = "a text on e
     add_grammar_option(parser)
     add_model_arguments(parser)
     add_table_arguments(parser)
+
+
+def check_table_options(arguments: argparse.Namespace, names: Sequence[str], example: str) -> None:
+    """`names` are the options that need a table."""
+    given = [name for name in names if getattr(arguments, name) is not None]
+    if given and (arguments.file is None or arguments.column is None):
+        raise fstlm.Error(
+            f"{flag(given[0])} is for a table; give its FILE, and the --column to score"
+        )
+    if arguments.column is None and arguments.file is not None and is_table(arguments.file):
+        raise fstlm.Error(
+            f"{arguments.file!r} is a table; name the column to score, as in {example}"
+        )
+
+
+def chosen_table(arguments: argparse.Namespace, columns: Sequence[str]) -> Table:
+    """`columns` hold the texts."""
+    first, *others = columns
+    table = read_table(
+        arguments.file, column=first, encoding=arguments.encoding, sheet=arguments.sheet
+    )
+    for column in others:
+        check_text_column(table, column)
+    return table
 
 
 def chosen_texts(arguments: argparse.Namespace) -> list[str]:

@@ -55,6 +55,7 @@ def _local_cluster(workers: int) -> Iterator[Any]:
     settings = {
         # This replaces Dask's one thread a worker, and its eager trimming of the heap.
         "distributed.nanny.pre-spawn-environ": dict.fromkeys(_THREADS, threads),
+        "distributed.scheduler.allowed-failures": 1,  # each death costs loading the model again
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
         "distributed.worker.profile.enabled": False,

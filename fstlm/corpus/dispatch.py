@@ -1,7 +1,7 @@
-"""Handing texts to a cluster's workers.
+"""Handing texts to a cluster, as a future for each batch.
 
-Each worker has one batch at a time, and Dask may not move it. So when a worker dies it is known
-what it was doing, and no thread of a worker waits for another to finish with the model.
+Dask chooses the workers, and runs a batch again if its worker dies. No more batches are out than
+there are workers, since each worker has one model.
 """
 
 import json
@@ -12,7 +12,6 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import distributed
@@ -23,25 +22,10 @@ from fstlm.corpus.tasks import Item, Numbered, Result, Task, describe
 from fstlm.errors import Error, LimitError, summary
 
 WORKER_SECONDS = 300.0  # how long to wait for a worker to join, or to go on after a pause
-_DEATHS = 3  # that one text, or loading the model, may cause
 _BATCH_SIZE = 2000  # bytes: enough to fill forward passes, and little to lose
 _BATCH_ITEMS = 256
 _AHEAD = 4096  # texts a worker that may wait in memory for an earlier one
 _POLL_SECONDS = 0.25
-
-
-@dataclass
-class _Batch:
-    items: list[Numbered]  # none, to load the model
-    deaths: int = 0
-    future: Any = None
-    progress: int = 0
-    name: str = field(default_factory=lambda: uuid.uuid4().hex)
-
-    @property
-    def first_index(self) -> int:
-        index, _ = self.items[0]
-        return index
 
 
 class Dispatcher:
@@ -56,175 +40,148 @@ class Dispatcher:
         report: Callable[[int], None],
     ) -> None:
         self._client, self._task = client, pickle.dumps(task)
-        self._address = client.scheduler.address
         self._size, self._total, self._report = size, total, report
-        self._job = f"fstlm-{uuid.uuid4().hex}"
-        self._workers: list[str] = []
-        self._paused: dict[str, float] = {}  # since when
-        self._loaded: set[str] = set()
-        self._running: dict[str, _Batch] = {}  # by worker
-        self._waiting: deque[_Batch] = deque()
+        self._job, self._workers = f"fstlm-{uuid.uuid4().hex}", _Workers(client)
+        self._running: dict[Any, list[Numbered]] = {}  # by future
+        self._waiting: deque[list[Numbered]] = deque()
+        self._progress: dict[str, int] = {}  # of each batch that has begun, by its future's key
         self._load_warnings: set[str] = set()
-        self._load_deaths = self._done = 0
-        self._polled = -_POLL_SECONDS
-        self._empty_since: float | None = None
+        self._done, self._has_loaded = 0, False
 
     def run(self, items: Iterator[Numbered]) -> Generator[list[tuple[int, Result]], None, None]:
         """Results with their indices, in batches as they finish."""
         self._client.subscribe_topic(self._job, self._hear)
         try:
             while True:
-                self._poll()
-                self._assign(items)
-                if not self._waiting and not any(b.items for b in self._running.values()):
+                workers = self._workers.count()
+                while self._fill(items, workers) and self._has_room(workers):
+                    self._submit(self._waiting.popleft())
+                if not self._waiting and not self._running:
                     return
                 self._wait()
-                for address, batch in list(self._running.items()):
-                    if address in self._running and batch.future.done():
-                        yield from self._collect(address, batch)
-                if self._loaded:
-                    self._report(self._done + sum(b.progress for b in self._running.values()))
+                for future in [future for future in self._running if future.done()]:
+                    yield from self._collect(future)
+                if self._has_loaded:
+                    begun = (self._progress.get(future.key, 0) for future in self._running)
+                    self._report(self._done + sum(begun))
         finally:
             with suppress(Exception):  # the scheduler may be gone
                 self._client.run(worker.release, self._job, on_error="ignore", callback_timeout=2)
 
-    def _poll(self) -> None:
-        now = time.monotonic()
-        if now - self._polled < _POLL_SECONDS:
-            return
-        try:
-            ask, seconds = self._client.scheduler.identity, cluster.CONNECT_SECONDS
-            workers = self._client.sync(ask, n_workers=-1, callback_timeout=seconds)["workers"]
-        except Exception:  # of many kinds, by when the client noticed
-            raise Error(f"lost the Dask scheduler at {self._address}; start it again") from None
-        self._polled = now
-        # Dask pauses a worker that is short of memory, and a model never gives any back.
-        paused = [address for address, about in workers.items() if about["status"] == "paused"]
-        self._paused = {address: self._paused.get(address, now) for address in paused}
-        self._workers = [a for a in workers if now - self._paused.get(a, now) <= WORKER_SECONDS]
-        if workers and not self._workers:
-            raise Error(
-                "Dask has paused every worker for lack of memory; give them more, or start them "
-                "with --memory-limit 0"
-            )
-        self._loaded &= set(self._workers)
-        for address in self._running.keys() - set(self._workers):
-            self._lose(address)
-        if self._workers:
-            self._empty_since = None
-        elif self._empty_since is None:
-            self._empty_since = now
-            if not self._done and not self._waiting:
-                message = f"waiting {WORKER_SECONDS:g} seconds for workers to join {self._address}"
-                warnings.warn(message, RuntimeWarning, stacklevel=1)
-        elif now - self._empty_since > WORKER_SECONDS:
-            raise Error(
-                f"the Dask scheduler at {self._address} has had no workers for "
-                f"{WORKER_SECONDS:g} seconds; start some with: dask worker {self._address}"
-            )
-
-    def _assign(self, items: Iterator[Numbered]) -> None:
-        self._fill(items)
-        for address in self._workers:
-            if address in self._running or address in self._paused or not self._waiting:
-                continue
-            if address not in self._loaded:
-                batch = _Batch([])
-            elif self._waiting[0].deaths or self._has_room():
-                batch = self._waiting.popleft()
-            else:
-                continue
-            texts = json.dumps([item for _, item in batch.items])
-            arguments = self._job, batch.name, fstlm.__version__, self._task, texts
-            batch.future = self._client.submit(
-                worker.run_batch, *arguments, pure=False, workers=[address]
-            )
-            self._running[address] = batch
-            self._fill(items)
-
-    def _fill(self, items: Iterator[Numbered]) -> None:
-        """Keeps a batch waiting, until the items end."""
-        if self._waiting:
-            return
-        room = min(_BATCH_SIZE, self._total // (4 * max(len(self._workers), 1)))
-        batch = []
-        for index, item in items:
+    def _fill(self, items: Iterator[Numbered], workers: int) -> bool:
+        """Whether a batch is waiting."""
+        room, batch = min(_BATCH_SIZE, self._total // (4 * max(workers, 1))), []
+        for index, item in () if self._waiting else items:
             batch.append((index, item))
             room -= self._size(item)
             if room <= 0 or len(batch) == _BATCH_ITEMS:
                 break
         if batch:
-            self._waiting.append(_Batch(batch))
+            self._waiting.append(batch)
+        return bool(self._waiting)
 
-    def _has_room(self) -> bool:
-        first = self._waiting[0].first_index
-        oldest = min((b.first_index for b in self._running.values() if b.items), default=first)
-        return bool(first - oldest < _AHEAD * len(self._workers))
+    def _has_room(self, workers: int) -> bool:
+        first = self._waiting[0][0][0]
+        oldest = min((batch[0][0] for batch in self._running.values()), default=first)
+        return len(self._running) < workers and first - oldest < _AHEAD * workers
+
+    def _submit(self, batch: list[Numbered]) -> None:
+        key, texts = f"fstlm-{uuid.uuid4().hex}", json.dumps([item for _, item in batch])
+        arguments = self._job, fstlm.__version__, self._task, texts
+        self._running[self._client.submit(worker.run_batch, *arguments, key=key)] = batch
 
     def _wait(self) -> None:
-        futures = [batch.future for batch in self._running.values()]
-        if not futures:
+        if not self._running:
             time.sleep(_POLL_SECONDS)
-            return
         with suppress(Exception):  # a timeout; any other trouble shows in a future, or the poll
-            distributed.wait(futures, _POLL_SECONDS, return_when="FIRST_COMPLETED")
+            distributed.wait(list(self._running), _POLL_SECONDS, return_when="FIRST_COMPLETED")
 
-    def _collect(self, address: str, batch: _Batch) -> Iterator[list[tuple[int, Result]]]:
+    def _collect(self, future: Any) -> Iterator[list[tuple[int, Result]]]:
         try:
-            reply = json.loads(batch.future.result(timeout=5))
-        except TimeoutError:  # if the worker has died with the result, the poll will tell
+            reply = json.loads(future.result(timeout=5))
+        except TimeoutError:  # its worker has died with the result, so Dask runs it again
             return
-        except (distributed.KilledWorker, distributed.CancelledError, OSError):
-            self._polled = -_POLL_SECONDS
-            self._poll()  # it may be the scheduler that has gone
-            if address in self._running:
-                self._lose(address)
+        except distributed.KilledWorker as error:
+            self._split(self._running.pop(future), error.allowed_failures + 1)
             return
         except Exception as error:
+            self._workers.poll()  # it may be the scheduler that has gone
             raise Error(
                 f"the cluster cannot run the job ({summary(error)}); install the same Python, "
                 "Dask and fstlm for the scheduler and every worker"
             ) from None
-        del self._running[address]
-        finished = list(zip(batch.items, reply["results"], strict=False))
+        finished = list(zip(self._running.pop(future), reply["results"], strict=False))
+        self._progress.pop(future.key, None)
         self._done += sum(self._size(item) for (_, item), _ in finished)
-        for message in reply["warnings"]:
-            if batch.items or message not in self._load_warnings:
-                warnings.warn(message, RuntimeWarning, stacklevel=1)
-        if not batch.items:
-            self._load_warnings.update(reply["warnings"])  # every worker would repeat them
-            self._loaded.add(address)
-            self._load_deaths = 0
-        yield [(index, result) for (index, _), result in finished]
+        self._has_loaded |= bool(finished)
+        news = [message for message in reply["loading"] if message not in self._load_warnings]
+        self._load_warnings.update(news)  # every worker would repeat them
+        for message in (*news, *reply["warnings"]):
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        if finished:
+            yield [(index, result) for (index, _), result in finished]
         if "error" in reply:
             kind = LimitError if reply["limit"] else Error
-            raise kind(f"on the worker {address}: {reply['error']}")
+            raise kind(f"on the worker {reply['worker']}: {reply['error']}")
 
-    def _lose(self, address: str) -> None:
-        """Its texts go back one by one, to find the one that killed it, if any did."""
-        batch = self._running.pop(address)
-        batch.future.release()
-        self._loaded.discard(address)
-        if not batch.items:
-            self._load_deaths += 1
-            if self._load_deaths >= _DEATHS and not self._loaded:
-                raise Error(
-                    f"{self._load_deaths} workers died while loading the model, perhaps for lack "
-                    "of memory; use fewer workers, or give them more"
-                )
-        elif batch.deaths + 1 >= _DEATHS:
+    def _split(self, batch: list[Numbered], deaths: int) -> None:
+        """Dask has given up on it. Its texts go back one by one, to find the one to blame."""
+        if not self._has_loaded:
             raise Error(
-                f"{_DEATHS} workers died on {describe(*batch.items[0])}, perhaps for lack of "
-                "memory; shorten that text, or give the workers more"
+                f"{deaths} workers died while loading the model, perhaps for lack of memory; use "
+                "fewer workers, or give them more"
             )
-        warnings.warn(
-            f"lost the worker {address}; its work is redone", RuntimeWarning, stacklevel=1
-        )
-        self._waiting.extendleft(_Batch([x], batch.deaths + 1) for x in reversed(batch.items))
+        if len(batch) == 1:
+            raise Error(
+                f"{deaths} workers died on {describe(*batch[0])}, perhaps for lack of memory; "
+                "shorten that text, or give the workers more"
+            )
+        self._waiting.extendleft([numbered] for numbered in reversed(batch))
 
     def _hear(self, event: tuple[float, list[Any]]) -> None:
         """A worker's progress, in the client's thread."""
-        name, done = event[1]
-        for batch in list(self._running.values()):
-            if batch.name == name:
-                batch.progress = done
+        key, done = event[1]
+        self._progress[key], self._has_loaded = done, True
+
+
+class _Workers:
+    """Dask would wait for ever for a cluster that cannot work."""
+
+    def __init__(self, client: Any) -> None:
+        self._client, self._address = client, client.scheduler.address
+        self._known: dict[str, bool] = {}  # whether each is paused
+        self._polled, self._idle_since = -_POLL_SECONDS, time.monotonic()
+
+    def count(self) -> int:
+        """Of those that can take a batch."""
+        if time.monotonic() - self._polled >= _POLL_SECONDS:
+            self.poll()
+        return sum(not is_paused for is_paused in self._known.values())
+
+    def poll(self) -> None:
+        try:
+            ask, seconds = self._client.scheduler.identity, cluster.CONNECT_SECONDS
+            workers = self._client.sync(ask, n_workers=-1, callback_timeout=seconds)["workers"]
+        except Exception:  # of many kinds, by when the client noticed
+            raise Error(f"lost the Dask scheduler at {self._address}; start it again") from None
+        for address in self._known.keys() - workers.keys():
+            _warn(f"lost the worker {address}; its work is redone")
+        if not workers and self._polled < 0:
+            _warn(f"waiting {WORKER_SECONDS:g} seconds for workers to join {self._address}")
+        # Dask pauses a worker that is short of memory, and a model never gives any back.
+        self._known = {address: about["status"] == "paused" for address, about in workers.items()}
+        self._polled = time.monotonic()
+        if not all(self._known.values()):
+            self._idle_since = self._polled
+        elif self._polled - self._idle_since > WORKER_SECONDS:
+            raise Error(
+                "Dask has paused every worker for lack of memory; give them more, or start them "
+                "with --memory-limit 0"
+                if workers
+                else f"the Dask scheduler at {self._address} has had no workers for "
+                f"{WORKER_SECONDS:g} seconds; start some with: dask worker {self._address}"
+            )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)

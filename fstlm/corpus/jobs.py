@@ -24,10 +24,11 @@ def run_job(
     *,
     size: Callable[[Item], int],
     total: int,
+    count: int,
     fingerprint: Mapping[str, Any],
     output: str | None,
     options: JobOptions,
-    check: Callable[[Result], None] = lambda _: None,
+    check: Callable[[Result], bool] = lambda _: True,
 ) -> Iterator[Iterator[Result]]:
     """A block in which to write the items' results, which come in order.
 
@@ -37,11 +38,13 @@ def run_job(
     Args:
         task: See `Task.start`, also for progress inside a long text.
         size: An item's length in bytes or characters, and `total` the sum of them.
+        count: How many items there are.
         fingerprint: JSON values for all else that the results depend on. To resume, they and each
             finished item must be the same as before.
-        check: Sees each result before the journal does, and raises if it does not belong there.
+        check: Sees each result before the journal does, and raises if it does not belong there. One
+            from the journal for which it gives False is done again.
     """
-    job = _Job(task, size, total, options, check)
+    job = _Job(task, size, total, count, options, check)
     check_resume(options, output)
     path = journal_path(output)
     if path is None:
@@ -73,10 +76,11 @@ class _Job:
         task: Task,
         size: Callable[[Item], int],
         total: int,
+        count: int,
         options: JobOptions,
-        check: Callable[[Result], None],
+        check: Callable[[Result], bool],
     ) -> None:
-        self._check = check
+        self._check, self._count = check, count
         self.task, self.size, self.total, self.options = task, size, total, options
         self.journal: Journal | None = None
         self._done = 0  # the size of the finished items
@@ -105,10 +109,11 @@ class _Job:
                 if index < self._due or index in self._early:  # written twice, for want of locks
                     continue
                 raise journal.mismatch("the input has fewer texts than before")
+            if not self._check(result):
+                continue
             item = unmatched.pop(index)
             if digest(item) != mark:
                 raise journal.mismatch(f"the input has changed, at {describe(index, item)}")
-            self._check(result)
             # One behind, so that a reader who stops at the last item hears of a shortened input.
             yield from self._in_turn()
             self._early[index] = result
@@ -126,12 +131,14 @@ class _Job:
                 yield index, item
 
         @cache
-        def bar() -> Callable[[int], None]:
+        def bar() -> Callable[[int, int], None]:
             """It opens once a model has loaded, or loading would count towards the time left."""
-            return stack.enter_context(job_progress(self.total, before, self.options.progress))
+            return stack.enter_context(
+                job_progress(self.total, self._count, before, self.options.progress)
+            )
 
         def report(amount: int) -> None:
-            bar()(before + amount)
+            bar()(before + amount, self._due + len(self._early))
 
         with ExitStack() as stack:
             if self.options.workers is None and self.options.scheduler is None:

@@ -1,26 +1,28 @@
 """A job's finished results, in a file beside its output.
 
 The file is JSON Lines: a header with the format's version and the job's fingerprint, and then
-`[index, digest of the item, result]` for each text, in the order that they finished. It is only
-ever appended to. A line that a crash has torn does not parse, so its text is done again.
+`[index, digest of the item, result, checksum]` for each text, in the order that they finished. It
+is only ever appended to. The text of a line that is torn or damaged is done again. Lines in version
+1 have no checksum.
 """
 
 import hashlib
 import json
 import os
-import sys
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from fstlm.corpus.tasks import Item, Result
 from fstlm.errors import Error
 
-VERSION = 1
+VERSION = 2
 _FORMAT = "fstlm journal"
 _START = json.dumps({"format": _FORMAT}).encode()[:-1]
 _SYNC_SECONDS = 5.0  # a kill loses nothing written; a power cut loses what was not synced
@@ -46,16 +48,16 @@ class Journal:
 
     def __init__(self, path: Path, fingerprint: Mapping[str, Any], *, resume: bool) -> None:
         self.path = path
-        self.has_results = False
+        self.has_results, self._version = False, VERSION
         self._synced = time.monotonic()
-        with self._writing():
-            self._file = open(path, "a+b", buffering=0)  # noqa: SIM115
-        try:
-            self._lock()
+        self._lock = FileLock(f"{path}.lock", thread_local=False)
+        self._acquire()
+        with ExitStack() as undo:
+            undo.callback(self._release)
+            with self._writing():
+                self._file = undo.enter_context(open(path, "a+b", buffering=0))
             self._begin(json.loads(json.dumps(dict(fingerprint))), resume)
-        except BaseException:
-            self._file.close()
-            raise
+            undo.pop_all()
 
     def entries(self) -> Iterator[tuple[int, str, Result]]:
         """Each text's index, digest and result. Read them all before appending."""
@@ -65,20 +67,22 @@ class Journal:
             except ValueError:
                 continue
             match entry:
-                case [int(index), str(mark), result]:
+                case [int(index), str(mark), result] if self._version == 1:
+                    yield index, mark, result
+                case [int(index), str(mark), result, checksum] if checksum == digest(entry[:3]):
                     yield index, mark, result
 
     def append(self, index: int, mark: str, result: Result) -> None:
-        self._write(json.dumps([index, mark, result], separators=(",", ":")).encode() + b"\n")
+        entry = [index, mark, result]
+        self._write(json.dumps([*entry, digest(entry)], separators=(",", ":")).encode() + b"\n")
         self.has_results = True
 
     def close(self, *, remove: bool) -> None:
-        if sys.platform == "win32":  # which cannot remove an open file
-            self._file.close()
+        self._file.close()
         with suppress(OSError):
             if remove:
-                self.path.unlink()  # while it is locked, so that no other run has taken it up
-        self._file.close()
+                self.path.unlink()
+        self._release()
 
     def mismatch(self, difference: str) -> Mismatch:
         return Mismatch(
@@ -86,30 +90,22 @@ class Journal:
             "start again"
         )
 
-    def _lock(self) -> None:
+    def _acquire(self) -> None:
         try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                self._file.seek(0)
-                msvcrt.locking(self._file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The run that held the lock may have removed the file since it was opened here.
-            ours = os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())
-        except (BlockingIOError, PermissionError, FileNotFoundError):
-            ours = False
-        except OSError as error:  # some clusters' file systems have no locks
-            message = f"cannot lock {str(self.path)!r} ({error.strerror}); start no second run"
-            warnings.warn(f"{message} with this output", RuntimeWarning, stacklevel=1)
-            ours = True
-        if not ours:
+            self._lock.acquire(blocking=False)
+        except Timeout:
             raise Error(
                 f"another run is writing {str(self.path.with_suffix(''))!r}; wait for it, or "
                 "choose another output"
-            )
+            ) from None
+        except OSError as error:  # some clusters' file systems have no locks
+            message = f"cannot lock {str(self.path)!r} ({error.strerror}); start no second run"
+            warnings.warn(f"{message} with this output", RuntimeWarning, stacklevel=1)
+
+    def _release(self) -> None:
+        with suppress(OSError):  # while it is held, so that no other run has taken it up
+            os.unlink(self._lock.lock_file)
+        self._lock.release()
 
     def _begin(self, fingerprint: dict[str, Any], resume: bool) -> None:
         name = repr(str(self.path))
@@ -129,10 +125,11 @@ class Journal:
             )
         try:
             stored = json.loads(lines[0])
-            if stored["version"] != VERSION:
+            self._version = stored["version"]
+            if self._version not in range(1, VERSION + 1):
                 raise Error(
                     f"{name} is in version {stored['version']!r:.20} of the format, and this "
-                    f"fstlm reads version {VERSION}; use the fstlm that wrote it, or delete it"
+                    f"fstlm reads up to {VERSION}; use the fstlm that wrote it, or delete it"
                 )
             before = dict(stored["fingerprint"])
             if b'"dtype":"' in lines[1]:  # results that name their precision are checked by it

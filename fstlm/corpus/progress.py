@@ -6,14 +6,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_LOG_SECONDS = 30.0  # between updates, where they pile up in a file
+_LOG_SECONDS = 10.0  # between updates, where they pile up in a file
+_FORMAT = (
+    "{percentage:3.0f}%|{bar}| {desc}, {n:,} of {total:,} bytes, {elapsed} gone, {remaining} left"
+)
 
 
 @contextmanager
-def job_progress(total: int, done: int, shown: bool) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with the amount done so far. Earlier runs' work sets no pace."""
+def job_progress(
+    total: int, count: int, done: int, shown: bool
+) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to call with the bytes and the texts done so far, of `total` and `count`.
+
+    `done` is what earlier runs did, which sets no pace.
+    """
     if not shown:
-        yield lambda amount: None
+        yield lambda amount, texts: None
         return
     from tqdm import tqdm
 
@@ -23,14 +31,16 @@ def job_progress(total: int, done: int, shown: bool) -> Iterator[Callable[[int],
         with tqdm.external_write_mode(file=sys.stderr):
             show_warning(*arguments, **keywords)
 
-    def reach(amount: int) -> None:
+    def reach(amount: int, texts: int) -> None:
+        bar.set_description_str(f"{texts:,} of {count:,} texts", refresh=False)
         if min(amount, total) > bar.n:
             bar.update(min(amount, total) - bar.n)
 
     with tqdm(
         total=total,
         initial=min(done, total),
-        bar_format="{percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left",
+        desc=f"{count:,} texts",
+        bar_format=_FORMAT,
         mininterval=0.2 if sys.stderr.isatty() else _LOG_SECONDS,
         miniters=1,
         smoothing=0,

@@ -69,6 +69,20 @@ def is_table(path: str | os.PathLike[str]) -> bool:
     return extension(as_path(path)) in _TABLES
 
 
+def check_text_column(table: Table, column: str) -> None:
+    """For a column to score besides the one that the table was read for."""
+    index = table.index(column)
+    for number, cells in table.rows():
+        if isinstance(cells[index], list | dict):
+            raise _no_text(table.path, number, cells[index], column)
+
+
+def _no_text(path: str, number: int, cell: object, column: str) -> Error:
+    return Error(
+        f"row {number} of {path!r} has {as_text(cell):.40} in {column!r}; put a text there"
+    )
+
+
 def read_table(
     path: str | os.PathLike[str],
     *,
@@ -149,9 +163,7 @@ def _check(table: Table, column: str, *, delimited: bool, punctuated: bool = Fal
             raise LimitError(f"{path!r} has over {MAX_COLUMNS:,} columns, which is the limit")
         cell = cells[index] if index < len(cells) else None
         if isinstance(cell, list | dict):
-            raise Error(
-                f"row {number} of {path!r} has {as_text(cell):.40} in {column!r}; put a text there"
-            )
+            raise _no_text(path, number, cell, column)
         if not again and cell == table.columns[index] and named > 1:
             again = number if list(cells[:named]) == table.columns else 0
         if not converted and isinstance(cell, Failure | datetime.date | datetime.time):

@@ -6,7 +6,7 @@ import math
 import os
 import stat
 import sys
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -50,6 +50,8 @@ def check_destination(path: str, inputs: Iterable[str]) -> None:
 
 
 def check_standard_output(inputs: Iterable[str]) -> None:
+    if sys.stdout is None:
+        raise Error("standard output is closed; leave it open, or write to a file with -o")
     if _identity(1) in _files_read(inputs):
         raise Error("standard output is redirected into an input; send it to another file")
 
@@ -95,7 +97,8 @@ def write_table(
 ) -> None:
     """Streams rows in the extension's format, or else TSV. With no path, to standard output.
 
-    None and NaN are empty cells. A float keeps all its digits, so round it first.
+    None and NaN are empty cells. A float keeps all its digits, so round it first. The record is
+    read after the last row.
     """
     rows = _even(columns, rows)
     if path is None:
@@ -105,14 +108,12 @@ def write_table(
     path = as_path(path)
     check_destination(path, [])
     sidecar, kind = record_path(path), extension(path)
-    stamped = None if record is None else {**_FORMAT, **record, **_FORMAT}
+    stamped = None if record is None else ChainMap[str, object](_FORMAT, record, _FORMAT)  # type: ignore[arg-type]
     with ExitStack() as stack:
         # Both files are written in full before either takes its place.
         if sidecar and stamped:
             remove_partials(sidecar)
             beside = stack.enter_context(replacing(sidecar))
-            beside.write(json.dumps(stamped, indent=2, default=str).encode() + b"\n")
-            beside.flush()
         remove_partials(path)
         file = stack.enter_context(replacing(path))
         if path.lower().endswith(".gz"):
@@ -123,6 +124,9 @@ def write_table(
             write_json_lines(file, columns, rows)
         else:
             write_delimited(file, columns, rows, "," if kind == ".csv" else "\t")
+        if sidecar and stamped:
+            beside.write(json.dumps(dict(stamped), indent=2, default=str).encode() + b"\n")
+            beside.flush()
     if sidecar and not stamped:  # it would describe the table that has just been replaced
         Path(sidecar).unlink(missing_ok=True)
 

@@ -30,7 +30,7 @@ def read_texts(path: str, encoding: str | None = None) -> list[str]:
     if len(texts) > 1 and all("\t" in text for text in texts[:50]):
         warnings.warn(
             f"{path!r} looks like a table, but its lines are scored whole, tabs and all; to score "
-            "one column, use fstlm surprisal with --column",
+            "one column, name it with --column",
             stacklevel=1,
         )
     odd = next(filter(None, map(_ODD_SPACE.search, texts)), None)

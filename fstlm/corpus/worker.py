@@ -23,23 +23,25 @@ _ended: deque[str] = deque(maxlen=16)  # jobs, which may end while their model i
 _lock = threading.Lock()  # catching warnings is not thread-safe
 
 
-def run_batch(job: str, name: str, version: str, task: bytes, items: str) -> str:
-    """The results as far as any error, with that and the warnings. No items: only load."""
+def run_batch(job: str, version: str, task: bytes, items: str) -> str:
+    """The results as far as any error, with that and the warnings."""
     results: list[Result] = []
     failure: dict[str, Any] = {}
+    loading = 0  # how many of the warnings came from that
     with _lock, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
         try:
             handler = _handler(job, version, task)
-            if batch := json.loads(items):
-                for result in handle(handler, batch, _reporter(job, name)):
-                    results.append(result)
+            loading = len(caught)
+            for result in handle(handler, json.loads(items), _reporter(job)):
+                results.append(result)
         except Error as error:
             failure = {"error": summary(error), "limit": isinstance(error, LimitError)}
         except Exception as error:
             failure = {"error": f"{type(error).__name__}: {summary(error)}", "limit": False}
     messages = [" ".join(str(warning.message).split()) for warning in caught]
-    return json.dumps({"results": results, "warnings": messages, **failure})
+    reply = {"results": results, "loading": messages[:loading], "warnings": messages[loading:]}
+    return json.dumps(reply | failure | {"worker": distributed.get_worker().address})
 
 
 def release(job: str) -> None:
@@ -61,15 +63,17 @@ def _handler(job: str, version: str, task: bytes) -> Handler:
     return handler
 
 
-def _reporter(job: str, name: str) -> Callable[[int], None]:
+def _reporter(job: str) -> Callable[[int], None]:
     worker = distributed.get_worker()
+    key = worker.get_current_task()
+    worker.log_event(job, [key, 0])  # so the model has loaded
     done, reported = 0, time.monotonic()
 
     def progress(amount: int) -> None:
         nonlocal done, reported
         done += int(amount)
         if time.monotonic() - reported >= _REPORT_SECONDS:
-            worker.log_event(job, [name, done])
+            worker.log_event(job, [key, done])
             reported = time.monotonic()
 
     return progress

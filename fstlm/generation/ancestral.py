@@ -9,6 +9,7 @@ from fstlm.errors import LimitError
 from fstlm.generation.belief import Belief, impossible
 from fstlm.generation.choosing import Decoding, pick, symbols
 from fstlm.inference import policy
+from fstlm.inference.batching import finish
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.pool import Pool
 from fstlm.inference.prefix import Impossible, Prefix, write_token
@@ -28,7 +29,8 @@ def pieces(
     """The output of each token after a prefix, until the end. The prefix is read at once."""
     max_live = pipeline.source.max_live // _SHARE_OF_LIMIT
     try:
-        return _draw(Prefix(pipeline, settings, output, max_live=max_live), generator)
+        finding = Prefix(pipeline, settings, output).find(max_live=max_live)
+        return _draw(finish(pipeline.source, finding), generator)
     except Impossible:
         raise impossible(pipeline, output) from None
     except LimitError:

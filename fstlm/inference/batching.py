@@ -1,7 +1,8 @@
 """Running many searches so that they share the source's calls."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,10 @@ from fstlm.inference.scores import Scores
 from fstlm.inference.search import Run, Search
 from fstlm.inference.target import Target
 from fstlm.sources.source import Context, Queries, Source
+
+T = TypeVar("T")
+Steps: TypeAlias = Generator[Queries, NDArray[np.float64], T]
+"""Work that yields what it asks of a source, is sent the log masses, and returns its result."""
 
 _MAX_WAITING = 1024  # finished searches held back by an earlier, longer one
 
@@ -51,7 +56,7 @@ def run_searches(source: Source, searches: Iterable[Search]) -> Iterator[Scores]
         while due in finished:
             yield finished.pop(due)
             due += 1
-        answers = _ask(source, questions, {index: sizes[index][0] for index in questions})
+        answers = finish(source, _ask(questions, {index: sizes[index][0] for index in questions}))
         questions.clear()
         contexts.clear()
         for index, answer in answers.items():
@@ -62,13 +67,41 @@ def run_search(source: Source, search: Search) -> Scores:
     return next(run_searches(source, [search]))
 
 
+def finish(source: Source, steps: Steps[T]) -> T:
+    try:
+        question = next(steps)
+        while True:
+            question = steps.send(source.log_masses(question))
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+
+
+def gather(works: Sequence[Steps[Any]]) -> Steps[list[Any]]:
+    """Runs them side by side, so that they share each call."""
+    results: list[Any] = [None] * len(works)
+    answers: Mapping[int, Any] = dict.fromkeys(range(len(works)))
+    while answers:
+        questions = {}
+        for index, answer in answers.items():
+            try:
+                questions[index] = works[index].send(answer)
+            except StopIteration as stop:
+                results[index] = stop.value
+        answers = yield from _ask(questions, {index: index for index in questions})
+    return results
+
+
 def _ask(
-    source: Source, questions: Mapping[int, Queries], targets: Mapping[int, Target]
-) -> dict[int, NDArray[np.float64]]:
-    """Each search's answer, from one call."""
+    questions: Mapping[int, Queries], targets: Mapping[int, Hashable]
+) -> Steps[dict[int, NDArray[np.float64]]]:
+    """Each question's answer, from one call. Those with one target are about one text."""
     if len(questions) < 2:
-        return {index: source.log_masses(question) for index, question in questions.items()}
-    texts: dict[Target, int] = {}
+        answers = {}
+        for index, question in questions.items():
+            answers[index] = yield question
+        return answers
+    texts: dict[Hashable, int] = {}
     owners: dict[Context, int] = {}
     for index, question in questions.items():
         text = texts.setdefault(targets[index], len(texts))
@@ -77,7 +110,7 @@ def _ask(
     parts = list(questions.values())
     *starts, size = accumulate((part.size for part in parts), initial=0)
     rows = [np.array([numbers[x] for x in part.contexts], np.int64) for part in parts]
-    logs = source.log_masses(
+    logs = yield (
         Queries(
             list(owners),
             np.array(list(owners.values()), np.int64),

@@ -20,6 +20,7 @@ from fstlm.automata.monitor import Monitor, not_total
 from fstlm.automata.paths import Path, run
 from fstlm.automata.universality import Universality, shortest_rejected
 from fstlm.errors import Error, LimitError
+from fstlm.inference.boundaries import Boundary, as_boundary, marker
 from fstlm.inference.contexts import Contexts
 from fstlm.inference.pool import Numbering
 from fstlm.inference.spelling import (
@@ -57,6 +58,7 @@ class Pipeline:
         self, source: Source, transducer: Core | None = None, *, verbatim: bool = False
     ) -> None:
         self.source, self.transducer = source, transducer
+        self.has_grammar = transducer is not None  # so many texts may have one output
         self.steps: tuple[Core, ...] = ()  # what `transducer` was composed from
         unit = source.vocabulary.unit
         letters = tuple((label,) for label in source.vocabulary.alphabet)
@@ -95,10 +97,12 @@ class Pipeline:
     def with_prompt(self, prompt: Any) -> "Pipeline":
         """The same transducers after the same weights, given another prompt."""
         source = self.source.with_prompt(prompt)
+        source.temperature = self.source.temperature
         if source.spacing != self.source.spacing:
             return reduce(Pipeline.then, self.steps, Pipeline(source))
         pipeline = copy(self)
         pipeline.source = source
+        vars(pipeline).pop("_marked", None)
         pipeline._numbering = Numbering(self.numbering().determinizer, Contexts(source))  # noqa: SLF001
         return pipeline
 
@@ -115,6 +119,16 @@ class Pipeline:
                 with suppress(LimitError):
                     return self._made_whole()._then(last.with_machine(last.whole))  # noqa: SLF001
             raise error
+
+    def ending_words_at(self, boundary: Boundary) -> "Pipeline":
+        """One whose output has whitespace at each such boundary."""
+        return self if as_boundary(boundary) == "whitespace" else self._marked
+
+    @cached_property
+    def _marked(self) -> "Pipeline":
+        longer = self._with(marker())
+        longer.has_grammar = self.has_grammar
+        return longer
 
     def _made_whole(self) -> "Pipeline":
         f = self.transducer

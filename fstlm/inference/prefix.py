@@ -1,7 +1,7 @@
 """The quotient and remainder of an output, as a search found them, and what follows it."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fstlm.automata.determinize import Determinizer, Frontier, Move
 from fstlm.errors import Error, LimitError
-from fstlm.inference.batching import run_search
+from fstlm.inference.batching import Steps
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.scores import Checkpoint, Scores
 from fstlm.inference.search import Search, walker_for
@@ -18,9 +18,9 @@ from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.inference.traversal import REMAINDER, Walk
 from fstlm.inference.trie import ROOT
-from fstlm.sources.source import Context, Distribution
+from fstlm.sources.source import Context, Distribution, Queries
 from fstlm.sources.vocabulary import Vocabulary
-from fstlm.strings import Output, String, quote
+from fstlm.strings import Label, Output, String, quote
 
 MAX_TOKENS = 1_000  # in one path past the prefix
 _LONG_DELAY = 4  # symbols pending after the prefix, whose combinations can fill a search
@@ -45,34 +45,35 @@ _ANYTHING = Target((), following=None, is_open=True)
 
 
 class Prefix:
-    """An output, with `branches` that share out all that can follow it.
+    """An output, with `branches` that share out all that can follow it. Get one from `find`."""
 
-    Args:
-        raw: A text whose output starts with `output`, if one is known.
-        resume: The `checkpoint` of a shorter prefix, so that a text is searched only once.
-        max_live: As for a `Search`.
+    def __init__(self, pipeline: Pipeline, settings: Settings, output: Output) -> None:
+        self.pipeline, self.source, self.output = pipeline, pipeline.source, output
+        self.settings = replace(settings, seed=None)
+        self.distributions: dict[Context, Distribution] = {}  # of every branch with a node
 
-    Raises:
-        Impossible: The model never writes `output`.
-    """
-
-    def __init__(
+    def find(
         self,
-        pipeline: Pipeline,
-        settings: Settings,
-        output: Output,
         *,
         raw: bytes | None = None,
         resume: Checkpoint | None = None,
         max_live: int | None = None,
-    ) -> None:
-        self.pipeline, self.source, self.output = pipeline, pipeline.source, output
-        self.settings = replace(settings, seed=None)
-        self.distributions: dict[Context, Distribution] = {}  # of every branch with a node
+    ) -> Steps["Prefix"]:
+        """Searches for the branches.
+
+        Args:
+            raw: A text whose output starts with `output`, if one is known.
+            resume: The `checkpoint` of a shorter prefix, so that a text is searched only once.
+            max_live: As for a `Search`.
+
+        Raises:
+            Impossible: The model never writes `output`.
+        """
+        pipeline, output = self.pipeline, self.output
         target = Target(output, is_open=True)
         search = Search(pipeline, self.settings, target, raw=raw, resume=resume, max_live=max_live)
         try:
-            scores = run_search(self.source, search)
+            scores = yield from search.run()
         except LimitError as error:
             if (overhang := search.walker.acceptor.overhang) < _LONG_DELAY:
                 raise
@@ -89,17 +90,20 @@ class Prefix:
         self.checkpoint, self.numbering = scores.checkpoint, scores.numbering
         self.determinizer = scores.numbering.determinizer
         self._anything = walker_for(self.numbering, _ANYTHING, keeps_nodes=True)
-        self.branches = list(self._precover(target, scores))
+        contexts = [self.numbering.contexts.objects[index] for index in scores.last["context"]]
+        yield from self.evaluate(contexts)
+        self.branches = list(self._precover(target, scores, contexts))
+        return self
 
-    def _precover(self, target: Target, scores: Scores) -> Iterator[Branch]:
+    def _precover(
+        self, target: Target, scores: Scores, contexts: list[Context]
+    ) -> Iterator[Branch]:
         """Each source string is in the branch that first writes all of the prefix."""
         opening, frontier = self.determinizer.start
         if len(opening) >= target.length:
             yield Branch(1.0, self.source.start, frontier, opening[target.length :])
             return
         walker = walker_for(self.numbering, target, scores.first, keeps_nodes=True)
-        contexts = [self.numbering.contexts.objects[index] for index in scores.last["context"]]
-        self.evaluate(contexts)
         covered = target.length - 1, target.symbols[-1]
         for hypothesis, context in zip(scores.last, contexts, strict=True):
             walk = walker.walk((int(hypothesis["position"]), int(hypothesis["frontier"])))
@@ -118,8 +122,11 @@ class Prefix:
                 inside = () if node == REMAINDER else (node, slice(low, high))
                 yield Branch(mass, context, frontier, string(output), *inside), position
 
-    def evaluate(self, contexts: Iterable[Context]) -> None:
+    def evaluate(self, contexts: Iterable[Context]) -> Steps[None]:
         missing = {context: None for context in contexts if context not in self.distributions}
+        if self.source.batch_size and (new := [x for x in missing if not self.source.is_cached(x)]):
+            none = np.empty(0, np.int64)  # with no ranges, they are only evaluated and cached
+            yield Queries(new, np.zeros(len(new), np.int64), none, none, none, none, 0)
         self.distributions.update(self.source.distributions(missing))
 
     def split(self, branch: Branch) -> Iterator[Branch]:
@@ -135,6 +142,16 @@ class Prefix:
                 yield Branch(p, self.source.extend(context, token), after, output)
         for part, _ in self._ranges(walk, context, mass):
             yield part._replace(output=output + part.output)
+
+    def tokens_that_start_with(
+        self, labels: Container[Label], frontier: Frontier
+    ) -> NDArray[np.bool_]:
+        """For each token and the end, whether the first output that it makes certain is one."""
+        self._anything.make_room()
+        found = np.zeros(self.source.vocabulary.eos + 1, np.bool_)
+        for _, low, high, _, _, output, _ in self._anything.walk((0, frontier)).ranges.tolist():
+            found[low:high] = self.determinizer.string(output)[0] in labels
+        return found
 
     def after(self, branch: Branch, token: int) -> Branch:
         """The branch once one of its tokens, or the end, has come. The mass stays as it is."""

@@ -228,7 +228,7 @@ class Search:
         return scores
 
     def _policy(self, settings: Settings) -> Policy:
-        has_grammar = self._pipeline.transducer is not None
+        has_grammar = self._pipeline.has_grammar
         rules = Policy(self._source, settings, self.target, has_grammar=has_grammar)
         rules.max_live = min(self._max_live or rules.max_live, rules.max_live)
         rules.reopens = rules.reopens and self._thorough

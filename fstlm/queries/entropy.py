@@ -1,22 +1,45 @@
-"""The entropy of the next word: the likeliest words are summed, and the rest sampled."""
+"""The entropy of the next word, from a few sampled words and the exact entropy of each token.
+
+A sampled word's surprisal is mostly that of its tokens, and the mean of each token's surprisal is
+known once its context has been evaluated. So the tokens' surprisals are control variates, and
+little is left to chance but which contexts the word passes through.
+"""
 
 import math
-from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
+from zlib import crc32
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fstlm.inference.batching import run_search
-from fstlm.inference.prefix import Branch, Prefix, choose
+from fstlm.automata.determinize import Frontier
+from fstlm.errors import LimitError
+from fstlm.inference.batching import Steps, finish, gather
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.prefix import MAX_TOKENS, Branch, Prefix, choose
+from fstlm.inference.scores import Checkpoint
 from fstlm.inference.search import Search
+from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.inference.trie import ROOT
-from fstlm.queries.words import RAREST, WordTrie, word_probabilities
-from fstlm.strings import BOUNDARIES, END
+from fstlm.queries.words import RAREST, WordTrie, side_by_side, word_probabilities
+from fstlm.sources.source import Context, Distribution
+from fstlm.sources.vocabulary import Vocabulary
+from fstlm.strings import BOUNDARIES, END, Output, as_bytes, decode
 
-_SAMPLES_A_WORD = 8  # of the head
-_STRATUM = 32  # first tokens, which cost no call of the source, for each pair of samples
+NETWORK_SAMPLES, CHEAP_SAMPLES = 32, 64
+_SAMPLES_A_WORD = 8  # that a source which is cheap to ask sums exactly
+# Over the samples, these multiply a network's threshold for a sampled word's other spellings. With
+# GPT-2 that adds 0.002 bits. Through a grammar, far more of a word's mass is in other spellings.
+_COARSER, _COARSER_WITH_GRAMMAR = 1500, 150
+# A rare, short token often starts a long word. With GPT-2 the rest of such a word varies by about 5
+# bits, against 1 after other tokens, so it is drawn more often. None of this can cause a bias.
+_RARE, _SHORT = 7, 4  # bits, and characters
+_EMPHASIS = 1.5, 5.0  # of a rare token that is long, and of one that is short
+_LENGTHS: WeakKeyDictionary[Vocabulary, NDArray[np.float64]] = WeakKeyDictionary()
 
 
 class Entropy(NamedTuple):
@@ -26,36 +49,42 @@ class Entropy(NamedTuple):
     stderr: float
 
 
-def word_entropy(prefix: Prefix, samples: int, generator: np.random.Generator) -> Entropy:
+def word_entropy(prefix: Prefix, samples: int | None, seed: int) -> Steps[Entropy]:
     """The end of the output is one more outcome, and further whitespace another."""
-    trie = WordTrie(prefix)
-    head = trie.top(None if prefix.settings.exact else math.ceil(samples / _SAMPLES_A_WORD))
-    bits = math.fsum(-p * math.log2(p) for p in (*head.values(), *_no_word(prefix)) if 0 < p < 1)
+    # With the same draws at every position, a whole text's values would err together.
+    generator = np.random.default_rng([seed, crc32(as_bytes(prefix.output))])
+    is_cheap, trie = not prefix.source.batch_size, WordTrie(prefix)
+    samples = samples or (CHEAP_SAMPLES if is_cheap else NETWORK_SAMPLES)
+    head: dict[bytes, float] = {}
+    if is_cheap or prefix.settings.exact:
+        wanted = None if prefix.settings.exact else math.ceil(samples / _SAMPLES_A_WORD)
+        head = yield from trie.top(wanted)
+    else:
+        yield from trie.begin()
     tail = list(trie.others(head))
-    mass = math.fsum(branch.mass for branch in tail)
-    if mass < RAREST:
-        return Entropy(bits, 0.0)
-
-    # A word's surprisal is mostly that of its first token, so the sample is stratified by that.
-    pairs = math.ceil(samples / 2)
-    drawn = _first_tokens(prefix, tail, pairs * _STRATUM, generator)
-    chosen = [
-        drawn[stratum * _STRATUM + int(offset)]
-        for stratum in range(pairs)
-        for offset in generator.choice(_STRATUM, 2, replace=False)
-    ]
-    outputs = prefix.complete(
-        chosen, lambda output: not BOUNDARIES.isdisjoint(output), generator, "one word"
-    )
-    words = [bytes(map(int, takewhile(lambda x: x not in BOUNDARIES, y))) for y in outputs]
-    rare = word_probabilities(prefix, set(words) - head.keys() - {b""})
-    values = np.array([-math.log2(max(rare.get(word, 1.0), math.ulp(0))) for word in words])
-    within = np.square(values[::2] - values[1::2]).sum() / len(values) ** 2
-    variance = within * (1 - 2 / _STRATUM) + values.var(ddof=1) / len(drawn)
-    return Entropy(bits + mass * float(values.mean()), mass * math.sqrt(variance))
+    sampling = _sampled(prefix, tail, head, 2 * math.ceil(samples / 2), generator)
+    no_word, (rest, stderr) = yield from gather([_no_word(prefix), sampling])
+    bits = math.fsum(-p * math.log2(p) for p in (*head.values(), *no_word) if 0 < p < 1)
+    return Entropy(max(bits + rest, 0.0), stderr)
 
 
-def _no_word(prefix: Prefix) -> tuple[float, float]:
+def entropies_along(
+    pipeline: Pipeline, settings: Settings, output: Output, starts: Sequence[int]
+) -> Iterator[Entropy]:
+    """At some positions of an output, in order. Neighbouring ones share the source's passes."""
+
+    def at(start: int, resume: Checkpoint | None) -> Steps[tuple[Entropy, Checkpoint]]:
+        prefix = yield from Prefix(pipeline, settings, output[:start]).find(resume=resume)
+        return (yield from word_entropy(prefix, None, 0)), prefix.checkpoint
+
+    source, checkpoint = pipeline.source, None
+    for low in range(0, len(starts), count := side_by_side(source)):
+        found = finish(source, gather([at(x, checkpoint) for x in starts[low : low + count]]))
+        _, checkpoint = found[-1]
+        yield from (entropy for entropy, _ in found)
+
+
+def _no_word(prefix: Prefix) -> Steps[tuple[float, float]]:
     """The probabilities that the output ends at once, and that whitespace comes.
 
     The trie holds only part of each: the rest waits behind tokens that write nothing.
@@ -64,25 +93,113 @@ def _no_word(prefix: Prefix) -> tuple[float, float]:
     search = Search(
         prefix.pipeline, prefix.settings, target, resume=prefix.checkpoint, thorough=False
     )
-    scores = run_search(prefix.source, search)
+    scores = yield from search.run()
     found = {x: math.exp(logp - scores.prefixes[-1]) for x, logp in scores.following.items()}
     return found.pop(END, 0.0), math.fsum(found.values())
 
 
-def _first_tokens(
-    prefix: Prefix, branches: list[Branch], count: int, generator: np.random.Generator
-) -> list[Branch]:
-    """Independent draws, each taken to the end of its token, from the rarest to the likeliest."""
-    drawn: list[Branch] = []
-    picks = choose([branch.mass for branch in branches], generator.random(count))
-    for index, times in Counter(picks).items():
-        branch = branches[index]
-        if branch.node == ROOT:
-            drawn += [branch] * times
-            continue
-        weights = prefix.distributions[branch.context][branch.tokens]
-        scale = branch.mass / float(weights.sum())
-        for offset in choose(weights, generator.random(times)):
-            token = branch._replace(mass=scale * float(weights[offset]))
-            drawn.append(prefix.after(token, branch.tokens.start + offset))
-    return sorted(drawn, key=lambda branch: branch.mass)
+def _sampled(
+    prefix: Prefix,
+    tail: list[Branch],
+    head: dict[bytes, float],
+    count: int,
+    generator: np.random.Generator,
+) -> Steps[tuple[float, float]]:
+    """What the words of `tail` add to the entropy, and its standard error."""
+    if math.fsum(branch.mass for branch in tail) < RAREST:
+        return 0.0, 0.0
+    first = _FirstTokens(prefix, tail)
+    # Two draws from each stratum, whose difference shows the variance.
+    points = (np.arange(count) // 2 + generator.random(count)) / (count // 2)
+    picks = choose(first.masses * first.emphasis, points)
+    paths = [first.branch(pick) for pick in picks]
+    controls = first.surprisals[picks] + (yield from _complete(prefix, paths, generator))
+    words = [bytes(map(int, takewhile(lambda x: x not in BOUNDARIES, x.output))) for x in paths]
+    coarser = (_COARSER_WITH_GRAMMAR if prefix.pipeline.has_grammar else _COARSER) / count
+    coarser = max(coarser, 1.0) if prefix.source.batch_size else 1.0
+    rare = yield from word_probabilities(prefix, set(words) - head.keys() - {b""}, coarser)
+    values = np.array([-math.log2(max(rare.get(word, 1.0), math.ulp(0))) for word in words])
+    rests = (values - controls) / first.emphasis[picks] * (first.masses @ first.emphasis)
+    variance = np.square(rests[::2] - rests[1::2]).sum() / count**2
+    return float(first.masses @ first.surprisals + rests.mean()), math.sqrt(variance)
+
+
+class _FirstTokens:
+    """Each way in which some branches end their token, with those that are alike side by side.
+
+    Attributes:
+        masses: Given the prefix.
+        surprisals: In bits, given the context too.
+        emphasis: How much more often than its mass each is drawn.
+    """
+
+    def __init__(self, prefix: Prefix, branches: Sequence[Branch]) -> None:
+        self._prefix, self._branches = prefix, branches
+        parts, tokens = [], []
+        totals: dict[Context, float] = {}
+        for branch in prefix.branches:
+            totals[branch.context] = totals.get(branch.context, 0.0) + branch.mass
+        for branch in branches:
+            if branch.node == ROOT:
+                parts.append(np.array([branch.mass]))
+                tokens.append(np.array([-1]))
+            else:
+                weights = prefix.distributions[branch.context][branch.tokens].astype(np.float64)
+                parts.append(weights * (branch.mass / weights.sum()))
+                tokens.append(np.arange(branch.tokens.start, branch.tokens.stop))
+        owners = np.repeat(np.arange(len(branches)), list(map(len, parts)))
+        masses = np.concatenate(parts)
+        numbers = np.concatenate(tokens)
+        lengths = _lengths(prefix.source.vocabulary)[numbers]
+        rarity = -np.log2(masses, out=np.zeros(len(masses)), where=masses > 0)
+        emphasis = np.where(rarity < _RARE, 1.0, np.where(lengths > _SHORT, *_EMPHASIS))
+        order = np.argsort(emphasis * 1e4 + rarity / 4 - lengths)
+        order = order[masses[order] > 0]
+        self.masses, self._tokens, self.emphasis = masses[order], numbers[order], emphasis[order]
+        self._owners = owners[order]
+        given = np.array([totals.get(branch.context, 1.0) for branch in branches])
+        self.surprisals = -np.log2(self.masses / given[self._owners])
+
+    def branch(self, index: int) -> Branch:
+        branch, token = self._branches[self._owners[index]], int(self._tokens[index])
+        return branch if branch.node == ROOT else self._prefix.after(branch, token)
+
+
+def _lengths(vocabulary: Vocabulary) -> NDArray[np.float64]:
+    """Of each token, in characters. Capitals and punctuation make a long word likelier still."""
+    if vocabulary not in _LENGTHS:
+        words = [decode(data).strip() for data in vocabulary.data]
+        lengths = [
+            len(word) - word[:1].isupper() / 2 if word[-1:].isalnum() else 0 for word in words
+        ]
+        _LENGTHS[vocabulary] = np.array([*lengths, 0], np.float64)
+    return _LENGTHS[vocabulary]
+
+
+def _complete(
+    prefix: Prefix, paths: list[Branch], generator: np.random.Generator
+) -> Steps[NDArray[np.float64]]:
+    """Samples each path on to its word's end. Gives its tokens' surprisals, less their means."""
+    controls, enders = np.zeros(len(paths)), dict[Frontier, NDArray[np.bool_]]()
+    for _ in range(MAX_TOKENS):
+        live = [index for index, path in enumerate(paths) if BOUNDARIES.isdisjoint(path.output)]
+        if not live:
+            return controls
+        yield from prefix.evaluate(paths[index].context for index in live)
+        for index, point in zip(live, generator.random(len(live)), strict=True):
+            path = paths[index]
+            distribution = prefix.distributions[path.context]
+            if path.frontier not in enders:
+                enders[path.frontier] = prefix.tokens_that_start_with(BOUNDARIES, path.frontier)
+            (token,) = choose(distribution, [point])
+            controls[index] += _excess(distribution, enders[path.frontier], token)
+            paths[index] = prefix.after(path, token)
+    raise LimitError(f"a sample passes the work limit of {MAX_TOKENS:,} tokens in one word")
+
+
+def _excess(distribution: Distribution, is_end: NDArray[np.bool_], token: int) -> float:
+    """A token's surprisal less the mean, where all the tokens that end the word count as one."""
+    end, others = float(distribution[is_end].sum(dtype=np.float64)), distribution[~is_end]
+    others = others[others > 0]
+    mean = -float(others @ np.log2(others)) - (end * math.log2(end) if end else 0.0)
+    return -math.log2(end if is_end[token] else distribution[token]) - mean

@@ -6,32 +6,34 @@ import numpy as np
 
 from fstlm.automata.patterns import FollowedBy, Pattern
 from fstlm.errors import whole_number
+from fstlm.inference.batching import finish
+from fstlm.inference.boundaries import Boundary
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.prefix import Prefix
 from fstlm.inference.settings import Settings
 from fstlm.queries import entropy, posterior
 from fstlm.queries.matches import Matches
-from fstlm.queries.words import WordTrie, before_word
-from fstlm.strings import Output, Text, as_string, decode, pack
+from fstlm.queries.words import before_word
+from fstlm.strings import Output, Text, as_string, pack
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def next_words(
-    pipeline: Pipeline, settings: Settings, prefix: Text, top: int, raw: bool
-) -> "pd.DataFrame":
-    top = whole_number("top", top, least=1)
-    found = WordTrie(before_word(pipeline, settings, prefix, raw=raw)).top(top)
-    return _table([(decode(word), p) for word, p in found.items()][:top], "word", "probability")
-
-
 def word_entropy(
-    pipeline: Pipeline, settings: Settings, prefix: Text, raw: bool, samples: int, seed: int
+    pipeline: Pipeline,
+    settings: Settings,
+    prefix: Text,
+    raw: bool,
+    samples: int | None,
+    seed: int | None,
+    boundary: Boundary,
 ) -> entropy.Entropy:
-    samples, generator = whole_number("samples", samples, least=2), _generator(seed)
-    before = before_word(pipeline, settings, prefix, raw=raw)
-    return entropy.word_entropy(before, samples, generator)
+    count = None if samples is None else whole_number("samples", samples, least=2)
+    source = pipeline.source
+    seed = int(_generator(None).integers(1 << 62)) if seed is None else seed
+    before = finish(source, before_word(pipeline, settings, prefix, raw=raw, boundary=boundary))
+    return finish(source, entropy.word_entropy(before, count, whole_number("seed", seed, least=0)))
 
 
 def top_sources(
@@ -52,7 +54,7 @@ def match_logprob(
 def logprob_of_pattern(
     pipeline: Pipeline, settings: Settings, reader: Pattern, prefix: Text
 ) -> float:
-    before = Prefix(pipeline, settings, as_string(prefix, pipeline.unit))
+    before = _before(pipeline, settings, prefix)
     return min(Matches(before, reader, _generator(settings.seed or 0)).logprob, 0.0)
 
 
@@ -67,9 +69,14 @@ def sample_matches(
 ) -> list[Output]:
     count, generator = whole_number("count", count, least=1), _generator(seed)
     reader = Pattern(pattern, followed_by, pipeline.unit)
-    before = Prefix(pipeline, settings, as_string(prefix, pipeline.unit))
+    before = _before(pipeline, settings, prefix)
     matches = Matches(before, reader, generator).sample(count)
     return [pack((*before.output, *match), pipeline.unit) for match in matches]
+
+
+def _before(pipeline: Pipeline, settings: Settings, prefix: Text) -> Prefix:
+    output = as_string(prefix, pipeline.unit)
+    return finish(pipeline.source, Prefix(pipeline, settings, output).find())
 
 
 def _generator(seed: int | None) -> np.random.Generator:

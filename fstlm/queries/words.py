@@ -3,12 +3,14 @@
 import heapq
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import count
 
 from fstlm.automata.determinize import Frontier
 from fstlm.compiled.structs import NONE
 from fstlm.errors import Error, LimitError
-from fstlm.inference.batching import run_searches
+from fstlm.inference.batching import Steps, gather
+from fstlm.inference.boundaries import Boundary, marked
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.prefix import MAX_TOKENS, Branch, Impossible, Prefix
 from fstlm.inference.search import Search
@@ -16,7 +18,7 @@ from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.inference.trie import ROOT
 from fstlm.queries.alignment import align
-from fstlm.sources.source import Context
+from fstlm.sources.source import Context, Source
 from fstlm.strings import BOUNDARIES, BOUNDARY, END, WHITESPACE, Label, Text, as_bytes, quote
 
 RAREST = 1e-12  # without a floor, a loop that writes nothing would be followed for ever
@@ -25,9 +27,15 @@ MAX_BRANCHES = 1_000_000
 # A waiting token usually loses over half its mass to punctuation and longer words. Asking for the
 # runners-up at once saves passes.
 _FORESIGHT = 0.6
+_CONTEXTS_A_PREFIX = 48  # about, with GPT-2
+_HEAVY = 0.05  # of the prefix's mass
+_COARSEST = 0.05
+_SEARCHES = 64  # at a time
 
 
-def before_word(pipeline: Pipeline, settings: Settings, text: Text, *, raw: bool) -> Prefix:
+def before_word(
+    pipeline: Pipeline, settings: Settings, text: Text, *, raw: bool, boundary: Boundary
+) -> Steps[Prefix]:
     """The output that a word after `text` is conditioned on."""
     if pipeline.unit != "byte" or (raw and pipeline.source.vocabulary.unit != "byte"):
         if pipeline.unit == "byte":
@@ -44,7 +52,9 @@ def before_word(pipeline: Pipeline, settings: Settings, text: Text, *, raw: bool
         pipeline.require_spelling(data.rstrip())
         output = _output_before_word(pipeline, data)
     try:
-        return Prefix(pipeline, settings, output, raw=data if raw else None)
+        shown = marked(output)[0] if boundary == "punctuation" else output
+        prefix = Prefix(pipeline.ending_words_at(boundary), settings, shown)
+        return (yield from prefix.find(raw=data if raw or not pipeline.has_grammar else None))
     except Impossible:
         if raw:  # whitespace at the end was let pass, since a grammar may change it
             pipeline.require_spelling(data.rstrip(b" "))
@@ -53,6 +63,20 @@ def before_word(pipeline: Pipeline, settings: Settings, text: Text, *, raw: bool
             f"the output {quote(output[-40:], 'byte')} has probability zero, so no word follows "
             f"it; {advice}check that the model writes whitespace there, as it must before a word"
         ) from None
+
+
+def side_by_side(source: Source) -> int:
+    """How many prefixes to work on at once: as many as the source's cache holds the words of."""
+    return max(min(source.cache_size // _CONTEXTS_A_PREFIX, source.batch_size // 8), 1)
+
+
+def output_of_word(pipeline: Pipeline, text: bytes, word: bytes) -> bytes:
+    """What a raw word, or several, write after a raw text."""
+    if not word:
+        return word
+    output, words = align(pipeline, _spaced(text) + word)
+    own = [x for x in words[len(text.split()) :] if x.start < x.end]
+    return output[own[0].start : own[-1].end] if own else b""
 
 
 def _spaced(data: bytes) -> bytes:
@@ -102,18 +126,24 @@ class WordTrie:
         for branch in prefix.branches:
             self._file(self._root, branch)
 
-    def top(self, wanted: int | None) -> dict[bytes, float]:
+    def top(self, wanted: int | None) -> Steps[dict[bytes, float]]:
         """The likeliest words, or all, with their probabilities; and a few that were close."""
         for _ in range(MAX_TOKENS):
             bar = max(self._bar(wanted), RAREST) if wanted else RAREST
             requests, candidates = self._survey(bar)
             if not requests:
-                return word_probabilities(self._prefix, candidates)
-            self._resolve(self._survey(bar * _FORESIGHT)[0] or requests)
+                return (yield from word_probabilities(self._prefix, candidates))
+            yield from self._resolve(self._survey(bar * _FORESIGHT)[0] or requests)
         raise self._too_much(f"{MAX_TOKENS:,} tokens in a row")
+
+    def begin(self) -> Steps[None]:
+        """Evaluates the heavy contexts after which the word's first token is still to come."""
+        self._unfold(root := self._root)
+        yield from self._resolve([(root, x) for x in root.waiting.values() if x.mass > _HEAVY])
 
     def others(self, words: Iterable[bytes]) -> Iterator[Branch]:
         """Branches that hold all of every other word's mass."""
+        self._unfold(self._root)
         known, stack = {b"", *words}, [self._root]
         for stem in stack:  # grows as it is read
             stack += stem.children.values()
@@ -185,12 +215,12 @@ class WordTrie:
             stack += [(child, doubt) for child in stem.children.values() if child.mass >= least]
         return requests, candidates
 
-    def _resolve(self, requests: list[tuple[_Stem, Branch]]) -> None:
+    def _resolve(self, requests: list[tuple[_Stem, Branch]]) -> Steps[None]:
         prefix = self._prefix
         contexts = {branch.context: None for _, branch in requests}
         if len(contexts.keys() | prefix.distributions.keys()) > prefix.source.max_live:
             raise self._too_much(f"{prefix.source.max_live:,} contexts")
-        prefix.evaluate(contexts)
+        yield from prefix.evaluate(contexts)
         for stem, branch in requests:
             for part in prefix.split(stem.waiting.pop((branch.context, branch.frontier))):
                 self._file(stem, part)
@@ -203,16 +233,26 @@ class WordTrie:
         )
 
 
-def word_probabilities(prefix: Prefix, words: Iterable[bytes]) -> dict[bytes, float]:
-    """P(the word, then a boundary | the prefix) for each, likeliest first."""
-    before, listed = as_bytes(prefix.output), sorted(words)
+def word_probabilities(
+    prefix: Prefix, words: Iterable[bytes], coarser: float = 1.0
+) -> Steps[dict[bytes, float]]:
+    """P(the word, then a boundary | the prefix) for each, likeliest first.
+
+    `coarser` multiplies the search's threshold.
+    """
+    before, listed, settings = as_bytes(prefix.output), sorted(words), prefix.settings
+    threshold = max(min(settings.threshold * coarser, _COARSEST), settings.threshold)
+    settings = replace(settings, threshold=threshold)
     targets = [Target(before + word, {len(before) + len(word)}) for word in listed]
-    searches = (
-        Search(prefix.pipeline, prefix.settings, target, resume=prefix.checkpoint)
-        for target in targets
-    )
-    found = {}
-    results = run_searches(prefix.source, searches)
+    found, results = {}, []
+    for low in range(0, len(targets), _SEARCHES):
+        searches = [
+            Search(prefix.pipeline, settings, target, resume=prefix.checkpoint)
+            for target in targets[low : low + _SEARCHES]
+        ]
+        for search in searches:
+            search.warns = coarser == 1
+        results += yield from gather([search.run() for search in searches])
     for word, target, scores in zip(listed, targets, results, strict=True):
         joint = scores.logprob((len(before) + len(word), BOUNDARY), target)
         found[word] = math.exp(min(joint - scores.prefixes[len(before) - scores.first], 0.0))

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import accumulate
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
+from fstlm.inference.boundaries import Boundary, starts_with_other
 from fstlm.inference.loops import log_add
 from fstlm.queries.alignment import Span
 from fstlm.sources.edits import edited, moved
@@ -21,10 +23,11 @@ _Point: TypeAlias = tuple[int, bool]  # a prefix's length, and whether a boundar
 _Place: TypeAlias = tuple[int, int | None]  # after so many tokens, and perhaps a silent one more
 
 _BATCH = 256
+_BOUNDARIES: WeakKeyDictionary[Vocabulary, dict[Boundary, list[Span]]] = WeakKeyDictionary()
 
 
 def canonical_logprobs(
-    source: Source, texts: Iterable[tuple[bytes, Sequence[Question]]]
+    source: Source, texts: Iterable[tuple[bytes, Sequence[Question]]], boundary: Boundary
 ) -> Iterator[list[float]]:
     """For each text, the log probability of each stretch given all before it.
 
@@ -44,7 +47,7 @@ def canonical_logprobs(
         asked.clear()
 
     for raw, questions in texts:
-        path = _Path(source, raw, questions)
+        path = _Path(source, raw, questions, boundary)
         context = source.start
         for index in range(len(path.tokens) + 1):
             context = source.extend(context, path.tokens[index - 1]) if index else context
@@ -66,13 +69,16 @@ def canonical_logprobs(
 class _Path:
     """One text's tokens, and the ranges of tokens to sum at each place, by a point or one token."""
 
-    def __init__(self, source: Source, raw: bytes, questions: Sequence[Question]) -> None:
+    def __init__(
+        self, source: Source, raw: bytes, questions: Sequence[Question], boundary: Boundary
+    ) -> None:
         vocabulary = source.vocabulary
         edits = source.edits(raw)
         text, self.tokens = edited(raw, edits), source.tokenize_edited(raw, edits)
         edges = iter(moved((edge for span, _ in questions for edge in span), edits))
         self._questions = [
-            ((start, end), bounded and text[end : end + 1] in WHITESPACE)  # or it was edited away
+            # An edit may have taken the boundary away.
+            ((start, end), bounded and _is_boundary(text[end : end + 4], boundary))
             for start, end, (_, bounded) in zip(edges, edges, questions, strict=True)
         ]
         self.silent = range(bisect_right(vocabulary.data, b""))
@@ -96,7 +102,8 @@ class _Path:
                     least = bisect_left(ends, edge) + 1 if edge else 0
                     self._places[point] = [(least, None)]
                     if (rest := spelled[edge:at]) or point[1]:
-                        self._ask(point, least, count, _starting_with(vocabulary, rest, point[1]))
+                        ranges = _starting_with(vocabulary, rest, boundary if point[1] else None)
+                        self._ask(point, least, count, ranges)
 
     def _ask(self, point: _Point, least: int, most: int, ranges: list[Span]) -> None:
         """Silent tokens count where the text has none too, or a word would depend on the next."""
@@ -124,13 +131,34 @@ class _Path:
         return [after - before if after > -math.inf else after for before, after in found]
 
 
-def _starting_with(vocabulary: Vocabulary, data: bytes, bounded: bool) -> list[Span]:
+def _is_boundary(data: bytes, boundary: Boundary) -> bool:
+    """Whether a text that goes on with these bytes, or ends if there are none, has one there."""
+    return data[:1] in WHITESPACE or (boundary == "punctuation" and starts_with_other(data))
+
+
+def _starting_with(vocabulary: Vocabulary, data: bytes, then: Boundary | None) -> list[Span]:
+    """The tokens that start with some bytes, and if need be then show a boundary."""
+
     def span(prefix: bytes) -> Span:
         low = bisect_left(vocabulary.data, prefix)
         return low, bisect_right(vocabulary.data, prefix, low, key=lambda x: x[: len(prefix)])
 
-    if not bounded:
+    def ending(more: bytes) -> Iterator[Span]:
+        low, high = span(data + more)
+        if then and more and _is_boundary(more, then):
+            yield low, high
+        elif not more or (then == "punctuation" and more[0] >= 0xC0 and len(more) < 4):
+            low = bisect_right(vocabulary.data, data + more, low, high)
+            while low < high:  # one for each byte that can come next
+                longer = vocabulary.data[low][len(data) : len(data) + len(more) + 1]
+                yield from ending(longer)
+                low = span(data + longer)[1]
+
+    if then is None:
         return [span(data)]
-    spans = (span(data + bytes([byte])) for byte in WHITESPACE)
-    ranges = [(low, high) for low, high in spans if low < high]
-    return ranges if data else [*ranges, (vocabulary.eos, vocabulary.eos + 1)]
+    if data:
+        return list(ending(b""))
+    known = _BOUNDARIES.setdefault(vocabulary, {})
+    if then not in known:
+        known[then] = [*ending(b""), (vocabulary.eos, vocabulary.eos + 1)]
+    return known[then]

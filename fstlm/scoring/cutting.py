@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Literal, NamedTuple, TypeAlias
 
 from fstlm.errors import Error
+from fstlm.inference.boundaries import marked, starts_with_other, word_length
 from fstlm.inference.pipeline import Pipeline
 from fstlm.queries.alignment import Span, Word, word_spans
 from fstlm.scoring.joining import gaps
@@ -67,6 +68,23 @@ def cut(
         for (cell, i, span), word in zip(regions, words, strict=True)
     ]
     return Cut(raw, output, list(_parts(output, pieces, PARTS[rows])) if rows in PARTS else pieces)
+
+
+def at_punctuation(text: Cut) -> Cut:
+    """The same pieces in the marked output, each without the punctuation after its last letter."""
+    assert isinstance(text.output, bytes)
+    words = [piece.word for piece in text.pieces]
+    spans = [(x.start, x.start + word_length(text.output[x.start : x.end])) for x in words]
+    output, offsets = marked(text.output, [offset for span in spans for offset in span])
+    pieces = []
+    for piece, start, end in zip(text.pieces, offsets[::2], offsets[1::2], strict=True):
+        bounded = start < end and output[end : end + 1] in WHITESPACE
+        word = piece.word._replace(start=start, end=end, bounded=bounded)
+        first, last = piece.typed
+        last = first + word_length(text.raw[first:last])
+        ends = last == len(text.raw) or starts_with_other(text.raw[last : last + 4])
+        pieces.append(piece._replace(word=word, typed=(first, last), bounded=ends))
+    return Cut(text.raw, output, pieces)
 
 
 def _joined(passage: Passage, join: str | None) -> tuple[bytes, dict[int, Span]]:

@@ -3,8 +3,6 @@
 The rows are read three times, and only the texts that have begun and not ended are held.
 """
 
-import re
-import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -14,15 +12,14 @@ from itertools import groupby
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fstlm.errors import Error
+from fstlm.scoring.cells import Numbers, Oddities
 from fstlm.scoring.cutting import PARTS, Passage
 from fstlm.scoring.measures import Measures, Scored
-from fstlm.strings import INVISIBLE, encode
+from fstlm.strings import encode
 
 T = TypeVar("T")
 
-_LISTED = 20  # rows in a warning
 _FEW = 3  # distinct words, below which a text may well repeat itself
-_ODD_SPACE = re.compile(r"[^\S \t\n\r\v\f]")
 
 
 class _End(NamedTuple):
@@ -42,6 +39,7 @@ class Entry(NamedTuple, Generic[T]):
     context: str
     text: str
     padded: bool = False  # whether spaces were taken from around the context or the text
+    position: str = ""  # in its text, where the rows may come in any order
 
 
 @dataclass(slots=True)
@@ -64,7 +62,7 @@ class Grouping(Generic[T]):
         noun: What messages call one.
 
     Attributes:
-        size: The total of the passages' sizes.
+        size, count: The total of the passages' sizes, and how many there are.
     """
 
     def __init__(
@@ -72,8 +70,7 @@ class Grouping(Generic[T]):
     ) -> None:
         self._entries, self._measures, self._noun = entries, measures, noun
         self._blank = [None] * len(measures.columns())
-        self._empty, self._unnamed, self._odd, self._decomposed = (_Numbers() for _ in range(4))
-        self._glued, self._invisible = _Numbers(), _Numbers()
+        self._oddities, self._unnamed, self._glued = Oddities(noun), Numbers(), Numbers()
         self._count = 0
         ends: dict[Hashable, _End] = {}
         contexts: dict[Hashable, _Context] = {}
@@ -97,30 +94,20 @@ class Grouping(Generic[T]):
         self._ends = {key: end for key, end in ends.items() if key in sizes}
         distinct = {digest: key for key, (_, digest) in self._ends.items()}.values()
         self.size = sum(sizes[key] + contexts.get(key, _Context(0, 0)).size for key in distinct)
+        self.count = len(distinct)
         self._lone_words = lone_words and len(sizes) > 1
 
     def _check(self, entry: Entry[T]) -> None:
-        try:
-            encode(entry.text), encode(entry.context)
-        except Error as error:
-            raise Error(f"{self._noun} {entry.number}: {error}") from None
-        if not entry.text:
-            self._empty.add(entry.number)
-        elif entry.group and not any(entry.group):
+        self._oddities.check(entry.number, entry.text, entry.context)
+        if entry.text and entry.group and not any(entry.group):
             raise Error(
                 f"{self._noun} {entry.number} is empty in the column to group by, so its text is "
                 "unknown; fill that in on every row, and unmerge any merged cells"
             )
-        elif entry.group and not all(entry.group):
+        if entry.text and entry.group and not all(entry.group):
             self._unnamed.add(entry.number)
         if entry.padded and self._measures.join == "":
             self._glued.add(entry.number)
-        if _ODD_SPACE.search(entry.text):
-            self._odd.add(entry.number)
-        if INVISIBLE.search(entry.text):
-            self._invisible.add(entry.number)
-        if not unicodedata.is_normalized("NFC", entry.text):
-            self._decomposed.add(entry.number)
 
     def warn(self, column: Hashable = None, way_to_group: str = "") -> None:
         """Of the rows that may not be what their author meant."""
@@ -130,34 +117,16 @@ class Grouping(Generic[T]):
                 f"read the rows as running text, pass {way_to_group}",
                 stacklevel=1,
             )
-        self._empty.warn(self._noun, "nothing to score, and so an empty value")
+        self._oddities.warn()
         self._unnamed.warn(self._noun, "an empty cell in a column to group by, taken as a value")
         self._glued.warn(
             self._noun,
             "spaces around a cell, which are ignored, so an empty join puts nothing there; if they "
             "separate words, score those rows without it",
         )
-        self._odd.warn(
-            self._noun, "a space beyond ASCII, such as a no-break one, which separates no words"
-        )
-        self._invisible.warn(
-            self._noun,
-            "an invisible character, such as a zero-width space or a soft hyphen, which is scored",
-        )
-        self._decomposed.warn(
-            self._noun,
-            "text that is not in Unicode's NFC, such as an accent apart from its letter; it is "
-            "scored as typed, which most models find far less likely",
-        )
 
     def outline(self) -> Iterator[T]:
-        """The rows that `rows` will give: exactly for words, and roughly for the others."""
-        for entry in self._entries():
-            if self._measures.rows in PARTS:
-                count = len(entry.text)
-            else:
-                count = 1 if self._measures.grouped else len(encode(entry.text).split())
-            yield from [entry.row] * max(count, 1)
+        return outline(self._entries(), self._measures)
 
     def passages(self) -> Iterator[Passage]:
         """Each distinct text, when its last row has been read."""
@@ -196,7 +165,7 @@ class Grouping(Generic[T]):
                     held.update([next(arriving)])
                 if entry.text:
                     if text.count == len(held[digest]):
-                        raise _changed()
+                        raise changed()
                     values = held[digest][text.count]
                     text.count += 1
                 uses[digest] -= ended
@@ -215,17 +184,27 @@ class Grouping(Generic[T]):
             key = place if entry.group is None else entry.group
             if key not in self._ends or not (entry.text or entry.context):
                 if entry.text:
-                    raise _changed()
+                    raise changed()
                 yield entry, None, False
                 continue
             last, whole = self._ends[key]
             text = begun.get(key) or begun.setdefault(key, _Text(whole))
             text.digest = _digest(text.digest, entry)
             if place > last or (place == last and begun.pop(key).digest != whole):
-                raise _changed()
+                raise changed()
             yield entry, text, place == last
         if begun or count != self._count:
-            raise _changed()
+            raise changed()
+
+
+def outline(entries: Iterable[Entry[T]], measures: Measures) -> Iterator[T]:
+    """The rows that will come out: exactly for words, and roughly for the others."""
+    for entry in entries:
+        if measures.rows in PARTS:
+            count = len(entry.text)
+        else:
+            count = 1 if measures.grouped else len(encode(entry.text).split())
+        yield from [entry.row] * max(count, 1)
 
 
 def is_padded(*cells: object) -> bool:
@@ -244,36 +223,5 @@ def _digest(before: bytes, entry: Entry[Any]) -> bytes:
     return blake2b(before + ascii((entry.context, entry.text)).encode(), digest_size=16).digest()
 
 
-def _changed() -> Error:
+def changed() -> Error:
     return Error("the table changed while it was being scored; start again, and leave it as it is")
-
-
-class _Numbers:
-    """The rows that a warning is about."""
-
-    def __init__(self) -> None:
-        self._first: list[str] = []
-        self._count = 0
-
-    def add(self, number: Hashable) -> None:
-        self._count += 1
-        if self._count <= _LISTED:
-            self._first.append(str(number))
-
-    def warn(self, noun: str, what: str) -> None:
-        more = f" and {self._count - _LISTED:,} more" if self._count > _LISTED else ""
-        plural, verb = ("s", "have") if self._count > 1 else ("", "has")
-        if self._count:
-            listed = ", ".join(self._first)
-            warnings.warn(f"{noun}{plural} {listed}{more} {verb} {what}", stacklevel=1)
-
-
-def require_new(existing: Iterable[Hashable], measures: Measures, way_out: str) -> None:
-    """Names that differ only in case are the same to spreadsheets, and to our own reader."""
-    taken = {name.strip().casefold(): name for name in existing if isinstance(name, str)}
-    for name in measures.columns():
-        if name.casefold() in taken:
-            raise Error(
-                f"the table has a column {taken[name.casefold()]!r} already, and {name!r} would be "
-                f"added; rename it, or end the new names otherwise, as with {way_out}"
-            )

@@ -6,18 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, TypeAlias, get_args
 
-import numpy as np
-
 from fstlm.automata.core import Core
 from fstlm.errors import Error, whole_number
 from fstlm.inference.averaging import Quality, Runs, plan_runs
+from fstlm.inference.boundaries import Boundary, as_boundary
 from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.prefix import Prefix
 from fstlm.inference.settings import Settings
-from fstlm.queries.entropy import word_entropy
+from fstlm.queries.entropy import entropies_along
 from fstlm.scoring.canonical import Question, canonical_logprobs
-from fstlm.scoring.cutting import CONTEXT, PARTS, Cut, Passage, RowKind, cut
-from fstlm.scoring.surprisal import Aligned, next_symbol_entropy, score_words
+from fstlm.scoring.cutting import CONTEXT, PARTS, Cut, Passage, RowKind, at_punctuation, cut
+from fstlm.scoring.surprisal import Aligned, OnProgress, next_symbol_entropy, score_words
 from fstlm.storage import RELEASE
 from fstlm.strings import Unit, as_bytes
 
@@ -25,7 +23,6 @@ Scored: TypeAlias = list[list[list[Any]]]
 """For each cell of a passage, its rows; for each of those, the values of `Measures.columns`."""
 
 MAX_SPILLOVER = 100
-_ENTROPY_SAMPLES = 64
 _PART_ENTROPY = {"characters": "byte_entropy_{}", "symbols": "symbol_entropy_{}"}
 
 
@@ -44,12 +41,15 @@ class Measures:
     seeds: int | None = None
     suffix: str = ""
     max_error: float | None = None
+    boundary: Boundary = "whitespace"
 
     def __post_init__(self) -> None:
         if self.rows not in get_args(RowKind):
             raise Error(
                 f"rows={self.rows!r:.60} must be 'words' or 'units', or 'characters' or 'symbols'"
             )
+        if as_boundary(self.boundary) == "punctuation" and self.rows in PARTS:
+            raise Error(f"rows of {self.rows} have no boundary; drop that, or ask for words")
         if whole_number("spillover", self.spillover, least=0) > MAX_SPILLOVER:
             raise Error(f"spillover={self.spillover} must be at most {MAX_SPILLOVER}")
         for name, value in (
@@ -116,6 +116,8 @@ class Measures:
                 f"the grammar writes named symbols, which have no {self.rows}; ask for rows of "
                 "symbols or words, or set token_type='byte' if its labels are bytes"
             )
+        if unit == "token" and self.boundary == "punctuation":
+            raise Error("the grammar writes named symbols, so its words have their own boundary")
         if unit == "token" and self.entropy and self.rows == "words":
             raise Error(
                 "the grammar writes named symbols, so entropy is of the next symbol; ask for rows "
@@ -140,6 +142,7 @@ class Scorer:
         measures.check_output(self.pipeline.unit)
         measures.check_grammar(self.pipeline.transducer is not None)
         self._runs = plan_runs(settings, measures.seeds, measures.max_error)
+        self._searched = pipeline.ending_words_at(measures.boundary)
         self._fields = list(measures.fields())
         self._unit = 1.0 if measures.nats else math.log(2)
 
@@ -155,6 +158,7 @@ class Scorer:
             "threshold": settings.threshold,
             "max_hypotheses": settings.max_hypotheses,
             "seed": settings.seed,
+            "temperature": source.temperature,
             **asdict(self.measures),
             # As checked, so that they are no NumPy scalars.
             "seeds": self.measures.seeds and len(self._runs),
@@ -174,6 +178,8 @@ class Scorer:
                 text = cut(pipeline, passage, measures.rows, measures.grouped, measures.join)
                 if pipeline.transducer is None:  # otherwise another text may give this output
                     pipeline.require_spelling(text.raw, passage.label)
+                if measures.boundary == "punctuation":
+                    text = at_punctuation(text)
                 cuts.append((passage, text))
                 words = [piece.word for piece in text.pieces]
                 context = sum(piece.cell == CONTEXT for piece in text.pieces)
@@ -182,14 +188,23 @@ class Scorer:
         def questions() -> Iterator[tuple[bytes, list[Question]]]:
             rivals = measures.entropy and measures.rows in PARTS
             is_own_text = measures.one_tokenization and measures.rows in PARTS  # by their spans
-            for found in score_words(pipeline, self._runs, aligned(), progress, rivals=rivals):
+            is_slow = measures.entropy and not rivals  # so that is what the progress follows
+            report = (lambda _: None) if is_slow else progress
+            for found in score_words(self._searched, self._runs, aligned(), report, rivals=rivals):
                 passage, text = cuts.popleft()
-                searched.append((passage, text, self._values(text, *found)))
+                values = self._values(text, *found[:2])
+                if measures.entropy:
+                    counter = OnProgress(passage.size * is_slow, len(values), progress)
+                    for done, entropies in enumerate(self._entropies(text, found[2]), 1):
+                        values[done - 1] |= entropies
+                        counter.reach(done)
+                    counter.finish()
+                searched.append((passage, text, values))
                 typed = as_bytes(text.output) if is_own_text else text.raw
                 yield typed, [(piece.typed, piece.bounded) for piece in text.pieces]
 
         answers: Iterable[list[float]] = (
-            canonical_logprobs(pipeline.source, questions())
+            canonical_logprobs(pipeline.source, questions(), measures.boundary)
             if measures.one_tokenization
             else ([] for _ in questions())
         )
@@ -205,7 +220,7 @@ class Scorer:
             yield scored
 
     def _values(
-        self, text: Cut, scores: Sequence[Quality], errors: Sequence[float], found: Runs
+        self, text: Cut, scores: Sequence[Quality], errors: Sequence[float]
     ) -> list[dict[str, Any]]:
         surprisals = [surprisal(score.logprob, self._unit) for score in scores]
         values = []
@@ -222,25 +237,23 @@ class Scorer:
                     surprisals[index - lag] if lag <= index else math.nan
                 )
             values.append(row)
-        if self.measures.entropy:
-            for row, entropies in zip(values, self._entropies(text, found), strict=True):
-                row |= entropies
         return values
 
     def _entropies(self, text: Cut, found: Runs) -> Iterator[dict[str, float]]:
-        checkpoint, scale = None, math.log(2) / self._unit
-        for piece in text.pieces:
-            start = piece.word.start
-            if piece.cell == CONTEXT or start == piece.word.end or start > found.reach:
+        column, scale = _PART_ENTROPY.get(self.measures.rows), math.log(2) / self._unit
+        starts = [
+            x.word.start if x.cell != CONTEXT and x.word.start < x.word.end else math.inf
+            for x in text.pieces
+        ]
+        asked = [] if column else [int(start) for start in starts if start <= found.reach]
+        entropies = entropies_along(self._searched, self._settings, text.output, asked)
+        for start in starts:
+            if start > found.reach:
                 yield {field: math.nan for field in self._fields if "entropy" in field}
-            elif column := _PART_ENTROPY.get(self.measures.rows):
-                yield {column: next_symbol_entropy(found, start) / self._unit}
+            elif column:
+                yield {column: next_symbol_entropy(found, int(start)) / self._unit}
             else:
-                before = text.output[:start]
-                prefix = Prefix(self.pipeline, self._settings, before, resume=checkpoint)
-                checkpoint = prefix.checkpoint
-                # Each word has the same draws, as it would from `LanguageModel.word_entropy`.
-                bits, stderr = word_entropy(prefix, _ENTROPY_SAMPLES, np.random.default_rng(0))
+                bits, stderr = next(entropies)
                 yield {"entropy_{}": bits * scale, "entropy_stderr_{}": stderr * scale}
 
 

@@ -1,21 +1,20 @@
-"""Raw texts in, tables out: a row a word, or a row a text."""
+"""Raw texts in, tables out: a row a word, a row a text, or a row for each next word."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
-from zlib import crc32
 
 from fstlm.errors import Error
-from fstlm.inference.averaging import Job, Quality, run_jobs
+from fstlm.inference.averaging import Quality
+from fstlm.inference.boundaries import Boundary
 from fstlm.inference.pipeline import Pipeline
-from fstlm.inference.refinement import Row
 from fstlm.inference.settings import Settings
-from fstlm.inference.target import Target
+from fstlm.queries.cloze import Cloze, answer_clozes
 from fstlm.scoring.cutting import PARTS, Passage
 from fstlm.scoring.measures import Scorer, surprisal
 from fstlm.scoring.notebooks import colour_in_notebooks
-from fstlm.scoring.surprisal import OnProgress, warn_of_zero
-from fstlm.strings import END, as_bytes, decode, pack
+from fstlm.scoring.totals import TextScorer
+from fstlm.strings import as_bytes, decode
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,10 +23,7 @@ if TYPE_CHECKING:
 Texts: TypeAlias = str | bytes | Iterable[str | bytes]
 
 _BIT = math.log(2)
-_TEXTS = {"text_id": int, "logprob_nats": float, "bytes": int, "characters": int, "words": int}
-_RATES = {"bytes": "bits_per_byte", "characters": "bits_per_character", "words": "bits_per_word"}
-_LOSSES = {"dropped": float, "merged": float}
-REPORT = ["stderr_bits", *_LOSSES]
+REPORT = ["stderr_bits", "dropped", "merged"]
 
 
 def surprisal_table(scorer: Scorer, texts: object, progress: bool) -> "pd.DataFrame":
@@ -50,67 +46,41 @@ def surprisal_table(scorer: Scorer, texts: object, progress: bool) -> "pd.DataFr
 
 
 def score_table(
-    pipeline: Pipeline,
-    runs: Sequence[Settings],
-    texts: Texts,
-    end: bool,
-    quality: bool,
-    progress: bool,
+    pipeline: Pipeline, scorer: TextScorer, texts: object, progress: bool
 ) -> "pd.DataFrame":
     raws = _raw_texts(texts)
-    if end:
+    if scorer.end:
         _require_spelling(pipeline, raws)
-    cells = []
     with progress_bar(sum(map(len, raws)), progress) as bar:
-
-        def jobs() -> Iterator[Job]:
-            for text_id, raw in enumerate(raws):
-                whole = pipeline.source_string(pipeline.source.complete(raw) if end else raw)
-                output = pack(pipeline.apply(whole).output, pipeline.unit)
-                following = frozenset([END] if end else [])
-                target = Target(output, following=following, asked=() if end else {len(output)})
-                counter = OnProgress(len(raw), len(output), bar.update)
-                rows = [Row(0, len(output), END if end else None)]
-                yield Job(target, raw, counter.reach, crc32(raw), f"text {text_id}", rows)
-
-        for text_id, found in enumerate(run_jobs(pipeline, runs, jobs())):
-            row = Row(0, found.target.length, END if end else None)
-            logprob, *report = *found.between(*row), found.errors([row])[0] / _BIT
-            if logprob == -math.inf:
-                pipeline.require_spelling(raws[text_id], f"text {text_id}")
-                warn_of_zero(f"text {text_id}", found, runs)
-            raw = raws[text_id]
-            cells.append((text_id, logprob, len(raw), len(decode(raw)), len(raw.split()), *report))
-    report_columns = {"stderr_nats": float} | _LOSSES
-    table = _with_rates(_table(cells, _TEXTS | report_columns | {"error_bits": float}))
-    errors = ["error_bits"] if runs[0].max_error else []
-    return table[[*_TEXTS, *_RATES.values(), *errors, *(report_columns if quality else ())]]
+        labelled = ((f"text {number}", raw) for number, raw in enumerate(raws))
+        cells = [(k, *x) for k, x in enumerate(scorer.score(pipeline, labelled, bar.update))]
+    return _table(cells, {"text_id": int} | scorer.columns)
 
 
-def total(scores: "pd.DataFrame") -> "pd.DataFrame":
-    """The rows of `score_table` as one, for the texts drawn one after another."""
-    import pandas as pd
-
-    row: dict[str, Any] = {"texts": len(scores)}
-    row |= {column: scores[column].sum() for column in list(_TEXTS)[1:]}
-    table = _with_rates(pd.DataFrame([row]))
-    if "error_bits" in scores:  # a search tends to err in the same direction on every text
-        table["error_bits"] = scores["error_bits"].sum()
-    if "stderr_nats" in scores:
-        # Copies of one text have the same draws, so their errors add.
-        errors = scores.groupby("logprob_nats")["stderr_nats"].agg(math.fsum)
-        table["stderr_nats"] = math.hypot(*errors)
-        for column in _LOSSES:
-            table[column] = 1 - math.prod(1 - scores[column])
-    return table
-
-
-def _with_rates(table: "pd.DataFrame") -> "pd.DataFrame":
-    """Adds the bits per byte, character and word; NaN where there is none to divide by."""
-    bits = table["logprob_nats"].map(surprisal).astype(float)
-    return table.assign(
-        **{rate: bits / table[count].where(table[count] > 0) for count, rate in _RATES.items()}
-    )
+def cloze_table(
+    pipeline: Pipeline,
+    settings: Settings,
+    prefixes: object,
+    completions: object,
+    top: int,
+    *,
+    raw: bool,
+    boundary: Boundary,
+) -> "pd.DataFrame":
+    """One prefix may have many completions."""
+    is_one = isinstance(prefixes, str | bytes) or pipeline.unit == "token"
+    texts: list[Any] = [prefixes] if is_one else _raw_texts(prefixes)
+    clozes = [Cloze("" if is_one else f"text {k}", text) for k, text in enumerate(texts)]
+    if completions is not None:
+        words = list(map(decode, _raw_texts(completions)))
+        if not is_one and len(words) != len(texts):
+            raise Error(f"there are {len(words)} completions for {len(texts)} texts; give one each")
+        pairs = zip(clozes * len(words) if is_one else clozes, words, strict=True)
+        clozes = [cloze._replace(completion=word) for cloze, word in pairs]
+    found = answer_clozes(pipeline, settings, clozes, top, raw=raw, boundary=boundary)
+    cells = [(number, *pair) for number, pairs in enumerate(found) for pair in pairs]
+    table = _table(cells, {"text_id": int, "word": object, "probability": float})
+    return table.drop(columns="text_id") if is_one else table
 
 
 def in_bits(score: Quality) -> tuple[float, float, float, float]:
@@ -123,8 +93,8 @@ def _raw_texts(texts: object) -> list[bytes]:
 
     if isinstance(texts, pd.DataFrame | Mapping):
         raise Error(
-            f"expected texts, not a {type(texts).__name__}; pass one column, or to surprisal a "
-            "DataFrame with column="
+            f"expected texts, not a {type(texts).__name__}; pass one column, or to surprisal or "
+            "score a DataFrame with column="
         )
     if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
         return [as_bytes(texts)]

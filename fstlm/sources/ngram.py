@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from fstlm.errors import Error
 from fstlm.sources.backoff import ROOT, BackoffTable, Ints
 from fstlm.sources.edits import Edit
-from fstlm.sources.source import Context, Distribution, Source
+from fstlm.sources.source import SMALLEST, Context, Distribution, Source
 from fstlm.sources.vocabulary import Vocabulary
 from fstlm.strings import Unit, decode, encode
 
@@ -109,15 +111,16 @@ class NgramSource(Source):
     def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]:
         for context in contexts:
             row = self.table.row(self._nodes[context])[: self.vocabulary.eos + 1]
-            total = row.sum()
-            if not total:
+            if not row.any():
                 names = [*self.vocabulary.names, "</s>", "<s>"]
                 history = " ".join(names[token] for token in context.tokens(context.depth))
                 raise Error(
                     f"after {history!r}, {self.name} gives no probability to any word or to </s>; "
                     "if it all goes to <unk>, pass keep_unk=True"
                 )
-            yield context, row / total
+            if self.temperature != 1:
+                row = np.maximum((row / row.max()) ** (1 / self.temperature), SMALLEST * (row > 0))
+            yield context, row / row.sum()
 
 
 def byte_vocabulary(symbols: bytes, unit: Unit) -> Vocabulary:

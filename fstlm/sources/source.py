@@ -83,6 +83,7 @@ class Source(ABC):
     spare_contexts = 0  # speculative contexts that are nearly free in a pass that runs anyway
     max_live = 100_000  # the work limit: hypotheses at one position
     spacing = Spacing()
+    temperature = 1.0  # divides the log probabilities of its tokens
     eos_as_bos = False  # the model has no BOS, so its texts start after an EOS
     revision: str | None = None  # of a checkpoint from the hub
     unknown: bytes | None = None  # what its edits put for a word that it lacks
@@ -170,6 +171,11 @@ class Source(ABC):
             np.add.at(masses, queries.slot[ranges], np.add.reduceat(flat, bounds.ravel())[::2])
         with np.errstate(divide="ignore"):
             return np.log(masses)
+
+    @property
+    def cache_size(self) -> int:
+        """How many contexts' masses it keeps."""
+        return min(CACHED_PROBABILITIES // (self.vocabulary.eos + 1), MAX_CACHED_CONTEXTS)
 
     def is_cached(self, context: Context) -> bool:
         """Whether the context's masses would need no new evaluation."""

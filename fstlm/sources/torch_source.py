@@ -86,6 +86,10 @@ class TorchSource(Source):
         super().forget()
         self._logprobs.forget()
 
+    @property
+    def cache_size(self) -> int:
+        return self._logprobs.capacity
+
     def is_cached(self, context: Context) -> bool:
         return context in self._logprobs.rows
 
@@ -132,6 +136,8 @@ class TorchSource(Source):
         if len(missing) < len(contexts):
             yield [context for context in contexts if context not in missing]
         for found, logits in self._logits(missing) if missing else ():
+            if self.temperature != 1:
+                logits = logits.float() / self.temperature
             for low in range(0, len(found), capacity):
                 self._logprobs.store(found[low : low + capacity], logits[low : low + capacity])
                 yield found[low : low + capacity]

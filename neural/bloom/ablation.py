@@ -56,6 +56,7 @@ def ablate(
         )
         means = _means(subject, texts, chosen)
     source = TransformerSource(_without(subject, chosen, means), source_of(lm).prompt)
+    source.temperature = source_of(lm).temperature
     return LanguageModel(
         reduce(Pipeline.then, pipeline_of(lm).steps, Pipeline(source)), settings_of(lm)
     )

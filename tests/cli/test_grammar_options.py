@@ -134,7 +134,7 @@ def test_the_record_and_the_journal_hold_the_options(run, monkeypatch):
     Path("partial.isyms").write_text("@0@\t0\n")
     line = "surprisal --text the -o out.tsv --grammar partial.att --cheapest --make-total copy"
     with monkeypatch.context() as patch:
-        patch.setattr("fstlm.cli.surprisal.write_table", interrupt)
+        patch.setattr("fstlm.cli.model_job.write_table", interrupt)
         assert run(line)[0] == 130
     assert "whole_words was None and is now True" in run(f"{line} --resume --whole-words")[2]
     assert run(f"{line} --resume")[0] == 0

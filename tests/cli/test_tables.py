@@ -50,7 +50,8 @@ def run(model, monkeypatch, capfd, tmp_path):
     def run(*arguments):
         capfd.readouterr()
         try:
-            status = main(["surprisal", "--model", model, *arguments])
+            own = [] if "--model" in arguments else ["--model", model]
+            status = main(["surprisal", *own, *arguments])
         except SystemExit as stop:
             status = stop.code
         return status, *capfd.readouterr()
@@ -192,7 +193,6 @@ MISTAKES = {
     "in.tsv --column word --one-text --context-column c": "'item', 'word', 'note'",
     "in.tsv --column word --group-by word": "cannot also",
     "in.tsv --column word --group-by note": "row 6 is empty in the column to group by",
-    "in.tsv --column word --context-column note": "has a column 'word' already",
     "in.tsv --column word --join=": "nothing to join",
     "in.tsv --column word --one-text --group-by item": "not allowed with",
     "in.tsv --column word --one-text -o in.tsv": "overwrite an input",

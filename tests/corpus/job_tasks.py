@@ -105,6 +105,7 @@ def job(task, texts, output=None, fingerprint=None, **options):
         iter(texts),
         size=len,
         total=sum(map(len, texts)),
+        count=len(texts),
         fingerprint=fingerprint or {"model": "lengths"},
         output=output and str(output),
         options=JobOptions(**options),

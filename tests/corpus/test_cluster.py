@@ -8,6 +8,7 @@ import sys
 import threading
 import warnings
 
+import dask
 import distributed
 import psutil
 import pytest
@@ -33,7 +34,10 @@ def start_cluster(workers, **keywords):
 @pytest.fixture(scope="module")
 def running():
     environment = dict(os.environ)
-    with start_cluster(2, threads_per_worker=2, memory_limit=0) as started:
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
+        start_cluster(2, threads_per_worker=2, memory_limit=0) as started,
+    ):
         yield started
     os.environ.clear()
     os.environ.update(environment)
@@ -146,8 +150,7 @@ def test_a_lost_workers_texts_are_redone(tmp_path, address):
     ("loading", "message"),
     [("", r"2 workers died on text number 2 \('die'\)"), ("die", "died while loading the model")],
 )
-def test_workers_that_keep_dying(tmp_path, address, monkeypatch, loading, message):
-    monkeypatch.setattr(dispatch, "_DEATHS", 2)
+def test_workers_that_keep_dying(tmp_path, address, loading, message):
     with pytest.raises(fstlm.Error, match=message):
         results_of(Lengths(str(tmp_path), loading), ["a", "die", *TEXTS], scheduler=address)
 

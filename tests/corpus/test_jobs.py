@@ -133,7 +133,7 @@ def test_a_text_that_failed_can_be_corrected(task, out):
     ("content", "message"),
     [
         (b"Dear diary", "is not a journal"),
-        (b'{"format": "fstlm journal", "version": 2}\n[]\n', "version 2"),
+        (b'{"format": "fstlm journal", "version": 3}\n[]\n', "version 3"),
         (b'{"format": "fstlm journal", \0\0\n[]\n', "damaged"),
     ],
 )
@@ -240,7 +240,7 @@ def test_progress_moves_inside_a_text_and_counts_earlier_runs(out, capsys, monke
 
 
 def test_no_items_need_no_model():
-    keywords = {"size": len, "total": 0, "fingerprint": {}, "options": JobOptions()}
+    keywords = {"size": len, "total": 0, "count": 0, "fingerprint": {}, "options": JobOptions()}
     with run_job(None, [], output=os.devnull, **keywords) as results:
         assert list(results) == []
 

@@ -272,15 +272,22 @@ def test_windows_1252():
 @pytest.mark.parametrize(
     ("word", "encoding"),
     [
-        ("我们", "gbk"),
-        ("音楽", "shift-jis"),
-        ("музыка", "cp1251"),
-        ("była", "cp1250"),
-        ("café", "mac-roman"),
+        ("我们每天都听音乐", "gbk"),
+        ("私たちは毎日音楽を聴きます", "shift-jis"),
+        ("мы каждый день слушаем музыку", "cp1251"),
     ],
 )
 def test_other_encodings_must_be_named(word, encoding):
     with pytest.raises(fstlm.Error, match=r"line 2 .* is not UTF-8.*--encoding"):
+        words(save(f"word\n{word}\n".encode(encoding)))
+    assert words("in.csv", encoding=encoding) == [word]
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding", "read"), [("była", "cp1250", "by³a"), ("café", "mac-roman", "cafŽ")]
+)
+def test_what_passes_for_windows_1252_is_shown_as_it_is_read(word, encoding, read):
+    with pytest.warns(UserWarning, match=f"line 2 has '{read}'.*--encoding"):
         words(save(f"word\n{word}\n".encode(encoding)))
     assert words("in.csv", encoding=encoding) == [word]
 

@@ -10,7 +10,7 @@ import pytest
 import fstlm
 from fstlm import EOS, grammars
 from fstlm.cli import main
-from fstlm.scoring.texts import total
+from fstlm.scoring.totals import total
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
 
@@ -144,7 +144,7 @@ def test_a_total_adds_the_errors_of_copies_and_of_others_differently():
     table = SOURCE.model(threshold=1).score(["ababa"] * 4 + ["abab"], seeds=20)
     first, last = table.stderr_nats.iloc[[0, -1]]
     assert min(first, last) > 0
-    assert total(table).stderr_nats[0] == pytest.approx(math.hypot(4 * first, last))
+    assert total(table)["stderr_nats"] == pytest.approx(math.hypot(4 * first, last))
 
 
 def test_a_model_of_words_needs_no_separator_after_the_last(tmp_path):

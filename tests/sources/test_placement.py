@@ -15,6 +15,7 @@ from fstlm.model import pipeline_of
 from fstlm.scoring import measures
 from fstlm.sources import device, placement
 from fstlm.sources.huggingface import hub
+from fstlm.sources.huggingface.source import TransformerSource
 from tests import tiny
 from tests.sources.test_torch_source import DEVICES
 
@@ -129,18 +130,18 @@ def test_resuming_checks_the_precision_really_used(interrupted, monkeypatch, cap
     assert '"device": "cpu"' in json.dumps(record) and '"dtype": "float32"' in json.dumps(record)
 
 
-def test_resuming_checks_the_device(interrupted, capfd):
-    journal = Path("out.tsv.journal")
-    journal.write_text(journal.read_text().replace('"device":"cpu"', '"device":"cuda"'))
+def test_resuming_checks_the_device(interrupted, monkeypatch, capfd):
+    monkeypatch.setattr(TransformerSource, "placement", lambda _: ("cuda", "float32"))
     assert main(interrupted) == 1
-    assert "resume with --device cuda" in capfd.readouterr().err
+    assert "now it is cuda; resume with --device cpu" in capfd.readouterr().err
 
 
 def test_a_journal_that_names_neither_still_resumes(interrupted, capfd):
     journal = Path("out.tsv.journal")
     older = journal.read_text().replace(',"device":"cpu","dtype":"float32"', "")
     assert "float32" not in older
-    journal.write_text(older)
+    header, *lines = older.replace('"version": 2', '"version": 1').splitlines()
+    journal.write_text("\n".join([header, *(json.dumps(json.loads(x)[:3]) for x in lines), ""]))
     assert main([*interrupted, "--dtype", "float16"]) == 1
     assert "dtype was None" in capfd.readouterr().err
     assert main(interrupted) == 0

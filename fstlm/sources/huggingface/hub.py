@@ -46,6 +46,7 @@ def open_pretrained(
         }
         config = AutoConfig.from_pretrained(place, **options)
         require_unmasked(name, config)
+        logging.getLogger("fstlm").info("loading %s", name)
         if tokenizer is None:
             tokenizer = _tokenizer(place, options)
         kind = _auto_class(config)
@@ -65,6 +66,19 @@ def open_pretrained(
             "use a checkpoint of a causal or an encoder-decoder language model"
         )
     return model, tokenizer
+
+
+def find_pretrained(name: str, revision: str | None, *, trust_remote_code: bool) -> None:
+    """Reads only its configuration."""
+    _require_name_or_folder(name, revision)
+
+    from transformers import AutoConfig
+
+    with _opening(name, revision) as (place, _):
+        config = AutoConfig.from_pretrained(
+            place, revision=revision, trust_remote_code=trust_remote_code
+        )
+        require_unmasked(name, config)
 
 
 def open_tokenizer(name: str) -> Any:

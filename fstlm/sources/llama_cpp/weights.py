@@ -64,6 +64,7 @@ class Weights:
                 "drop it, and choose GPUs with CUDA_VISIBLE_DEVICES"
             )
         self.device = "gpu" if has_gpu and str(device) != "cpu" else "cpu"
+        logging.getLogger("fstlm").info("loading %s", path)
         options = llama.llama_model_default_params()
         options.n_gpu_layers = -1 if self.device == "gpu" else 0
         with logged_errors() as errors:

@@ -1,0 +1,59 @@
+"""The next word after each of many prefixes, which share the source's passes."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from fstlm.errors import Error
+from fstlm.inference.batching import Steps, finish, gather
+from fstlm.inference.boundaries import Boundary, marked, without_marks, word_length
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.settings import Settings
+from fstlm.queries.words import (
+    WordTrie,
+    before_word,
+    output_of_word,
+    side_by_side,
+    word_probabilities,
+)
+from fstlm.strings import Text, as_bytes, decode
+
+
+class Cloze(NamedTuple):
+    label: str  # what messages call it; empty for a lone one
+    prefix: Text
+    completion: str | None = None
+
+
+def answer_clozes(
+    pipeline: Pipeline,
+    settings: Settings,
+    clozes: Iterable[Cloze],
+    top: int,
+    *,
+    raw: bool,
+    boundary: Boundary,
+) -> Iterator[list[tuple[str, float]]]:
+    """For each, the likeliest words with their probabilities; or the same for its completion."""
+
+    def answer(label: str, text: Text, completion: str | None) -> Steps[list[tuple[str, float]]]:
+        try:
+            prefix = yield from before_word(pipeline, settings, text, raw=raw, boundary=boundary)
+            if completion is None:
+                found = yield from WordTrie(prefix).top(top)
+                return [(decode(without_marks(x)), p) for x, p in islice(found.items(), top)]
+            word = as_bytes(completion).strip()
+            if raw:
+                word = output_of_word(pipeline, as_bytes(text), word)
+            if not word:
+                return [(completion, math.nan)]
+            if boundary == "punctuation":
+                word, _ = marked(word[: word_length(word)])
+            return [(completion, (yield from word_probabilities(prefix, [word]))[word])]
+        except Error as error:
+            raise type(error)(f"{label}: {error}") if label else error from None
+
+    upcoming, source = iter(clozes), pipeline.source
+    while block := list(islice(upcoming, side_by_side(source))):
+        yield from finish(source, gather([answer(*cloze) for cloze in block]))
