@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 python benchmarks/studies.py FILE [--part pairs|readers|entropy]...
 
-FILE is prose, which supplies the text that is read. The pairs come from model-written templates.
+FILE is prose, which supplies the texts. One set of pairs comes from model-written templates.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import MODEL, read_paragraphs, timed
-from corpus import plain_passes, run_command
+from corpus import plain_passes, run_command, short_sentences
 
 import fstlm
 
@@ -40,11 +40,21 @@ def agreement_pairs(count: int) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["good", "bad"])
 
 
-def pairs(lm: fstlm.LanguageModel) -> None:
-    table = agreement_pairs(1000)
+def swapped_pairs(paragraphs: list[str], count: int) -> pd.DataFrame:
+    """Short sentences of prose, which share few prefixes, and each with two words exchanged."""
+    generator, rows = random.Random(0), []
+    sentences = [x for x in short_sentences(paragraphs, 2 * count) if len(x.split()) > 5]
+    for words in map(str.split, sentences[:count]):
+        at = generator.randrange(len(words) - 1)
+        other = [*words[:at], words[at + 1], words[at], *words[at + 2 :]]
+        rows.append([" ".join(words), " ".join(other)])
+    return pd.DataFrame(rows, columns=["good", "bad"])
+
+
+def pairs(lm: fstlm.LanguageModel, name: str, table: pd.DataFrame) -> None:
     seconds = run_command(lm, table, "score", "--column", "good", "--column", "bad")
     _, plain = plain_passes(lm, [*table.good, *table.bad])
-    print(f"1,000 pairs: {seconds:.1f} s, {seconds / plain:.2f} times the plain batched passes")
+    print(f"{len(table):,} pairs {name}: {seconds:.1f} s, {seconds / plain:.2f} plain passes")
 
 
 def readers(lm: fstlm.LanguageModel, words: list[str], count: int) -> None:
@@ -96,7 +106,8 @@ def main() -> None:
         readers(lm, " ".join(paragraphs[10:]).split()[:1000], arguments.readers)
         return
     if "pairs" in parts:
-        pairs(lm)
+        pairs(lm, "of prose", swapped_pairs(paragraphs, 1000))
+        pairs(lm, "from templates", agreement_pairs(1000))
     if "entropy" in parts:
         entropy(lm, paragraphs)
 

@@ -1,6 +1,7 @@
 """The `fstlm` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import errno
 import logging
 import sys
 import warnings
@@ -26,6 +27,7 @@ _COMMANDS = {
     "inspect": inspect,
     "precover": precover,
 }
+_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,9 +68,7 @@ def _run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     except fstlm.Error as error:
         return _fail(summary(error))
     except OSError as error:
-        try:
-            sys.stdout and sys.stdout.flush()
-        except OSError:
+        if error.errno in _FULL and error.filename is None:  # a file's error names the file
             discard(sys.stdout)
             return _fail(f"cannot write to standard output: {error.strerror}")
         return _fail(summary(error))

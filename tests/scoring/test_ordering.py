@@ -10,7 +10,6 @@ from fstlm.scoring import measures
 from tests.scoring.test_rows import ANYTHING, LM, PLAIN, bits, close
 
 
-
 def ordered(rows, lm=ANYTHING, **options):
     frame = pd.DataFrame(rows, columns=["item", "at", "word"])
     table = lm.surprisal(frame, column="word", group_by="item", order_by="at", **options)
