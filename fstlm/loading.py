@@ -65,16 +65,18 @@ def load(
         threshold, max_hypotheses, seed: See `transduce`. The default threshold is 0.001.
     """
     settings = Settings().override(threshold, max_hypotheses, seed)
-    is_number = isinstance(temperature, Real) and not isinstance(temperature, bool)
-    if not (is_number and _COLDEST <= temperature <= _HOTTEST):
-        raise Error(
-            f"temperature={temperature!r:.60} must be a number from {_COLDEST} to {_HOTTEST}"
-        )
+    check_temperature(temperature)
     source = _open(
         name, tokenizer, prompt, device, dtype, revision, trust_remote_code, as_unit(unit)
     )
     source.temperature = float(temperature)
     return LanguageModel(Pipeline(source), settings)
+
+
+def check_temperature(value: Any, name: str = "temperature") -> None:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and _COLDEST <= value <= _HOTTEST):
+        raise Error(f"{name}={value!r:.60} must be a number from {_COLDEST} to {_HOTTEST}")
 
 
 def require_found(name: str, revision: str | None, *, trust_remote_code: bool) -> None:

@@ -11,6 +11,7 @@ import fstlm
 from fstlm.inference.averaging import plan_runs
 from fstlm.inference.boundaries import Boundary
 from fstlm.inference.settings import DEFAULT_THRESHOLD, Settings
+from fstlm.loading import check_temperature
 
 DEFAULT_MODEL = "openai-community/gpt2"
 
@@ -162,6 +163,9 @@ def planned_runs(arguments: argparse.Namespace) -> list[Settings]:
 def check_settings(arguments: argparse.Namespace) -> None:
     """Refuses bad ones before the model is loaded."""
     planned_runs(arguments)
+    if arguments.source_temperature is not None:
+        flag = "--source-temperature" if arguments.command == "sample" else "--temperature"
+        check_temperature(arguments.source_temperature, flag)
     if arguments.chat and arguments.prompt is None:
         raise fstlm.Error("--chat needs a --prompt, which becomes the user's message")
     ablation_record(arguments)

@@ -139,13 +139,14 @@ def _score_table(
     def size(item: Item) -> int:
         return sum(len(encode(text)) for _, text in item[1])
 
-    oddities, amount, count = Oddities(), 0, 0
+    oddities, amount, count, filled = Oddities(), 0, 0, set[str]()
     for item in items():
         for _, text in item[1]:
             oddities.check(item[0], text)
+        filled.update(name for name, text in item[1] if text)
         amount, count = amount + size(item), count + 1
-    if not amount:
-        raise Error(f"the column {names[0]!r} of {arguments.file!r} is empty")
+    if empty := [name for name in names if name not in filled]:
+        raise Error(f"the column {empty[0]!r} of {arguments.file!r} is empty")
     oddities.warn()
     if arguments.total:
         columns = (

@@ -13,12 +13,10 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from itertools import islice
 from typing import IO, NamedTuple, cast
 
 from fstlm.errors import Error, LimitError, summary
 from fstlm.storage import is_stream
-from fstlm.strings import encode
 
 MAX_BYTES = 4 << 30  # a human genome fits
 _BLOCK = 1 << 16
@@ -44,9 +42,9 @@ _NOT_TEXT = {
 _UNDECODED = re.compile(r"[^\s,;]{0,20}[\udc80-\udcff][^\s,;]{0,20}")
 # Windows-1252 can be UTF-8 by chance, as the end of „Spaß“ is, but seldom in these ways.
 _DECODED = re.compile(r"[\xa0-\u017f\u2000-\u20cf]|[^\0-\x7f\udc80-\udcff]{2}")
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_DISORDER = 0.5  # at charset_normalizer's own 0.2, short lists of Western words are refused
-_SAMPLED_BLOCKS = 16
+# Another script, read as Windows-1252, or a byte that it leaves undefined. At no threshold does
+# charset_normalizer both read a list of French or Finnish words and refuse a table of Russian ones.
+_NOT_WESTERN = re.compile(r"[^\0-\x7f\xa0«»‘’“”„…–—•]{4}|[\udc80-\udcff]")
 
 
 class _Stamp(NamedTuple):
@@ -101,7 +99,7 @@ class TextFile:
             return
         data = word.encode("utf-8", "surrogateescape")
         # Some UTF-8 among other bytes is two files joined, which no one encoding reads.
-        if named or decoded or not self._is_windows_1252():
+        if named or decoded or any(map(_NOT_WESTERN.search, self._blocks("cp1252"))):
             byte = next(ord(c) - 0xDC00 for c in word if "\udc80" <= c <= "\udcff")
             raise Error(
                 f"line {line} of {self.path!r} is not {self.encoding.upper()} (byte 0x{byte:02X})"
@@ -111,7 +109,7 @@ class TextFile:
         self.encoding = "cp1252"
         warnings.warn(
             f"{self.path!r} is not UTF-8, so it is read as Windows-1252, in which line {line} has "
-            f"{data.decode('cp1252', 'replace')!r}; if that is wrong, save it as UTF-8{option}",
+            f"{data.decode('cp1252')!r}; if that is wrong, save it as UTF-8{option}",
             stacklevel=1,
         )
 
@@ -144,15 +142,6 @@ class TextFile:
                 if bad and (found := _UNDECODED.search(block, max(0, bad.start() - 20))):
                     word = found[0]
         return line, word, decoded
-
-    def _is_windows_1252(self) -> bool:
-        """Asked only of what is no UTF-8, since the library may also take that for this."""
-        from charset_normalizer import from_bytes
-
-        blocks = (block for block in self._blocks("utf-8") if not block.isascii())
-        sample = encode("".join(islice(blocks, _SAMPLED_BLOCKS)))
-        match = from_bytes(sample, threshold=_DISORDER, cp_isolation=_ENCODINGS).best()
-        return match is not None and match.encoding == "cp1252"
 
     def _blocks(self, encoding: str) -> Iterator[str]:
         with self._open() as file, io.TextIOWrapper(file, encoding, "surrogateescape") as text:

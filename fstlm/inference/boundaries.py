@@ -35,12 +35,10 @@ def marker() -> Core:
 
     def leaving(state: tuple[int, bool]) -> Iterator[tuple[Labels, String, tuple[int, bool], int]]:
         inner, after_space = state
-        for labels, kind, successor, _ in kinds.bundles[inner]:
-            is_other = kind != () and kind != (WORD,)
-            for label in labels:
-                is_marked = is_other and not after_space and label not in _SPACES
-                output = (MARK, label) if is_marked else (label,)
-                yield frozenset([label]), output, (successor, label in _SPACES), 0
+        for label, kind, successor, _ in kinds.leaving(inner):
+            is_marked = kind not in ((), (WORD,)) and not after_space and label not in _SPACES
+            output = (MARK, label) if is_marked else (label,)
+            yield frozenset([label]), output, (successor, label in _SPACES), 0
 
     starts = [((), (state, True), 0) for _, state, _ in kinds.starts]
     machine = build_bundled(starts, leaving, lambda state: state[0] in kinds.finals)

@@ -70,20 +70,23 @@ def cut(
     return Cut(raw, output, list(_parts(output, pieces, PARTS[rows])) if rows in PARTS else pieces)
 
 
-def at_punctuation(text: Cut) -> Cut:
-    """The same pieces in the marked output, each without the punctuation after its last letter."""
+def at_punctuation(text: Cut, *, unspaced: bool) -> Cut:
+    """The same pieces in the marked output, each without the punctuation after its last letter.
+
+    In `unspaced` text a letter may follow any row, so none pays for a boundary.
+    """
     assert isinstance(text.output, bytes)
     words = [piece.word for piece in text.pieces]
     spans = [(x.start, x.start + word_length(text.output[x.start : x.end])) for x in words]
     output, offsets = marked(text.output, [offset for span in spans for offset in span])
     pieces = []
     for piece, start, end in zip(text.pieces, offsets[::2], offsets[1::2], strict=True):
-        bounded = start < end and output[end : end + 1] in WHITESPACE
+        bounded = not unspaced and start < end and output[end : end + 1] in WHITESPACE
         word = piece.word._replace(start=start, end=end, bounded=bounded)
         first, last = piece.typed
         last = first + word_length(text.raw[first:last])
         ends = last == len(text.raw) or starts_with_other(text.raw[last : last + 4])
-        pieces.append(piece._replace(word=word, typed=(first, last), bounded=ends))
+        pieces.append(piece._replace(word=word, typed=(first, last), bounded=ends and not unspaced))
     return Cut(text.raw, output, pieces)
 
 

@@ -42,6 +42,8 @@ def surprisal_frame(
         contexts = _cells(frame, "context_column", context_column)
     names = _names(frame, group_by)
     positions = [""] * len(frame) if order_by is None else _cells(frame, "order_by", order_by)
+    if order_by in frame and getattr(frame[order_by].dtype, "ordered", False):
+        positions = [str(code + 1) if code >= 0 else "" for code in frame[order_by].cat.codes]
     keys = [_cells(frame, "group_by", name) for name in names]
     if column in names or column in (context_column, order_by):
         raise Error(f"column={column!r} cannot also be the context, or one to group or order by")

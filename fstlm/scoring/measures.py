@@ -158,7 +158,7 @@ class Scorer:
             "threshold": settings.threshold,
             "max_hypotheses": settings.max_hypotheses,
             "seed": settings.seed,
-            "temperature": source.temperature,
+            **({} if source.temperature == 1 else {"temperature": source.temperature}),
             **asdict(self.measures),
             # As checked, so that they are no NumPy scalars.
             "seeds": self.measures.seeds and len(self._runs),
@@ -179,7 +179,7 @@ class Scorer:
                 if pipeline.transducer is None:  # otherwise another text may give this output
                     pipeline.require_spelling(text.raw, passage.label)
                 if measures.boundary == "punctuation":
-                    text = at_punctuation(text)
+                    text = at_punctuation(text, unspaced=measures.grouped and measures.join == "")
                 cuts.append((passage, text))
                 words = [piece.word for piece in text.pieces]
                 context = sum(piece.cell == CONTEXT for piece in text.pieces)

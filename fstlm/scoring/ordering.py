@@ -30,12 +30,16 @@ class Ordering(Generic[T]):
     def __init__(self, entries: Callable[[], Iterable[Entry[T]]], measures: Measures) -> None:
         self._entries, self._measures, self._empty = entries, measures, Numbers()
         words: dict[_Place, Entry[Any]] = {}
+        contexts: dict[Hashable, Entry[Any]] = {}  # of rows that have no word
         for entry in entries():
             known = words.get((entry.group, entry.position))
             if not entry.text:
                 self._empty.add(entry.number)
-            elif not entry.position:
-                raise Error(f"row {entry.number} has no position; fill that in, or delete the row")
+                if entry.context:
+                    contexts[entry.group] = _merged(contexts.get(entry.group), entry)
+            elif known is None and not _DIGITS.search(entry.position):
+                found = f"the position {entry.position!r:.60}" if entry.position else "no position"
+                raise Error(f"row {entry.number} has {found}; number the words of each text")
             elif known is None or known.text != entry.text or known.context != entry.context:
                 words[entry.group, entry.position] = _merged(known, entry)
         key = _sort_key([position for _, position in words])
@@ -43,6 +47,8 @@ class Ordering(Generic[T]):
         for (group, position), entry in words.items():  # 1 and 01 are one position
             text, at = texts.setdefault(group, {}), key(position)
             text[at] = _merged(text.get(at), entry)
+            if before := contexts.pop(group, None):
+                text[at] = _merged(text[at], before._replace(text=entry.text))
         self._words = {place: texts[place[0]][key(place[1])] for place in words}
         self._texts = [dict(sorted(text.items())) for text in texts.values()]
         self._grouping = Grouping(lambda: (x for y in self._texts for x in y.values()), measures)
@@ -51,6 +57,12 @@ class Ordering(Generic[T]):
     def warn(self, column: Hashable = None, way_to_group: str = "") -> None:
         self._grouping.warn(column, way_to_group)
         self._empty.warn("row", "nothing to score, and so an empty value")
+        if pair := next(self._ambiguous(), None):
+            warnings.warn(
+                f"position {pair[0]} is taken to come before {pair[1]}, as a decimal number; if "
+                "they number a sentence and a word, write them with _ in place of the point",
+                stacklevel=1,
+            )
         if gaps := list(self._gaps()):
             more = f", and {len(gaps) - _LISTED:,} more gaps" if len(gaps) > _LISTED else ""
             warnings.warn(
@@ -59,11 +71,20 @@ class Ordering(Generic[T]):
                 stacklevel=1,
             )
 
+    def _ambiguous(self) -> Iterator[tuple[str, str]]:
+        """Such as 1.11 before 1.2."""
+        for text in self._texts:
+            dotted = [
+                x.position for key, x in text.items() if isinstance(key, Decimal) and key >= 1
+            ]
+            pairs = pairwise(x for x in dotted if "." in x)
+            yield from ((a, b) for a, b in pairs if _by_digits(a) > _by_digits(b))
+
     def _gaps(self) -> Iterator[str]:
         counted = [text for text in self._texts if all(map(_count, text))]
-        firsts = [_count(next(iter(text))) for text in counted]
         # Positions that run on from text to text have no one start.
-        restarts = len(firsts) == 1 or len(set(firsts)) < len(firsts)
+        spans = sorted((min(text), max(text)) for text in counted)
+        restarts = len(spans) == 1 or any(a[1] >= b[0] for a, b in pairwise(spans))
         for text in counted:
             first, *_ = entries = list(text.values())
             where = f" in the text {', '.join(first.group)!r:.60}" if first.group else ""
@@ -114,12 +135,16 @@ def _merged(known: Entry[Any] | None, entry: Entry[Any]) -> Entry[Any]:
 def _sort_key(positions: list[str]) -> Callable[[str], Any]:
     """Numbers as numbers. If any position is none, each run of digits is, as in w2 and w10."""
     if not all(map(_NUMBER.fullmatch, positions)):
-        return lambda x: tuple(int(y) if k % 2 else y for k, y in enumerate(_DIGITS.split(x)))
+        return _by_digits
     # 1.1 beside 1.10 shows that they are a sentence and a word, and no fractions.
     dotted = {x for x in positions if "." in x and _decimal(x) % 1}
     if len(set(map(_decimal, dotted))) < len(dotted):
-        return _sort_key([""])
+        return _by_digits
     return _decimal
+
+
+def _by_digits(position: str) -> tuple[Any, ...]:
+    return tuple(int(x) if k % 2 else x for k, x in enumerate(_DIGITS.split(position)))
 
 
 def _decimal(position: str) -> Decimal:

@@ -272,9 +272,9 @@ def test_windows_1252():
 @pytest.mark.parametrize(
     ("word", "encoding"),
     [
-        ("我们每天都听音乐", "gbk"),
-        ("私たちは毎日音楽を聴きます", "shift-jis"),
-        ("мы каждый день слушаем музыку", "cp1251"),
+        ("我们", "gbk"),
+        ("音楽です", "shift-jis"),
+        ("музыка", "cp1251"),
     ],
 )
 def test_other_encodings_must_be_named(word, encoding):
@@ -290,6 +290,12 @@ def test_what_passes_for_windows_1252_is_shown_as_it_is_read(word, encoding, rea
     with pytest.warns(UserWarning, match=f"line 2 has '{read}'.*--encoding"):
         words(save(f"word\n{word}\n".encode(encoding)))
     assert words("in.csv", encoding=encoding) == [word]
+
+
+@pytest.mark.parametrize("listed", ["créée élevé été bébé", "ääni yö työ pää", "ÉTÉ DÉJÀ À"])
+def test_short_lists_of_western_words(listed):
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert words(save("\n".join(["word", *listed.split()]).encode("cp1252"))) == listed.split()
 
 
 def archive(name):

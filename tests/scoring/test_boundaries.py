@@ -10,6 +10,7 @@ import pytest
 
 import fstlm
 from fstlm import EOS, grammars
+from fstlm.inference.boundaries import marked
 from fstlm.testing import Oracle, RandomSource
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -55,6 +56,14 @@ def test_surprisal(text, steps, engine):
     assert list(table.surprisal_bits) == pytest.approx([-math.log2(probability(*x)) for x in steps])
 
 
+def test_every_kind_of_character_is_marked_as_unicode_has_it():
+    for character in map(chr, [*range(0x800), *range(0x2000, 0x2100), 0x3002, 0x4E00, 0x1F600]):
+        data = character.encode()
+        is_plain = in_word(character) or character in " \t\n\r\f"
+        if unicodedata.category(character) != "Cn":
+            assert marked(b"a" + data)[0] == (b"a" if is_plain else b"a\v") + data, character
+
+
 def test_through_a_grammar():
     table = (LM >> grammars.lowercase()).surprisal("A, a", boundary="punctuation")
     expected = [probability(before, "a", texts(bytes.lower)) for before in ("", "a, ")]
@@ -89,12 +98,19 @@ def test_a_completion_loses_its_last_punctuation():
 
 
 def test_one_tokenization_has_the_same_boundary():
-    lm = fstlm.fit_ngram(["We left, él—no.", "We left é"], 3, symbols=range(256))
-    table = lm.surprisal("We left, é— no.", boundary="punctuation", one_tokenization=True)
-    # A single byte does not yet show whether a character is a letter.
-    assert list(table.one_tokenization_bits) == pytest.approx(list(table.surprisal_bits), abs=1.5)
-    plain = lm.surprisal("We left, é— no.", one_tokenization=True).one_tokenization_bits
-    assert table.one_tokenization_bits[1] < plain[1]
+    lm = fstlm.fit_ngram(["We left, and-no.", "We left an"], 3, symbols=range(128))
+    table = lm.surprisal("We left, an- no.", boundary="punctuation", one_tokenization=True)
+    assert list(table.one_tokenization_bits) == pytest.approx(list(table.surprisal_bits))
+
+
+def test_unspaced_rows_do_not_depend_on_a_comma_either():
+    lm = fstlm.fit_ngram(["人人有权享有，自由。"], 4, symbols=range(256))
+    rows = [(1, x) for x in ("人人", "有权", "享有")] + [(2, x) for x in ("人人", "有权，", "享有")]
+    options = {"join": "", "boundary": "punctuation", "one_tokenization": True}
+    table = lm.surprisal(pd.DataFrame(rows), column=1, group_by=0, **options)
+    expected = (lm.prefix_logprob("人人") - lm.prefix_logprob("人人有权")) / math.log(2)
+    assert list(table.surprisal_bits[[1, 4]]) == pytest.approx([expected] * 2)
+    assert list(table.one_tokenization_bits) == pytest.approx(list(table.surprisal_bits))
 
 
 def test_a_region_does_not_depend_on_a_comma_after_it(gpt2):

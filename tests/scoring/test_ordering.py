@@ -55,6 +55,22 @@ def test_positions_sort_as_people_mean_them(positions):
     assert list(ordered(rows[::-1]).surprisal_bits) == close(expected)
 
 
+def test_ordered_categories():
+    at = pd.Categorical(["object", "subject", "verb"], ["subject", "verb", "object"], ordered=True)
+    frame = pd.DataFrame({"at": at, "word": ["early", "We", "left"]})
+    table = ANYTHING.surprisal(frame, column="word", order_by="at")
+    expected = ANYTHING.surprisal("We left early").surprisal_bits[[2, 0, 1]]
+    assert list(table.surprisal_bits) == close(expected)
+
+
+def test_a_context_on_a_row_with_no_word():
+    frame = pd.DataFrame({"at": [2, 0, 1], "before": ["", "A", ""], "word": ["A", "", "a"]})
+    with pytest.warns(UserWarning, match="row 1 has nothing"):
+        table = LM.surprisal(frame, column="word", order_by="at", context_column="before")
+    expected = [bits(PLAIN, "A a ", "A"), float("nan"), bits(PLAIN, "A ", "a")]
+    assert list(table.surprisal_bits) == close(expected)
+
+
 def test_one_number_written_in_two_ways_is_one_position():
     first, second, _ = ordered([(1, "1", "a"), (1, "01", "a"), (1, "2.0", "b")]).surprisal_bits
     assert first == second
@@ -72,6 +88,8 @@ def test_a_text_is_scored_once(monkeypatch):
     [
         ([(1, 1, "a"), (1, 3, "b")], "between positions 1 and 3 in the text '1'"),
         ([(1, 2, "a"), (1, 3, "b")], "before position 2"),
+        ([(1, 1, "a"), (1, 2, "b"), (2, 2, "a"), (2, 3, "b")], "before position 2 in the text '2'"),
+        ([(1, "1.2", "a"), (1, "1.11", "b")], "1.11 is taken to come before 1.2"),
         ([(1, "w1", "a"), (1, "w4", "b")], "between positions w1 and w4"),
     ],
 )
@@ -91,6 +109,8 @@ def test_positions_may_run_on_from_text_to_text():
         ([(1, 1, "a"), (1, 1, "b")], "rows 0 and 1 have two words at position 1 .*'a' and 'b'"),
         ([(1, "1", "a"), (1, "01", "b")], "two words"),
         ([(1, 1, "a"), (1, None, "b")], "row 1 has no position"),
+        ([(1, "1", "a"), (1, "NA", "b")], "row 1 has the position 'NA'"),
+        ([(1, "pre", "a"), (1, "critical", "b")], "number the words"),
     ],
 )
 def test_mistakes(rows, message):
