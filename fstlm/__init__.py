@@ -8,6 +8,7 @@ from fstlm.generation.state import State
 from fstlm.loading import fit_ngram, from_arpa, from_function, from_logprobs, load
 from fstlm.model import LanguageModel, number_logprob, transduce
 from fstlm.queries.entropy import Entropy
+from fstlm.queries.json_schema import json_pattern
 from fstlm.results import Estimate, NextLogprobs
 from fstlm.storage import RELEASE
 from fstlm.strings import EOS
@@ -29,6 +30,7 @@ __all__ = [
     "from_arpa",
     "from_function",
     "from_logprobs",
+    "json_pattern",
     "load",
     "mixture",
     "number_logprob",

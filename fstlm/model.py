@@ -420,7 +420,12 @@ class LanguageModel:
 
     @exclusive
     def match_logprob(
-        self, pattern: Any, prefix: Text = "", *, followed_by: FollowedBy = "anything"
+        self,
+        pattern: Any,
+        prefix: Text = "",
+        *,
+        followed_by: FollowedBy = "anything",
+        max_error: float | None = None,
     ) -> float:
         """The log probability that the output after `prefix` starts with a match, given `prefix`.
 
@@ -429,8 +434,42 @@ class LanguageModel:
                 `Transducer`.
             followed_by: What must come after the match: "anything", a "boundary" (whitespace or
                 the end), or the "end".
+            max_error: The standard error in bits down to which it samples matches.
         """
-        return methods.match_logprob(self._pipeline, self._settings, pattern, prefix, followed_by)
+        return methods.match_logprob(
+            self._pipeline, self._settings, pattern, prefix, followed_by, max_error
+        )
+
+    @exclusive
+    def top_matches(
+        self,
+        pattern: Any,
+        prefix: Text = "",
+        top: int = 10,
+        *,
+        followed_by: FollowedBy = "anything",
+    ) -> "pd.DataFrame":
+        """The likeliest matches after `prefix`, in the columns `match` and `probability`.
+
+        A probability is that of drawing the match as in `sample_matches`, but given only `prefix`.
+        If the search cannot show that it has missed none, it warns.
+        """
+        return methods.top_matches(
+            self._pipeline, self._settings, pattern, prefix, top, followed_by
+        )
+
+    @exclusive
+    def choices(self, options: Texts, prefix: Text = "", *, raw: bool = False) -> "pd.DataFrame":
+        """A row for each `option`, with its `probability` and its `share` among the options.
+
+        An option comes right after `prefix`, and no letter, mark or digit may follow it. Output
+        that fits two options, such as `New` and `New York`, counts for the longer.
+
+        Args:
+            raw: Whether they are raw text and not output. A space then comes between, as for
+                `next_words`.
+        """
+        return methods.choices(self._pipeline, self._settings, options, prefix, raw)
 
     @exclusive
     def sample_matches(
@@ -442,10 +481,10 @@ class LanguageModel:
         followed_by: FollowedBy = "anything",
         seed: int | None = None,
     ) -> list[Output]:
-        """Random outputs, given the event of `match_logprob`: `prefix`, then the longest match.
+        """Random outputs, given the event of `match_logprob`: `prefix`, then the match.
 
-        They are exact for a finite-state source or with `threshold=0`. Otherwise they share the
-        paths of one beam, and are right only as `max_hypotheses` grows.
+        The match is the longest, or if the pattern has a lazy repeat, that of `re.match`. Samples
+        are exact where rejection is affordable. Otherwise each has a small particle run of its own.
         """
         return methods.sample_matches(
             self._pipeline, self._settings, pattern, prefix, count, followed_by, seed

@@ -33,6 +33,8 @@ class Language(Protocol):
 
     def accepts(self, state: Any, /, *, at_end: bool) -> bool: ...
 
+    def after_match(self, state: Any, /) -> Hashable | None: ...
+
 
 class Subsets:
     """The inputs of a machine, by the subset construction."""
@@ -46,6 +48,9 @@ class Subsets:
 
     def accepts(self, states: Subset, *, at_end: bool) -> bool:
         return not states.isdisjoint(self._machine.finals)
+
+    def after_match(self, states: Subset) -> Subset | None:
+        return states if any(self._machine.arcs[state] for state in states) else None
 
 
 def as_acceptor(core: Core, unit: Unit, demand: str) -> Machine:

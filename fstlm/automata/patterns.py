@@ -1,7 +1,8 @@
 """Whether an output starts with a match of a regular expression or of an acceptor."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any, Literal, TypeAlias
+from itertools import islice
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from fstlm.automata.languages import RegularExpression, language_of
 from fstlm.automata.machine import Arc, Machine, push
@@ -12,6 +13,15 @@ from fstlm.strings import END, WHITESPACE, Label, String, Unit
 FollowedBy: TypeAlias = Literal["anything", "boundary", "end"]
 Progress: TypeAlias = Hashable
 """A state of the acceptor; or True or False, once it is certain whether there is a match."""
+
+_MAX_FORCED = 4096  # bytes at a time, since an acceptor may force a loop
+
+
+class Selection(NamedTuple):
+    """How far the choice of one match has come: the longest, or with lazy repeats that of `re`."""
+
+    state: Hashable  # None once it is final
+    length: int | None  # of the best match so far
 
 
 class Pattern:
@@ -27,7 +37,9 @@ class Pattern:
                 "writes tokens; give an acceptor with a symbol table, followed by anything"
             )
         self._acceptor = language_of(as_pattern(pattern), unit)
-        self._followed_by = followed_by
+        self._followed_by, self._unit = followed_by, unit
+        self._only: dict[Hashable, Label | None] = {}
+        self._selected: dict[tuple[Hashable, Label], tuple[Hashable, int | None]] = {}
         self._steps: dict[tuple[Hashable, Label], Hashable] = {}
         self.start = self._arrive(self._acceptor.start)
 
@@ -38,25 +50,52 @@ class Pattern:
             progress = self._ends(progress, label) or self._arrive(self._step(progress, label))
         return progress
 
-    def is_over(self, output: String) -> bool:
-        """Whether no further output can give a longer match."""
-        state = self._acceptor.start
-        for label in output:
-            state = self._step(state, label)
-            if state is None:
-                return True
-        return False
+    def first_selection(self) -> Selection:
+        state, ends = self._settle(self._acceptor.start)
+        return Selection(state, 0 if ends else None)
 
-    def longest(self, output: String) -> String:
-        """The longest match, in an output that has one and is over."""
-        state, length = self._acceptor.start, 0
-        for index, label in enumerate(output):
-            if self._ends(state, label):
-                length = index
-            state = self._step(state, label)
-            if state is None:
+    def select(self, selection: Selection, length: int, label: Label) -> Selection:
+        """After one more label, when so many have been read."""
+        key = selection.state, label
+        if key not in self._selected:
+            state, before = selection.state, self._ends(selection.state, label)
+            state = self._acceptor.after_match(state) if before else state
+            state, after = self._settle(state and self._step(state, label))
+            self._selected[key] = state, 1 if after else 0 if before else None
+        state, offset = self._selected[key]
+        return Selection(state, selection.length if offset is None else length + offset)
+
+    def selection_in(self, output: String) -> Selection:
+        selection = self.first_selection()
+        for length, label in enumerate(output):
+            if selection.state is None:
                 break
-        return output[:length]
+            selection = self.select(selection, length, label)
+        return selection
+
+    def forced(self, selection: Selection, length: int) -> tuple[String, Selection]:
+        """The bytes without which there can be no match, and the selection after them."""
+        labels: list[Label] = []
+        while selection.length is None and len(labels) < _MAX_FORCED:
+            if (label := self._only_label(selection.state)) is None:
+                break
+            selection = self.select(selection, length + len(labels), label)
+            labels.append(label)
+        return tuple(labels), selection
+
+    def _only_label(self, state: Hashable) -> Label | None:
+        if state is None or self._unit != "byte" or self._acceptor.accepts(state, at_end=True):
+            return None
+        if state not in self._only:
+            labels = list(islice((x for x in range(256) if self._step(state, x)), 2))
+            self._only[state] = labels[0] if len(labels) == 1 else None
+        return self._only[state]
+
+    def _settle(self, state: Hashable) -> tuple[Hashable, bool]:
+        """Whether a match ends here whatever follows, and the state that is left."""
+        if state is not None and self._arrive(state) is True:
+            return self._acceptor.after_match(state), True
+        return state, False
 
     def _step(self, state: Hashable, label: Label) -> Hashable:
         if (state, label) not in self._steps:

@@ -7,15 +7,18 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from re import _compiler, _parser  # type: ignore[attr-defined]
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from fstlm.errors import Error, LimitError
 from fstlm.strings import Label
+
+_States: TypeAlias = frozenset[int] | tuple[int, ...]
 
 MAX_STATES = 20_000
 _SURROGATES = range(0xD800, 0xE000)
 _LEAST = {1: 0x80, 2: 0x800, 3: 0x10000}  # code point with so many bytes after the first
 _ANY_BITS = -1  # the rest of the character no longer matters, and the states are those after it
+_AT_START = -1  # among the states, while nothing has been read
 _REFUSED = {
     "GROUPREF": "a backreference, which is not regular; list the alternatives",
     "GROUPREF_EXISTS": "a conditional group, which is not supported; list the alternatives",
@@ -31,10 +34,7 @@ _REFUSED = {
         ["AT_BOUNDARY", "AT_NON_BOUNDARY"],
         r"\b or \B, which is not supported; pass followed_by='boundary', or end with (\W|$)",
     ),
-    **dict.fromkeys(
-        ["AT_BEGINNING", "AT_BEGINNING_STRING"],
-        r"^ or \A after its start; remove it, since a match always starts where the prefix ends",
-    ),
+    "AT_BEGINNING": r"an inner ^ with re.MULTILINE, which is not supported; write \A or \n",
     "AT_END": r"$ with re.MULTILINE, which is not supported; write (\n|\Z)",
 }
 
@@ -54,7 +54,7 @@ class _Arc(NamedTuple):
 class Position(NamedTuple):
     """Where an acceptor is: its states, and the character that it is in the middle of, if any."""
 
-    states: frozenset[int]
+    states: _States  # if the pattern has a lazy repeat, in the order that `re` tries them
     bits: int = 0
     missing: int = 0  # bytes
     least: int = 0
@@ -72,7 +72,10 @@ class Regex:
         self._text = isinstance(self._pattern, str)
         self._arcs: dict[int, _Arc] = {}
         self._empty: list[list[int]] = []
-        self._at_end: dict[int, int] = {}  # arcs that only the end of the output can take
+        # Arcs that only the start or the end of the output can take.
+        self._at_start: dict[int, int] = {}
+        self._at_end: dict[int, int] = {}
+        self._is_lazy = False
         try:
             parsed = _parser.parse(self._pattern, flags)
             items = list(parsed)
@@ -85,7 +88,7 @@ class Regex:
                 f"the pattern {self._pattern!r:.60} is no regular expression: {error}; use "
                 "re.escape for literal text"
             ) from None
-        self.start = Position(self._closure([first]))
+        self.start = Position(self._closure([_AT_START, first]))
 
     def step(self, position: Position, label: Label) -> Position | None:
         """None once no match is possible."""
@@ -113,7 +116,7 @@ class Regex:
             and all(_holds(self._arcs[q].members, low, high) for q in live)
         )
         if not is_decided:
-            return Position(frozenset(live), bits, missing, least)
+            return Position(self._kept(live), bits, missing, least)
         after = self._closure(self._arcs[q].successor for q in live)
         return Position(after, _ANY_BITS, missing) if missing else Position(after)
 
@@ -123,20 +126,39 @@ class Regex:
         states = self._closure(position.states, at_end=True) if at_end else position.states
         return self._final in states
 
-    def _closure(self, states: Iterable[int], *, at_end: bool = False) -> frozenset[int]:
-        found = set(states)
-        stack = list(found)
+    def after_match(self, position: Position) -> Position | None:
+        """The paths that may yet give a better match than one that ends here; None if none can."""
+        states = list(position.states)
+        if self._is_lazy and self._final in states:
+            del states[states.index(self._final) :]
+        return Position(self._kept(states)) if any(q in self._arcs for q in states) else None
+
+    @property
+    def has_anchors(self) -> bool:
+        return bool(self._at_start or self._at_end)
+
+    def may_read(self, character: str) -> bool:
+        return any(_meets(x.members, ord(character), ord(character)) for x in self._arcs.values())
+
+    def _closure(self, states: Iterable[int], *, at_end: bool = False) -> _States:
+        """Depth first, which is the order of preference."""
+        stack, found = list(states)[::-1], dict[int, None]()
+        at_start = _AT_START in stack
         while stack:
-            state = stack.pop()
-            fresh = set(self._empty[state])
+            if (state := stack.pop()) in found:
+                continue
+            found[state] = None
+            stack += self._empty[state][::-1] if state != _AT_START else ()
+            if at_start and state in self._at_start:
+                stack.append(self._at_start[state])
             if at_end and state in self._at_end:
-                fresh.add(self._at_end[state])
-            stack += fresh - found
-            found |= fresh
+                stack.append(self._at_end[state])
         # Without the states that only lead on, equal positions look equal.
-        return frozenset(
-            q for q in found if q in self._arcs or q in self._at_end or q == self._final
-        )
+        ends = (self._final, _AT_START) if self._at_start else (self._final,)
+        return self._kept(q for q in found if q in self._arcs or q in self._at_end or q in ends)
+
+    def _kept(self, states: Iterable[int]) -> _States:
+        return tuple(states) if self._is_lazy else frozenset(states)
 
     def _state(self, *before: int) -> int:
         if len(self._empty) >= MAX_STATES:
@@ -177,7 +199,14 @@ class Regex:
             else:
                 for _ in range(most - least):
                     exits.append(self._sequence(items, flags, exits[-1]))
-            return self._state(*exits)
+            after = self._state(*exits)
+            for fork in exits if name == "MIN_REPEAT" and least < most else ():
+                self._empty[fork].reverse()  # it prefers to leave
+                self._is_lazy = True
+            return after
+        if name == "AT_BEGINNING_STRING" or (name == "AT_BEGINNING" and not flags & re.MULTILINE):
+            self._at_start[state] = self._state()
+            return self._at_start[state]
         if name == "AT_END_STRING" or (name == "AT_END" and not flags & re.MULTILINE):
             self._at_end[state] = self._state()
             return self._at_end[state]

@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stderr
 from typing import NoReturn
 
 import fstlm
-from fstlm.cli import inspect, precover, probe, protein, sample, score, surprisal, train
+from fstlm.cli import choose, inspect, precover, probe, protein, sample, score, surprisal, train
 from fstlm.cli import next as next_words
 from fstlm.cli.grammar import with_flags
 from fstlm.cli.streams import Forgiving, discard, reserve_descriptors
@@ -21,6 +21,7 @@ _COMMANDS = {
     "score": score,
     "sample": sample,
     "next": next_words,
+    "choose": choose,
     "protein": protein,
     "probe": probe,
     "train": train,

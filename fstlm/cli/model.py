@@ -84,15 +84,14 @@ def add_model_arguments(
     *,
     seed_help: str = "make an unbiased random estimate",
     temperature_flag: str = "--temperature",
+    chat_help: str = "give the prompt as a user's message, in the template",
 ) -> None:
     add_checkpoint_arguments(parser, default)
     group = parser.add_argument_group("the prompt and the search")
     group.add_argument(
         "--prompt", metavar="TEXT", help="comes before every text, and is no part of the output"
     )
-    group.add_argument(
-        "--chat", action="store_true", help="give the prompt as a user's message, in the template"
-    )
+    group.add_argument("--chat", action="store_true", help=chat_help)
     group.add_argument(
         temperature_flag,
         dest="source_temperature",

@@ -2,9 +2,7 @@
 
 import argparse
 import math
-import os
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from fstlm.cli.grammar import add_grammar_option, chosen_grammars
@@ -17,17 +15,16 @@ from fstlm.cli.model import (
 )
 from fstlm.cli.model_job import Cells, ModelJob
 from fstlm.cli.outputs import check_output
+from fstlm.cli.prefixes import add_prefix_arguments, chosen_prefixes, probability_cell
 from fstlm.cli.task import Progress
-from fstlm.cli.texts import check_table_options, chosen_table, command_record, input_files
-from fstlm.corpus.cells import cell_text, spelled
+from fstlm.cli.texts import check_table_options, command_record, input_files
 from fstlm.corpus.tables import check_fits
 from fstlm.corpus.tasks import Item, Result
-from fstlm.corpus.texts import read_texts
 from fstlm.errors import Error, whole_number
 from fstlm.inference.boundaries import Boundary
 from fstlm.model import LanguageModel, pipeline_of, settings_of
 from fstlm.queries.cloze import Cloze, answer_clozes
-from fstlm.scoring.cells import Oddities, added_columns
+from fstlm.scoring.cells import added_columns
 from fstlm.strings import encode
 
 _FOR_TABLES = ("column", "completion_column", "sheet", "suffix")
@@ -35,25 +32,14 @@ _TOP = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    given = parser.add_mutually_exclusive_group(required=True)
-    given.add_argument(
-        "text", metavar="TEXT", nargs="?", help="raw text, whose last word is complete"
-    )
-    given.add_argument(
-        "--file", help="a text on each line, or with --column a table; - for standard input"
-    )
-    parser.add_argument("--encoding", metavar="NAME", help="FILE's, if it is not recognised")
+    table = add_prefix_arguments(parser)
     parser.add_argument("--top", metavar="N", type=int, help=f"how many words (default: {_TOP})")
     add_boundary_argument(parser)
-    table = parser.add_argument_group("a table: CSV, TSV, xlsx or JSON Lines")
-    table.add_argument("--column", metavar="NAME", help="the one with the texts")
     table.add_argument(
         "--completion-column",
         metavar="NAME",
         help="give the probability of each word in this column, in place of the likeliest words",
     )
-    table.add_argument("--sheet", metavar="NAME", help="a workbook's, if several have the column")
-    table.add_argument("--suffix", metavar="TEXT", help="ends each added column's name")
     add_output_argument(parser)
     add_grammar_option(parser)
     add_model_arguments(parser)
@@ -79,26 +65,25 @@ def run(arguments: argparse.Namespace) -> None:
     _check(arguments)
     top = whole_number("--top", _TOP if arguments.top is None else arguments.top, least=1)
     grammars = chosen_grammars(arguments)
-    columns, entries = (_lines if arguments.column is None else _table)(arguments)
     is_given = arguments.completion_column is not None
+    columns, entries = chosen_prefixes(arguments, [arguments.completion_column] * is_given)
     added = ["rank"] * (arguments.file is not None) + ["word", "probability"]
     added = [name + (arguments.suffix or "") for name in (added[-1:] if is_given else added)]
     columns += added_columns(columns, added, "--suffix _2", "next_")
-    outline = (cells for cells, _ in entries() for _ in range(1 if is_given else top))
+    outline = (row.cells for row in entries() for _ in range(1 if is_given else top))
     check_fits(arguments.output, columns, outline)
 
     def items() -> Iterator[Cloze]:
-        return (cloze for _, cloze in entries())
+        return (Cloze(row.label, row.text, *row.others) for row in entries())
 
     def size(item: Item) -> int:
         return len(encode(item[1])) + 1
 
     def rows(model: str, results: Iterator[Result]) -> Iterator[Cells]:
-        for (cells, _), words in zip(entries(), results, strict=True):
+        for row, words in zip(entries(), results, strict=True):
             for rank, (word, p) in enumerate(words or [(None, math.nan)], 1):
-                # Six decimals would show a rare word's probability as zero.
-                shown = None if math.isnan(p) else spelled(float(f"{p:.6g}"), f"{p:.6g}")
-                yield [*cells, *[rank if words else None, word, shown][-len(added) :]]
+                values = rank if words else None, word, probability_cell(p)
+                yield [*row.cells, *values[-len(added) :]]
 
     settings = command_record(arguments) | {"command": "next", "boundary": arguments.boundary}
     settings["top"] = None if is_given else top
@@ -118,40 +103,3 @@ def _check(arguments: argparse.Namespace) -> None:
         raise Error("--completion-column gives one word's probability for each row; drop --top")
     check_table_options(arguments, _FOR_TABLES, "--column context")
     check_output(arguments.output, input_files(arguments))
-    if arguments.text is not None and os.path.isfile(arguments.text):
-        warnings.warn(
-            f"these are the words after the name {arguments.text!r}; for those after each text in "
-            "that file, use --file",
-            stacklevel=1,
-        )
-
-
-_Entries = Callable[[], Iterator[tuple[Cells, Cloze]]]
-
-
-def _lines(arguments: argparse.Namespace) -> tuple[list[str], _Entries]:
-    if arguments.file is None:
-        return [], lambda: iter([([], Cloze("", arguments.text))])
-    texts = read_texts(arguments.file, arguments.encoding)
-    return ["text_id"], lambda: (([k], Cloze(f"text {k}", x)) for k, x in enumerate(texts))
-
-
-def _table(arguments: argparse.Namespace) -> tuple[list[str], _Entries]:
-    """An empty text asks for a first word."""
-    names = [arguments.column, *filter(None, [arguments.completion_column])]
-    table = chosen_table(arguments, names)
-    places = list(map(table.index, names))
-    if len(set(places)) < len(places):
-        raise Error(f"--column {arguments.column!r} cannot also hold the completions")
-
-    def entries() -> Iterator[tuple[Cells, Cloze]]:
-        for number, cells in table.rows():
-            yield cells, Cloze(f"row {number}", *(cell_text(cells[place]) for place in places))
-
-    oddities = Oddities()
-    for number, cells in table.rows():
-        for place in places:
-            if (text := cell_text(cells[place])) or place != places[0]:
-                oddities.check(number, text)
-    oddities.warn()
-    return list(table.columns), entries

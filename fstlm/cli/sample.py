@@ -3,18 +3,26 @@
 import argparse
 import codecs
 import json
+import math
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import get_args
 
 import fstlm
+from fstlm.automata.patterns import FollowedBy, Pattern
+from fstlm.cli.flags import flag
 from fstlm.cli.grammar import add_grammar_option, chosen_grammars
 from fstlm.cli.model import add_model_arguments, check_settings, chosen_model
-from fstlm.errors import whole_number
+from fstlm.corpus.decoding import open_text
+from fstlm.errors import summary, whole_number
 from fstlm.generation.choosing import Decoding
 from fstlm.model import pipeline_of
-from fstlm.strings import Output, encode
+from fstlm.queries.sampled_matches import no_match
+from fstlm.strings import Output, as_bytes, encode
+
+_MAX_SYMBOLS = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,11 +36,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-symbols",
         metavar="N",
         type=int,
-        default=200,
-        help="cut a text off this many bytes, or named symbols, after the prefix (default: 200)",
+        help="cut a text off this many bytes, or named symbols, after the prefix (default: "
+        f"{_MAX_SYMBOLS})",
     )
     parser.add_argument(
         "--json", action="store_true", help="write each text as a JSON string on one line"
+    )
+    group = parser.add_argument_group("texts that must match")
+    constraint = group.add_mutually_exclusive_group()
+    constraint.add_argument("--pattern", metavar="REGEX", help="what follows the prefix")
+    constraint.add_argument("--schema", metavar="FILE", help="a JSON Schema for what follows it")
+    group.add_argument(
+        "--followed-by",
+        choices=get_args(FollowedBy),
+        help="what must come after the match (default: anything)",
+    )
+    group.add_argument(
+        "--best", action="store_true", help="print the likeliest matches in place of samples"
     )
     add_grammar_option(parser)
     group = parser.add_argument_group("choosing each output symbol")
@@ -55,14 +75,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    pattern = _chosen_pattern(arguments)
+    if arguments.max_symbols is None:
+        arguments.max_symbols = _MAX_SYMBOLS
     _check(arguments)
     named = chosen_grammars(arguments)
     lm = chosen_model(arguments, named)
     prefix: Output = encode(arguments.prefix)
     if pipeline_of(lm).unit == "token":
         prefix = tuple(arguments.prefix.split())
-    for pieces in _texts(lm, prefix, arguments):
-        text = _characters(pieces, len(prefix) + arguments.max_symbols)
+    if pattern is None:
+        texts, limit = _texts(lm, prefix, arguments), len(prefix) + arguments.max_symbols
+    else:
+        texts, limit = _matches(lm, pattern, prefix, arguments), math.inf
+    for pieces in texts:
+        text = _characters(pieces, limit)
         if arguments.json:
             text = iter([json.dumps("".join(text), ensure_ascii=False)])
         for piece in text:
@@ -84,6 +111,45 @@ def _check(arguments: argparse.Namespace) -> None:
         raise fstlm.Error("--beam draws nothing; leave out --temperature, --top-k and --top-p")
 
 
+def _chosen_pattern(arguments: argparse.Namespace) -> str | None:
+    pattern: str | None = arguments.pattern
+    if pattern is None and arguments.schema is None:
+        if arguments.best or arguments.followed_by:
+            raise fstlm.Error("--best and --followed-by are for matches; add --pattern or --schema")
+        return None
+    plain = {"temperature": 1.0, "top_k": None, "top_p": 1.0, "beam": None, "max_symbols": None}
+    for name in (name for name, value in plain.items() if getattr(arguments, name) != value):
+        raise fstlm.Error(
+            f"a match is drawn whole from the model's own distribution; drop {flag(name)}, and "
+            "see --best and --source-temperature"
+        )
+    if pattern is None:
+        try:
+            schema = json.loads("".join(open_text(arguments.schema).lines()))
+        except (ValueError, RecursionError) as error:
+            raise fstlm.Error(f"{arguments.schema!r} is not JSON: {summary(error)}") from None
+        pattern = fstlm.json_pattern(schema)
+    Pattern(pattern, "anything", "byte")  # a bad one is refused before the model is loaded
+    return pattern
+
+
+def _matches(
+    lm: fstlm.LanguageModel, pattern: str, prefix: Output, arguments: argparse.Namespace
+) -> Iterator[Iterable[Output]]:
+    after: FollowedBy = arguments.followed_by or "anything"
+    count = arguments.count
+    if not arguments.best:
+        found = lm.sample_matches(pattern, prefix, count, followed_by=after, seed=arguments.seed)
+        yield from ([output] for output in found)
+        return
+    table = lm.top_matches(pattern, prefix, count, followed_by=after)
+    if table.empty:
+        raise no_match()
+    for match, probability in zip(table.match, table.probability, strict=True):
+        yield [prefix, as_bytes(match)]
+        print(f"fstlm: that has the probability {probability:.6g}", file=sys.stderr)
+
+
 def _texts(
     lm: fstlm.LanguageModel, prefix: Output, arguments: argparse.Namespace
 ) -> Iterator[Iterable[Output]]:
@@ -103,7 +169,7 @@ def _texts(
         yield chain([prefix], pieces)
 
 
-def _characters(pieces: Iterable[Output], limit: int) -> Iterator[str]:
+def _characters(pieces: Iterable[Output], limit: float) -> Iterator[str]:
     """Whole characters. One that the limit cuts short is left out; invalid bytes are U+FFFD."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     length = 0

@@ -41,6 +41,13 @@ class Impossible(Error):
     """A prefix has probability zero."""
 
 
+def impossible(pipeline: Pipeline, output: Output) -> Impossible:
+    return Impossible(
+        f"the output {quote(output[-40:], pipeline.unit)} has probability zero, so nothing follows "
+        "it; give what the model writes, as `transform` does"
+    )
+
+
 _ANYTHING = Target((), following=None, is_open=True)
 
 
@@ -83,10 +90,7 @@ class Prefix:
                 "prefix_logprob, which need not know them"
             ) from None
         if scores.prefixes[-1] == -math.inf:
-            raise Impossible(
-                f"the output {quote(output[-40:], pipeline.unit)} has probability zero, so nothing "
-                "follows it; give what the model writes, as `transform` does"
-            )
+            raise impossible(pipeline, output)
         self.checkpoint, self.numbering = scores.checkpoint, scores.numbering
         self.determinizer = scores.numbering.determinizer
         self._anything = walker_for(self.numbering, _ANYTHING, keeps_nodes=True)

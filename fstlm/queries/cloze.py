@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fstlm.errors import Error
 from fstlm.inference.batching import Steps, finish, gather
@@ -17,7 +18,10 @@ from fstlm.queries.words import (
     side_by_side,
     word_probabilities,
 )
+from fstlm.sources.source import Source
 from fstlm.strings import Text, as_bytes, decode
+
+T = TypeVar("T")
 
 
 class Cloze(NamedTuple):
@@ -37,23 +41,38 @@ def answer_clozes(
 ) -> Iterator[list[tuple[str, float]]]:
     """For each, the likeliest words with their probabilities; or the same for its completion."""
 
-    def answer(label: str, text: Text, completion: str | None) -> Steps[list[tuple[str, float]]]:
-        try:
-            prefix = yield from before_word(pipeline, settings, text, raw=raw, boundary=boundary)
-            if completion is None:
-                found = yield from WordTrie(prefix).top(top)
-                return [(decode(without_marks(x)), p) for x, p in islice(found.items(), top)]
-            word = as_bytes(completion).strip()
-            if raw:
-                word = output_of_word(pipeline, as_bytes(text), word)
-            if not word:
-                return [(completion, math.nan)]
-            if boundary == "punctuation":
-                word, _ = marked(word[: word_length(word)])
-            return [(completion, (yield from word_probabilities(prefix, [word]))[word])]
-        except Error as error:
-            raise type(error)(f"{label}: {error}") if label else error from None
+    def answer(text: Text, completion: str | None) -> Steps[list[tuple[str, float]]]:
+        prefix = yield from before_word(pipeline, settings, text, raw=raw, boundary=boundary)
+        if completion is None:
+            found = yield from WordTrie(prefix).top(top)
+            return [(decode(without_marks(x)), p) for x, p in islice(found.items(), top)]
+        word = as_bytes(completion).strip()
+        if raw:
+            word = output_of_word(pipeline, as_bytes(text), word)
+        if not word:
+            return [(completion, math.nan)]
+        if boundary == "punctuation":
+            word, _ = marked(word[: word_length(word)])
+        return [(completion, (yield from word_probabilities(prefix, [word]))[word])]
 
-    upcoming, source = iter(clozes), pipeline.source
+    return answer_each(pipeline.source, ((x.label, answer(x.prefix, x.completion)) for x in clozes))
+
+
+def answer_each(source: Source, works: Iterable[tuple[str, Steps[T]]]) -> Iterator[T]:
+    """Runs some at a time. Each comes with what messages call it."""
+
+    def answer(label: str, work: Steps[T]) -> Steps[T]:
+        with labelled(label):
+            return (yield from work)
+
+    upcoming = iter(works)
     while block := list(islice(upcoming, side_by_side(source))):
-        yield from finish(source, gather([answer(*cloze) for cloze in block]))
+        yield from finish(source, gather([answer(*pair) for pair in block]))
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{label}: {error}") if label else error from None

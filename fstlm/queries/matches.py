@@ -1,7 +1,6 @@
 """The probability that a pattern matches after a prefix, and samples in which it does."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -11,13 +10,14 @@ from numpy.typing import NDArray
 
 from fstlm.automata.patterns import Pattern
 from fstlm.compiled.structs import NONE
-from fstlm.errors import Error, LimitError
+from fstlm.errors import LimitError
 from fstlm.inference import policy
 from fstlm.inference.acceptor import COVERED, PatternAcceptor, decide_pattern
 from fstlm.inference.loops import total_weights
 from fstlm.inference.prefix import MAX_TOKENS, Branch, Prefix, choose, write_token
 from fstlm.inference.traversal import Walker
 from fstlm.inference.trie import ROOT, trie_of
+from fstlm.queries.sampled_matches import no_match
 from fstlm.sources.source import Context, Distribution
 from fstlm.strings import String
 
@@ -25,7 +25,6 @@ MAX_PATHS = 200_000
 _MAX_WALKED = 30_000_000  # tokens
 _MAX_UNDECIDED = 40_000_000  # tokens after the paths of one step
 _MAX_PENDING = 200  # symbols
-_NOISY = 0.1  # a relative standard error that is worth a warning
 
 
 class _Moves(NamedTuple):
@@ -108,7 +107,7 @@ class Matches:
 
     A finite-state source has few, which are all kept, with their loops. Otherwise they form a tree.
     Unless the search is exact, its light paths are kept by chance, at weights that make up for it
-    (Fearnhead and Clifford 2003).
+    (Fearnhead and Clifford 2003). `error` is then the relative standard error of `logprob`.
     """
 
     def __init__(self, prefix: Prefix, pattern: Pattern, generator: np.random.Generator) -> None:
@@ -116,7 +115,7 @@ class Matches:
         self._source, self._sites = prefix.source, _Sites(prefix, pattern)
         self._paths: list[_Path] = []
         self._links: dict[_Path, _Links] = {}  # not yet in `entering`, which only samples need
-        self.logprob, self._thinned = -math.inf, False
+        self.logprob, self.error, self._thinned = -math.inf, 0.0, False
         if self._source.finite_state:
             self._solve()
             return
@@ -126,13 +125,7 @@ class Matches:
         while self._thinned and self.logprob == -math.inf:  # which must mean impossible
             width *= 8
             self._sweep(width)
-        if self._thinned and (error := self._relative_error()) > _NOISY:
-            warnings.warn(
-                f"the match's probability has a standard error of about {error:.0%}, and samples "
-                "are as rough; raise max_hypotheses, or narrow the pattern",
-                RuntimeWarning,
-                stacklevel=1,
-            )
+        self.error = self._relative_error() if self._thinned else 0.0
 
     def _first_paths(self) -> list[_Path]:
         paths = []
@@ -267,12 +260,9 @@ class Matches:
         return math.sqrt(variance)
 
     def sample(self, count: int) -> list[String]:
-        """The longest match in each of `count` continuations that have one."""
+        """The match in each of `count` continuations. They are exact if no path was dropped."""
         if self.logprob == -math.inf:
-            raise Error(
-                "no continuation matches the pattern, so there is nothing to sample; a match "
-                "starts right after the prefix, so it may need a space first"
-            )
+            raise no_match()
         prefix, generator = self._prefix, self._generator
         while self._links:
             path, links = self._links.popitem()
@@ -294,8 +284,9 @@ class Matches:
             for index, pick in zip(indices, choose(distribution[tokens], chances), strict=True):
                 branches[index] = prefix.after(branches[index], int(tokens[pick]))
         what = "one match; bound the pattern's length"
-        outputs = prefix.complete(branches, self._pattern.is_over, generator, what)
-        return [self._pattern.longest(output) for output in outputs]
+        select = self._pattern.selection_in
+        outputs = prefix.complete(branches, lambda x: select(x).state is None, generator, what)
+        return [output[: select(output).length] for output in outputs]
 
     def _trace(self, path: _Path) -> Branch:
         """One way into a path, drawn backwards."""

@@ -1,23 +1,33 @@
 """What the model's questions take and give: checked arguments in, tables out."""
 
+import math
+import warnings
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fstlm.automata.patterns import FollowedBy, Pattern
-from fstlm.errors import whole_number
+from fstlm.errors import Error, whole_number
+from fstlm.inference.averaging import plan_runs
 from fstlm.inference.batching import finish
 from fstlm.inference.boundaries import Boundary
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.prefix import Prefix
 from fstlm.inference.settings import Settings
 from fstlm.queries import entropy, posterior
+from fstlm.queries.best_matches import best_matches
+from fstlm.queries.choices import Choice, choose_among
+from fstlm.queries.match_tree import MatchTree
 from fstlm.queries.matches import Matches
+from fstlm.queries.sampled_matches import draw_matches, estimate_logprob
 from fstlm.queries.words import before_word
-from fstlm.strings import Output, Text, as_string, pack
+from fstlm.strings import Output, Text, as_bytes, as_string, decode, pack
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_NOISY = 0.1  # a relative standard error that is worth a warning
 
 
 def word_entropy(
@@ -45,17 +55,33 @@ def top_sources(
 
 
 def match_logprob(
-    pipeline: Pipeline, settings: Settings, pattern: Any, prefix: Text, followed_by: FollowedBy
+    pipeline: Pipeline,
+    settings: Settings,
+    pattern: Any,
+    prefix: Text,
+    followed_by: FollowedBy,
+    max_error: float | None,
 ) -> float:
     reader = Pattern(pattern, followed_by, pipeline.unit)
-    return logprob_of_pattern(pipeline, settings, reader, prefix)
+    error = None if max_error is None else plan_runs(Settings(), None, max_error)[0].max_error
+    if error is None or _is_exact(pipeline, settings):
+        return logprob_of_pattern(pipeline, settings, reader, prefix)
+    tree = MatchTree(pipeline, settings, as_string(prefix, pipeline.unit), reader)
+    return min(estimate_logprob(tree, error, _generator(settings.seed or 0)), 0.0)
 
 
 def logprob_of_pattern(
     pipeline: Pipeline, settings: Settings, reader: Pattern, prefix: Text
 ) -> float:
-    before = _before(pipeline, settings, prefix)
-    return min(Matches(before, reader, _generator(settings.seed or 0)).logprob, 0.0)
+    found = Matches(_before(pipeline, settings, prefix), reader, _generator(settings.seed or 0))
+    if found.error > _NOISY:
+        warnings.warn(
+            f"the match's probability has a standard error of about {found.error:.0%}; raise "
+            "max_hypotheses, narrow the pattern, or use match_logprob with max_error",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    return min(found.logprob, 0.0)
 
 
 def sample_matches(
@@ -68,10 +94,42 @@ def sample_matches(
     seed: int | None,
 ) -> list[Output]:
     count, generator = whole_number("count", count, least=1), _generator(seed)
-    reader = Pattern(pattern, followed_by, pipeline.unit)
-    before = _before(pipeline, settings, prefix)
-    matches = Matches(before, reader, generator).sample(count)
-    return [pack((*before.output, *match), pipeline.unit) for match in matches]
+    reader, output = Pattern(pattern, followed_by, pipeline.unit), as_string(prefix, pipeline.unit)
+    if _is_exact(pipeline, settings):
+        matches = Matches(_before(pipeline, settings, output), reader, generator).sample(count)
+    else:
+        matches = draw_matches(MatchTree(pipeline, settings, output, reader), count, generator)
+    return [pack((*output, *match), pipeline.unit) for match in matches]
+
+
+def top_matches(
+    pipeline: Pipeline,
+    settings: Settings,
+    pattern: Any,
+    prefix: Text,
+    top: int,
+    followed_by: FollowedBy,
+) -> "pd.DataFrame":
+    top, unit = whole_number("top", top, least=1), pipeline.unit
+    tree = MatchTree(
+        pipeline, settings, as_string(prefix, unit), Pattern(pattern, followed_by, unit)
+    )
+    found = [(pack(match, unit), math.exp(min(x, 0.0))) for match, x in best_matches(tree, top)]
+    rows = [(decode(match) if isinstance(match, bytes) else match, p) for match, p in found]
+    return _table(rows, "match", "probability")
+
+
+def choices(
+    pipeline: Pipeline, settings: Settings, options: Any, prefix: Text, raw: bool
+) -> "pd.DataFrame":
+    if isinstance(options, str | bytes) or not isinstance(options, Iterable):
+        raise Error(f"options={options!r:.60} must be a list of texts, and the prefix comes second")
+    steps = choose_among(pipeline, settings, list(map(as_bytes, options)), prefix, raw=raw)
+    return _table(finish(pipeline.source, steps), *Choice._fields)
+
+
+def _is_exact(pipeline: Pipeline, settings: Settings) -> bool:
+    return pipeline.source.finite_state or settings.exact
 
 
 def _before(pipeline: Pipeline, settings: Settings, prefix: Text) -> Prefix:

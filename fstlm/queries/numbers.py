@@ -16,7 +16,7 @@ Bound: TypeAlias = Fraction | float  # a float only if infinite
 
 _DIGITS = 40  # of a bound, on each side of its point
 _MAX_TERM = 99  # of a fraction; with no limit any digits could still be a numerator
-_NOTHING = r"[^\x00-\xff]"
+_NOTHING = r"[^\s\S]"
 # What shows that the number is over. The grammar has left joined digits as they were.
 _END = r"(?:$|[^\d.,:/eE]|[.,:/](?:$|\D)|[eE](?:$|[^\d+-]|[+-](?:$|\D)))"
 # Bytes that neither the grammar nor the pattern tells apart.
@@ -35,6 +35,20 @@ def number_pattern(value: Any) -> Pattern:
     plus, minus = _unsigned(low, high), _unsigned(-high, -low)
     regex = rf"\s*(?:\+?{plus}|(?:-|\xe2\x88\x92){minus}){_END}"
     return Rewritten(regex.encode(), core_of(normalize_numbers()).whole, _ALIKE)
+
+
+def plain_numbers(low: Bound, high: Bound, *, point: bool) -> str:
+    """A regular expression for the integers or decimals in a range, each in its shortest form."""
+
+    def unsigned(least: Bound, most: Bound) -> str:
+        if not point:
+            return _integers(math.ceil(least), math.inf if most == math.inf else math.floor(most))
+        return _decimals(Fraction(least), most) if least <= most else _NOTHING
+
+    forms = [unsigned(max(low, 0), high)] if high >= 0 else []
+    if low < 0:
+        forms.append("-" + unsigned(max(-high, 0 if point else 1), -low))
+    return _either(forms)
 
 
 def _bound(value: object) -> Bound:

@@ -236,10 +236,15 @@ class WordTrie:
 def word_probabilities(
     prefix: Prefix, words: Iterable[bytes], coarser: float = 1.0
 ) -> Steps[dict[bytes, float]]:
-    """P(the word, then a boundary | the prefix) for each, likeliest first.
+    """P(the word, then a boundary | the prefix) for each, likeliest first."""
+    logs = yield from word_logprobs(prefix, words, coarser)
+    return {word: math.exp(logs[word]) for word in sorted(logs, key=lambda word: -logs[word])}
 
-    `coarser` multiplies the search's threshold.
-    """
+
+def word_logprobs(
+    prefix: Prefix, words: Iterable[bytes], coarser: float = 1.0
+) -> Steps[dict[bytes, float]]:
+    """`coarser` multiplies the search's threshold."""
     before, listed, settings = as_bytes(prefix.output), sorted(words), prefix.settings
     threshold = max(min(settings.threshold * coarser, _COARSEST), settings.threshold)
     settings = replace(settings, threshold=threshold)
@@ -255,5 +260,5 @@ def word_probabilities(
         results += yield from gather([search.run() for search in searches])
     for word, target, scores in zip(listed, targets, results, strict=True):
         joint = scores.logprob((len(before) + len(word), BOUNDARY), target)
-        found[word] = math.exp(min(joint - scores.prefixes[len(before) - scores.first], 0.0))
-    return dict(sorted(found.items(), key=lambda item: -item[1]))
+        found[word] = min(joint - float(scores.prefixes[len(before) - scores.first]), 0.0)
+    return found

@@ -62,7 +62,7 @@ def test_only_valid_utf8_is_a_character():
         ("a(?=b)", "lookahead"),
         ("(?<!a)b", "lookbehind"),
         (r"yes\b", "followed_by='boundary'"),
-        ("a^b", "after its start"),
+        ("(?m)a^b", "inner"),
         ("(?m)a$", "MULTILINE"),
         ("a*+", "possessive"),
         ("(a", "no regular expression"),

@@ -1,0 +1,231 @@
+"""The JSON texts that fit a schema, as a regular expression.
+
+outlines-core writes the expression. It passes over the keywords that it does not know and cuts
+recursion off, so the schema is checked and rewritten first.
+"""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from importlib.util import find_spec
+from typing import Any
+
+from fstlm.errors import Error, summary
+from fstlm.queries.numbers import plain_numbers
+
+_SPACE = "(?#space)"  # where outlines-core allows whitespace
+_ANNOTATIONS = {
+    *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
+    *("$schema", "$id", "$comment", "$defs", "definitions", "discriminator"),
+}
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+_KEYWORDS = {
+    "object": {"properties", "required", "additionalProperties"},
+    "array": {"items", "prefixItems", "minItems", "maxItems"},
+    "string": {"minLength", "maxLength", "pattern", "format"},
+    "integer": _BOUNDS,
+    "number": _BOUNDS,
+    "boolean": set(),
+    "null": set(),
+}
+_MONTH_AND_DAY = r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"  # noqa: E501
+_LEAP_YEAR = r"(?:\d\d(?:0[48]|[2468][048]|[13579][26])|(?:0[48]|[2468][048]|[13579][26])00)"
+_DATE = rf"(?:(?:[1-9]\d{{3}}|0[1-9]\d\d)-{_MONTH_AND_DAY}|{_LEAP_YEAR}-02-29)"
+_TIME = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?(?:Z|[+-](?:[01]\d|2[0-3]):[0-5]\d)"
+_HOST = r"(?:[a-z0-9]+(?:-[a-z0-9]+)*\.)+[a-z]{2,}"
+# Those of outlines-core allow 30 February, and quotation marks that would end the string.
+_FORMATS = {
+    "date": _DATE,
+    "time": _TIME,
+    "date-time": f"{_DATE}T{_TIME}",
+    "email": rf"[\w+-]+(?:\.[\w+-]+)*@{_HOST}",
+    "uri": rf"https?://{_HOST}(?:/[\w./~?&=+-]*)?",
+    "uuid": r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+}
+_UNESCAPED = [*map(chr, range(0x20)), '"', "\\"]
+
+
+def json_pattern(schema: Any) -> str:
+    """A regular expression for JSON that fits a schema, for any method that takes a pattern.
+
+    The JSON is spaced as by `json.dumps`, with its keys in the schema's order.
+
+    Args:
+        schema: A JSON Schema as a dict, or a Pydantic model.
+    """
+    if find_spec("outlines_core") is None:
+        raise Error("a JSON schema needs outlines-core; install it with: pip install outlines-core")
+    from outlines_core.json_schema import build_regex_from_schema
+
+    if hasattr(schema, "model_json_schema"):
+        schema = schema.model_json_schema()
+    if not isinstance(schema, Mapping):
+        raise Error(f"schema={schema!r:.60} must be a dict or a Pydantic model; try json.loads")
+    rewriting = _Rewriting(schema)
+    try:
+        regex = build_regex_from_schema(json.dumps(rewriting.of(schema, "#", ())), _SPACE)
+        regex = re.sub(f"(?<=[:,]){re.escape(_SPACE)}", " ", regex).replace(_SPACE, "")
+        for name, own in rewriting.own.items():
+            regex = regex.replace(f'"{name}"', own)
+        re.compile(regex := "(?a)" + regex)
+    except Error:
+        raise
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        re.error,
+    ) as error:
+        raise Error(f"the schema is not valid ({summary(error)}); correct it") from None
+    return regex
+
+
+class _Rewriting:
+    """Checks a schema, and puts it in the few forms that outlines-core gets right.
+
+    Attributes:
+        own: The expressions that stand behind some constants, by their names.
+    """
+
+    def __init__(self, root: Mapping[str, Any]) -> None:
+        self._root, self.own = root, dict[str, str]()
+
+    def of(self, schema: Any, at: str, inside: tuple[str, ...]) -> dict[str, Any]:
+        """`at` is its place, and `inside` the references that led to it."""
+        given = {} if schema is True else {x: y for x, y in schema.items() if x not in _ANNOTATIONS}
+        if not given:
+            raise _not_regular(at, "allows any value, nested to any depth", "give it a type")
+        if key := next((x for x in ("$ref", "allOf", "anyOf", "oneOf") if x in given), None):
+            _require_only(given, {key}, at, f" beside {key}")
+            return self._combined(key, schema, at, inside)
+        if "enum" in given or "const" in given:
+            _require_only(given, {"enum" if "enum" in given else "const", "type"}, at)
+            values = given["enum"] if "enum" in given else [given["const"]]
+            if not values or not isinstance(values, list):
+                raise ValueError(f"the enum at {at} lists no values")
+            texts = (re.escape(json.dumps(x, ensure_ascii=False)) for x in values)
+            return self._constant("|".join(texts))
+        kinds = given.pop("type", "object" if "properties" in given else None)
+        kinds = kinds if isinstance(kinds, list) else [kinds]
+        if not all(kind in _KEYWORDS for kind in kinds):
+            raise Error(f"the schema at {at} needs a type, one of {', '.join(_KEYWORDS)}")
+        _require_only(given, set().union(*(_KEYWORDS[kind] for kind in kinds)), at)
+        own = ((kind, {x: given[x] for x in given if x in _KEYWORDS[kind]}) for kind in kinds)
+        return {"anyOf": [{"type": x} | self._typed(x, y, at, inside) for x, y in own]}
+
+    def _combined(self, key: str, schema: Any, at: str, inside: tuple[str, ...]) -> dict[str, Any]:
+        value = schema[key]
+        if key == "$ref":
+            if value in inside or value == "#":
+                raise _not_regular(
+                    at, f"is recursive, through $ref {value}", "write out each level"
+                )
+            return self.of(self._target(value), value, (*inside, value))
+        if len(value) > 1 and (
+            key == "allOf" or (key == "oneOf" and "discriminator" not in schema)
+        ):
+            way_out = "merge its parts" if key == "allOf" else "use anyOf"
+            raise Error(f"the schema at {at} has {key}, which is not supported; {way_out}")
+        return {"anyOf": [self.of(x, f"{at}/{key}/{k}", inside) for k, x in enumerate(value)]}
+
+    def _target(self, reference: str) -> Any:
+        found: Any = {"#": self._root}
+        for name in reference.split("/"):
+            found = found.get(name.replace("~1", "/").replace("~0", "~"))
+            if found is None:
+                raise Error(f"the schema has no {reference!r:.80}; put what it refers to in $defs")
+        return found
+
+    def _typed(
+        self, kind: str, given: dict[str, Any], at: str, inside: tuple[str, ...]
+    ) -> dict[str, Any]:
+        def part(key: str) -> dict[str, Any]:
+            return self.of(given.get(key, True), f"{at}/{key}", inside)
+
+        if kind == "object" and "properties" not in given and given.get("additionalProperties", 1):
+            _require_only(given, {"additionalProperties"}, at, " without properties")
+            return {"additionalProperties": part("additionalProperties")}
+        if kind == "object":
+            properties, required = given.get("properties", {}), given.get("required", [])
+            if missing := [name for name in required if name not in properties]:
+                raise Error(f"the schema at {at} requires {missing[0]!r}; add it to its properties")
+            parts = {x: self.of(y, f"{at}/properties/{x}", inside) for x, y in properties.items()}
+            return {
+                "properties": {_escaped(name): own for name, own in parts.items()},
+                "required": list(map(_escaped, required)),
+            }
+        if kind == "array" and "prefixItems" in given:
+            items = given["prefixItems"]
+            if not given.get("minItems", 0) <= len(items) <= given.get("maxItems", math.inf):
+                raise Error(f"the schema at {at} needs one of prefixItems for each item")
+            own = [self.of(x, f"{at}/prefixItems/{k}", inside) for k, x in enumerate(items)]
+            return {"prefixItems": own}
+        if kind == "array":
+            return given | {"items": part("items")}
+        if given.keys() & {"pattern", "format"}:
+            return self._constant(f'"(?:{_string_pattern(given, at)})"')
+        return self._constant(_numbers(given, kind, at)) if given.keys() & _BOUNDS else given
+
+    def _constant(self, regex: str) -> dict[str, Any]:
+        name = f"fstlm{id(self)}x{len(self.own)}"
+        self.own[name] = f"(?:{regex})"
+        return {"const": name, "type": "string"}
+
+
+def _string_pattern(given: dict[str, Any], at: str) -> str:
+    from fstlm.automata.regex import Regex
+
+    key = "pattern" if "pattern" in given else "format"
+    _require_only(given, {key}, at, f" beside {key}")
+    if key == "format":
+        if given[key] not in _FORMATS:
+            raise Error(
+                f"the schema at {at} has the format {given[key]!r:.60}, which is not supported; "
+                f"give a pattern, or one of {', '.join(_FORMATS)}"
+            )
+        return _FORMATS[given[key]]
+    pattern: str = re.sub(r"(?<!\\)\$\Z", "", given[key].removeprefix("^"))
+    regex = Regex(f"(?a:{pattern})")
+    if regex.has_anchors or any(map(regex.may_read, _UNESCAPED)):
+        raise Error(
+            f"the pattern at {at} has ^ or $ inside it, or allows a quotation mark, a backslash or "
+            "a control character, which would break the JSON; use classes such as [\\w ]"
+        )
+    return pattern
+
+
+def _numbers(given: dict[str, Any], kind: str, at: str) -> str:
+    step = Fraction(1, 1 if kind == "integer" else 10**6)  # from a bound that is left out
+    exact = {key: Fraction(str(value)) for key, value in given.items()}
+    lows, highs = [exact.get("minimum", -math.inf)], [exact.get("maximum", math.inf)]
+    if "exclusiveMinimum" in exact:
+        lows.append((math.floor(exact["exclusiveMinimum"] / step) + 1) * step)
+    if "exclusiveMaximum" in exact:
+        highs.append((math.ceil(exact["exclusiveMaximum"] / step) - 1) * step)
+    low, high = max(lows), min(highs)
+    if low > high or (kind == "integer" and low > -math.inf and math.ceil(low) > high):
+        raise Error(f"no {kind} is within the bounds at {at}; correct them")
+    return plain_numbers(low, high, point=kind == "number")
+
+
+def _escaped(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False)[1:-1]
+
+
+def _require_only(given: Mapping[str, Any], known: set[str], at: str, where: str = "") -> None:
+    for key in given.keys() - known:
+        if key == "uniqueItems" and given[key]:
+            raise _not_regular(at, "has uniqueItems", "remove that, and check the results")
+        if key != "uniqueItems" and not key.startswith("x-"):
+            raise Error(
+                f"the schema at {at} has {key}{where}, which is not supported; remove it, and "
+                "check the results against it"
+            )
+
+
+def _not_regular(at: str, what: str, way_out: str) -> Error:
+    return Error(f"the schema at {at} {what}, which no regular language can express; {way_out}")

@@ -1,0 +1,164 @@
+"""The outputs after a prefix that may still match a pattern, as a tree that grows on demand.
+
+Each node is one search, which sums over every tokenization and resumes that of its parent. Text
+that the pattern forces is part of the node before which it comes, so it takes no pass of its own.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fstlm.automata.patterns import Pattern, Selection
+from fstlm.errors import LimitError
+from fstlm.inference.batching import Steps, finish, gather
+from fstlm.inference.loops import log_add
+from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.prefix import impossible
+from fstlm.inference.scores import Checkpoint, Scores
+from fstlm.inference.search import Search
+from fstlm.inference.settings import Settings
+from fstlm.inference.target import Target
+from fstlm.strings import END, Label, Output, String, pack
+
+MAX_SYMBOLS = 4_000  # that are chosen in one match
+_KEPT_NODES = 20_000
+_CONTEXTS_A_NODE = 4  # that it may ask for again, so they must stay in the source's cache
+
+
+class Move(NamedTuple):
+    label: Label | None  # None for all those after which the match is settled
+    selection: Selection
+
+
+class Node:
+    """An output, and once it is searched, what may follow it.
+
+    Attributes:
+        text: Since the prefix. It gains what the pattern forces when the node is searched.
+        moves, logps: What can come next and still match, with log probabilities given the node.
+        bounds: For each move, the log of an upper bound on the chance of a match after it.
+    """
+
+    __slots__ = (
+        "bounds",
+        "checkpoint",
+        "children",
+        "is_forced",
+        "logps",
+        "moves",
+        "selection",
+        "text",
+    )
+
+    def __init__(self, text: String, selection: Selection, checkpoint: Checkpoint | None) -> None:
+        self.text, self.selection, self.checkpoint = text, selection, checkpoint
+        self.moves: list[Move] | None = None
+        self.logps = self.bounds = np.zeros(0)
+        self.children: dict[int, Node] = {}
+        self.is_forced = False
+
+    @property
+    def match(self) -> String | None:
+        """The best so far, which is final if the selection is over."""
+        return None if self.selection.length is None else self.text[: self.selection.length]
+
+    @property
+    def is_over(self) -> bool:
+        return self.selection.state is None
+
+    def bound(self) -> float:
+        """The log of an upper bound on the chance of a match. It must have been searched."""
+        return float(np.logaddexp.reduce(self.logps + self.bounds, initial=-math.inf))
+
+
+class MatchTree:
+    """Its root is searched at once.
+
+    Attributes:
+        searches: How many nodes have been searched.
+        width: How many are worth searching at once.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, settings: Settings, prefix: Output, pattern: Pattern
+    ) -> None:
+        self.source, self.settings = pipeline.source, replace(settings, seed=None)
+        self._pipeline, self._prefix, self._pattern = pipeline, prefix, pattern
+        self.root, self.searches = Node((), pattern.first_selection(), None), 0
+        self.width = max(min(self.source.cache_size // _CONTEXTS_A_NODE, 1024), 8)
+        self._edges: list[tuple[Node, int, Node]] = []  # each after its parent's
+        finish(self.source, self._search(self.root))
+
+    def search(self, nodes: Iterable[Node]) -> None:
+        """Finds the moves of those that have none yet, in shared passes."""
+        new = [node for node in dict.fromkeys(nodes) if node.moves is None and not node.is_over]
+        for low in range(0, len(new), self.width):
+            finish(self.source, gather([self._search(x) for x in new[low : low + self.width]]))
+
+    def child(self, node: Node, index: int) -> Node:
+        if index in node.children:
+            return node.children[index]
+        assert node.moves is not None
+        label, selection = node.moves[index]
+        text = node.text if label is None else (*node.text, label)
+        child = Node(text, selection, node.checkpoint)
+        if len(self._edges) < _KEPT_NODES and not child.is_over:
+            node.children[index] = child
+            self._edges.append((node, index, child))
+        return child
+
+    def tighten(self) -> None:
+        """Lowers the bounds to what the searches so far have shown."""
+        for parent, index, child in reversed(self._edges):
+            if child.moves is not None:
+                parent.bounds[index] = child.bound()
+
+    def _search(self, node: Node) -> Steps[None]:
+        pattern, entry = self._pattern, len(self._prefix) + len(node.text)
+        forced, selection = pattern.forced(node.selection, len(node.text))
+        text, is_over = node.text + forced, selection.state is None
+        output = pack((*self._prefix, *text), self._pipeline.unit)
+        target = Target(output, following=frozenset() if is_over else None)
+        # A network gives every symbol some mass, and proving that is slow through a grammar.
+        scores = yield from self._scores(target, node, thorough=not self.source.batch_size)
+        if self.source.batch_size and scores.prefixes[-1] == -math.inf:
+            scores = yield from self._scores(target, node, thorough=True)
+        before, after = (float(scores.prefixes[at]) for at in (entry - scores.first, -1))
+        if node is self.root and before == -math.inf:
+            raise impossible(self._pipeline, self._prefix)
+        moves = {Move(None, selection): after} if is_over else self._moves(selection, text, scores)
+        if selection.length is None and is_over:
+            moves.clear()
+        node.text, node.is_forced, node.checkpoint = text, bool(forced), scores.checkpoint
+        node.moves = [move for move, logp in moves.items() if logp > -math.inf]
+        node.logps = np.array([moves[move] - before for move in node.moves])
+        node.bounds = np.zeros(len(node.moves))
+        self.searches += 1
+
+    def _scores(self, target: Target, node: Node, *, thorough: bool) -> Steps[Scores]:
+        pipeline, resume = self._pipeline, node.checkpoint
+        search = Search(pipeline, self.settings, target, resume=resume, thorough=thorough)
+        search.warns = node is self.root  # an unlikely node's error hardly counts
+        return search.run()
+
+    def _moves(self, selection: Selection, text: String, scores: Scores) -> dict[Move, float]:
+        """With the log probability of the whole output up to each."""
+        moves: dict[Move, float] = {}
+        for label, logp in scores.following.items():
+            after = self._pattern.select(selection, len(text), label)
+            if after.state is not None:
+                moves[Move(label, after)] = logp
+            elif after.length is not None:
+                # Only the last symbol of a match matters to it.
+                move = Move(label if after.length > len(text) and label != END else None, after)
+                moves[move] = log_add(moves.get(move, -math.inf), logp)
+        return moves
+
+
+def too_long() -> LimitError:
+    return LimitError(
+        f"a match passes the work limit of {MAX_SYMBOLS:,} symbols; bound the pattern's length"
+    )
