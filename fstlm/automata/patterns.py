@@ -38,7 +38,7 @@ class Pattern:
             )
         self._acceptor = language_of(as_pattern(pattern), unit)
         self._followed_by, self._unit = followed_by, unit
-        self._only: dict[Hashable, Label | None] = {}
+        self._next: dict[tuple[Hashable, int], list[Label]] = {}
         self._selected: dict[tuple[Hashable, Label], tuple[Hashable, int | None]] = {}
         self._steps: dict[tuple[Hashable, Label], Hashable] = {}
         self.start = self._arrive(self._acceptor.start)
@@ -77,19 +77,21 @@ class Pattern:
         """The bytes without which there can be no match, and the selection after them."""
         labels: list[Label] = []
         while selection.length is None and len(labels) < _MAX_FORCED:
-            if (label := self._only_label(selection.state)) is None:
+            only = self.next_bytes(selection.state, 1)
+            if not only or self._acceptor.accepts(selection.state, at_end=True):
                 break
-            selection = self.select(selection, length + len(labels), label)
-            labels.append(label)
+            selection = self.select(selection, length + len(labels), only[0])
+            labels += only
         return tuple(labels), selection
 
-    def _only_label(self, state: Hashable) -> Label | None:
-        if state is None or self._unit != "byte" or self._acceptor.accepts(state, at_end=True):
-            return None
-        if state not in self._only:
-            labels = list(islice((x for x in range(256) if self._step(state, x)), 2))
-            self._only[state] = labels[0] if len(labels) == 1 else None
-        return self._only[state]
+    def next_bytes(self, state: Hashable, most: int) -> list[Label]:
+        """Those with which a match can go on; none if there are more than `most`."""
+        if state is None or self._unit != "byte":
+            return []
+        if (state, most) not in self._next:
+            found = list[Label](islice((x for x in range(256) if self._step(state, x)), most + 1))
+            self._next[state, most] = found if len(found) <= most else []
+        return self._next[state, most]
 
     def _settle(self, state: Hashable) -> tuple[Hashable, bool]:
         """Whether a match ends here whatever follows, and the state that is left."""

@@ -81,6 +81,7 @@ class Regex:
             items = list(parsed)
             if items and items[0][0] is _parser.AT and "BEGINNING" in str(items[0][1]):
                 del items[0]
+            self.lengths: tuple[int, int] = parsed.getwidth()  # the least and the most characters
             first = self._state()
             self._final = self._sequence(items, parsed.state.flags, first)
         except (re.error, OverflowError, RecursionError, ValueError) as error:
@@ -200,7 +201,7 @@ class Regex:
                 for _ in range(most - least):
                     exits.append(self._sequence(items, flags, exits[-1]))
             after = self._state(*exits)
-            for fork in exits if name == "MIN_REPEAT" and least < most else ():
+            for fork in exits if name == "MIN_REPEAT" else ():
                 self._empty[fork].reverse()  # it prefers to leave
                 self._is_lazy = True
             return after

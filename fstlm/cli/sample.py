@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--beam", metavar="WIDTH", type=int, help="print the best texts of a beam search instead"
     )
-    seed_help = "draws the same texts again; each text after the first takes the next seed"
+    seed_help = "draws the same texts again; with no pattern, each later text takes the next seed"
     add_model_arguments(parser, seed_help=seed_help, temperature_flag="--source-temperature")
 
 

@@ -6,8 +6,9 @@ import warnings
 from itertools import count
 from typing import NamedTuple
 
+from fstlm.errors import LimitError
 from fstlm.inference.loops import log_add
-from fstlm.queries.match_tree import MatchTree, Node
+from fstlm.queries.match_tree import MAX_SYMBOLS, MatchTree, Node
 from fstlm.strings import String
 
 MAX_NODES, MAX_CHEAP_NODES = 1_000, 20_000  # that are searched, with a network and without
@@ -50,8 +51,8 @@ class _BestFirst:
         limit = max(MAX_NODES if tree.source.batch_size else MAX_CHEAP_NODES, 30 * self._top)
         self._open(tree.root, 0.0)
         while batch := self._heaviest() or self._doubts():
-            if tree.searches >= limit:
-                self._warn(limit, batch)
+            if tree.searches >= limit or max(x.parent.depth for x in batch) >= MAX_SYMBOLS:
+                self._give_up(batch)
                 break
             self._taken.update(entry.order for entry in batch)
             nodes = [tree.child(entry.parent, entry.move) for entry in batch]
@@ -102,13 +103,15 @@ class _BestFirst:
                 batch += [entry for entry in heaviest if -entry.cost >= least]
         return batch[: self._tree.width]
 
-    def _warn(self, limit: int, batch: list[_Open]) -> None:
+    def _give_up(self, batch: list[_Open]) -> None:
+        stop = f"the search for the best matches stopped after {self._tree.searches:,} outputs"
+        if not self._found:
+            raise LimitError(f"{stop}, before it had finished one; bound the pattern's length")
         heaviest = -min(batch).cost  # it has the heaviest of all, unless none is above the bar
         most = math.exp(max([heaviest, *map(_total, self._falling_back.values())]))
         warnings.warn(
-            f"the search for the best matches stopped at its limit of {limit:,} outputs, so a "
-            f"match may be missing, or a probability too low, by up to {most:.2g}; narrow the "
-            "pattern",
+            f"{stop}, so a match may be missing, or a probability too low, by up to {most:.2g}; "
+            "narrow the pattern",
             RuntimeWarning,
             stacklevel=1,
         )

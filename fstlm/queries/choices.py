@@ -11,10 +11,11 @@ from fstlm.errors import Error
 from fstlm.inference.batching import Steps
 from fstlm.inference.boundaries import marked
 from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.policy import is_large_network
 from fstlm.inference.prefix import Prefix
 from fstlm.inference.settings import Settings
 from fstlm.queries.words import before_word, output_of_word, word_logprobs
-from fstlm.strings import WHITESPACE, Text, as_bytes, decode
+from fstlm.strings import WHITESPACE, Text, as_bytes, decode, encode
 
 
 class Choice(NamedTuple):
@@ -31,13 +32,16 @@ def choose_among(
         raise Error("options are text, and this model writes named symbols; use match_logprob")
     before = as_bytes(text)
     if raw:
-        prefix = yield from before_word(pipeline, settings, text, raw=True, boundary="punctuation")
+        before = before or b" " * bool(_text_prompt(pipeline)[-1:].strip())
+        prefix = yield from before_word(
+            pipeline, settings, before, raw=True, boundary="punctuation"
+        )
         outputs = [output_of_word(pipeline, before, option.strip()) for option in options]
         require_distinct(options, outputs)
         words = [marked(output)[0] for output in outputs]
     else:
         require_distinct(options, outputs := [option.rstrip() for option in options])
-        _warn_if_glued(pipeline, before, outputs)
+        _warn_if_glued(pipeline, before or _text_prompt(pipeline), outputs)
         start, _ = marked(before)
         words = [marked(before + output)[0][len(start) :] for output in outputs]
         prefix = yield from Prefix(pipeline.ending_words_at("punctuation"), settings, start).find()
@@ -75,11 +79,17 @@ def require_distinct(options: Sequence[bytes], outputs: Sequence[bytes]) -> None
         seen[output] = option
 
 
+def _text_prompt(pipeline: Pipeline) -> bytes:
+    """One that the output continues, and not a chat or an encoder's input."""
+    source = pipeline.source
+    return encode(source.prompt) if type(source.prompt) is str and not source.dummy_prefix else b""
+
+
 def _warn_if_glued(pipeline: Pipeline, before: bytes, outputs: Sequence[bytes]) -> None:
     """Only where the model has a token for the word with a space, which was probably meant."""
-    tokens = pipeline.source.vocabulary.data
+    tokens = pipeline.source.vocabulary.data if is_large_network(pipeline.source) else ()
     for output in outputs if before[-1:].isalnum() or before.endswith((b":", b"?")) else ():
-        if len(output) > 2 and output[:1].isalnum() and b" " + output[:3] in tokens:
+        if output[:1].isalnum() and b" " + output[:3] in tokens:
             warnings.warn(
                 f"no space comes between the prefix and the option {decode(output)!r:.60}; if it "
                 "is a new word, start it with a space, or pass raw=True",

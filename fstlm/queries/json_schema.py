@@ -21,12 +21,14 @@ _ANNOTATIONS = {
     *("$schema", "$id", "$comment", "$defs", "definitions", "discriminator"),
 }
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+_LENGTHS = {"minLength", "maxLength", "minItems", "maxItems"}
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
 _KEYWORDS = {
     "object": {"properties", "required", "additionalProperties"},
     "array": {"items", "prefixItems", "minItems", "maxItems"},
     "string": {"minLength", "maxLength", "pattern", "format"},
-    "integer": _BOUNDS,
-    "number": _BOUNDS,
+    "integer": {*_BOUNDS, "format"},
+    "number": {*_BOUNDS, "format"},
     "boolean": set(),
     "null": set(),
 }
@@ -34,14 +36,15 @@ _MONTH_AND_DAY = r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])
 _LEAP_YEAR = r"(?:\d\d(?:0[48]|[2468][048]|[13579][26])|(?:0[48]|[2468][048]|[13579][26])00)"
 _DATE = rf"(?:(?:[1-9]\d{{3}}|0[1-9]\d\d)-{_MONTH_AND_DAY}|{_LEAP_YEAR}-02-29)"
 _TIME = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?(?:Z|[+-](?:[01]\d|2[0-3]):[0-5]\d)"
-_HOST = r"(?:[a-z0-9]+(?:-[a-z0-9]+)*\.)+[a-z]{2,}"
+_HOST = r"(?:[a-z0-9]{1,20}(?:-[a-z0-9]{1,20})?\.){1,3}[a-z]{2,10}"
 # Those of outlines-core allow 30 February, and quotation marks that would end the string.
 _FORMATS = {
     "date": _DATE,
     "time": _TIME,
     "date-time": f"{_DATE}T{_TIME}",
-    "email": rf"[\w+-]+(?:\.[\w+-]+)*@{_HOST}",
-    "uri": rf"https?://{_HOST}(?:/[\w./~?&=+-]*)?",
+    "email": rf"[\w+-]{{1,20}}(?:\.[\w+-]{{1,20}}){{0,2}}@{_HOST}",
+    "uri": rf"https?://{_HOST}(?:/[\w./~?&=+-]{{0,200}})?",
+    "uuid4": r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}",
     "uuid": r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
 }
 _UNESCAPED = [*map(chr, range(0x20)), '"', "\\"]
@@ -65,8 +68,11 @@ def json_pattern(schema: Any) -> str:
         raise Error(f"schema={schema!r:.60} must be a dict or a Pydantic model; try json.loads")
     rewriting = _Rewriting(schema)
     try:
-        regex = build_regex_from_schema(json.dumps(rewriting.of(schema, "#", ())), _SPACE)
-        regex = re.sub(f"(?<=[:,]){re.escape(_SPACE)}", " ", regex).replace(_SPACE, "")
+        regex: str = build_regex_from_schema(json.dumps(rewriting.of(schema, "#", ())), _SPACE)
+        # It puts an object's commas after whitespace, and an array's before.
+        for mark in (f"{_SPACE}:{_SPACE}", f"{_SPACE},{_SPACE}", f"{_SPACE},", f",{_SPACE}"):
+            regex = regex.replace(mark, mark.replace(_SPACE, "") + " ")
+        regex = regex.replace(_SPACE, "")
         for name, own in rewriting.own.items():
             regex = regex.replace(f'"{name}"', own)
         re.compile(regex := "(?a)" + regex)
@@ -96,6 +102,10 @@ class _Rewriting:
 
     def of(self, schema: Any, at: str, inside: tuple[str, ...]) -> dict[str, Any]:
         """`at` is its place, and `inside` the references that led to it."""
+        if not (schema is True or isinstance(schema, Mapping)):
+            raise Error(
+                f"the schema at {at} is {schema!r:.40}, which is not supported; give a type"
+            )
         given = {} if schema is True else {x: y for x, y in schema.items() if x not in _ANNOTATIONS}
         if not given:
             raise _not_regular(at, "allows any value, nested to any depth", "give it a type")
@@ -105,15 +115,19 @@ class _Rewriting:
         if "enum" in given or "const" in given:
             _require_only(given, {"enum" if "enum" in given else "const", "type"}, at)
             values = given["enum"] if "enum" in given else [given["const"]]
-            if not values or not isinstance(values, list):
-                raise ValueError(f"the enum at {at} lists no values")
+            values = [x for x in _listed(values, at) if _has_type(x, given.get("type"))]
+            _listed(values, at)
             texts = (re.escape(json.dumps(x, ensure_ascii=False)) for x in values)
             return self._constant("|".join(texts))
         kinds = given.pop("type", "object" if "properties" in given else None)
-        kinds = kinds if isinstance(kinds, list) else [kinds]
+        kinds = _listed(kinds, at) if isinstance(kinds, list) else [kinds]
         if not all(kind in _KEYWORDS for kind in kinds):
             raise Error(f"the schema at {at} needs a type, one of {', '.join(_KEYWORDS)}")
         _require_only(given, set().union(*(_KEYWORDS[kind] for kind in kinds)), at)
+        for key in given.keys() & _LENGTHS:
+            if given[key] != int(given[key]) or given[key] < 0:
+                raise ValueError(f"{key} at {at} is no whole number")
+            given[key] = int(given[key])
         own = ((kind, {x: given[x] for x in given if x in _KEYWORDS[kind]}) for kind in kinds)
         return {"anyOf": [{"type": x} | self._typed(x, y, at, inside) for x, y in own]}
 
@@ -130,12 +144,16 @@ class _Rewriting:
         ):
             way_out = "merge its parts" if key == "allOf" else "use anyOf"
             raise Error(f"the schema at {at} has {key}, which is not supported; {way_out}")
-        return {"anyOf": [self.of(x, f"{at}/{key}/{k}", inside) for k, x in enumerate(value)]}
+        parts = [self.of(x, f"{at}/{key}/{k}", inside) for k, x in enumerate(_listed(value, at))]
+        if "discriminator" in schema:  # without it, a value could fit several parts
+            _require(schema["discriminator"]["propertyName"], parts)
+        return {"anyOf": parts}
 
     def _target(self, reference: str) -> Any:
         found: Any = {"#": self._root}
         for name in reference.split("/"):
-            found = found.get(name.replace("~1", "/").replace("~0", "~"))
+            parts = found if isinstance(found, Mapping) else {}
+            found = parts.get(name.replace("~1", "/").replace("~0", "~"))
             if found is None:
                 raise Error(f"the schema has no {reference!r:.80}; put what it refers to in $defs")
         return found
@@ -166,6 +184,8 @@ class _Rewriting:
             return {"prefixItems": own}
         if kind == "array":
             return given | {"items": part("items")}
+        if kind != "string":
+            given.pop("format", None)  # such as int32, which validators pass over
         if given.keys() & {"pattern", "format"}:
             return self._constant(f'"(?:{_string_pattern(given, at)})"')
         return self._constant(_numbers(given, kind, at)) if given.keys() & _BOUNDS else given
@@ -180,16 +200,21 @@ def _string_pattern(given: dict[str, Any], at: str) -> str:
     from fstlm.automata.regex import Regex
 
     key = "pattern" if "pattern" in given else "format"
-    _require_only(given, {key}, at, f" beside {key}")
-    if key == "format":
-        if given[key] not in _FORMATS:
-            raise Error(
-                f"the schema at {at} has the format {given[key]!r:.60}, which is not supported; "
-                f"give a pattern, or one of {', '.join(_FORMATS)}"
-            )
-        return _FORMATS[given[key]]
-    pattern: str = re.sub(r"(?<!\\)\$\Z", "", given[key].removeprefix("^"))
-    regex = Regex(f"(?a:{pattern})")
+    _require_only(given, {key, *_LENGTHS}, at, f" beside {key}")
+    if key == "format" and given[key] not in _FORMATS:
+        raise Error(
+            f"the schema at {at} has the format {given[key]!r:.60}, which is not supported; give a "
+            f"pattern, or one of {', '.join(_FORMATS)}"
+        )
+    pattern: str = given.get("pattern") or _FORMATS.get(given[key], "")
+    pattern = re.sub(r"(?<!\\)\$\Z", "", pattern.removeprefix("^"))
+    regex = Regex(f"(?a)(?:){pattern}")  # so that a second ^ is an inner one
+    least, most = regex.lengths
+    if least < given.get("minLength", 0) or most > given.get("maxLength", math.inf):
+        raise Error(
+            f"the {key} at {at} allows strings beyond its minLength or maxLength; put the lengths "
+            "in a pattern, as in [a-z]{1,10}"
+        )
     if regex.has_anchors or any(map(regex.may_read, _UNESCAPED)):
         raise Error(
             f"the pattern at {at} has ^ or $ inside it, or allows a quotation mark, a backslash or "
@@ -210,6 +235,24 @@ def _numbers(given: dict[str, Any], kind: str, at: str) -> str:
     if low > high or (kind == "integer" and low > -math.inf and math.ceil(low) > high):
         raise Error(f"no {kind} is within the bounds at {at}; correct them")
     return plain_numbers(low, high, point=kind == "number")
+
+
+def _listed(values: Any, at: str) -> list[Any]:
+    if not values or not isinstance(values, list):
+        raise Error(f"the schema at {at} allows no value; list at least one")
+    return values
+
+
+def _has_type(value: object, kinds: Any) -> bool:
+    own = "null" if value is None else _TYPES.get(type(value), "object")
+    return kinds is None or own in kinds or (own == "integer" and "number" in kinds)
+
+
+def _require(name: str, parts: list[dict[str, Any]]) -> None:
+    for part in parts:
+        _require(name, part.get("anyOf", []))
+        if _escaped(name) in part.get("properties", {}):
+            part["required"] = list(dict.fromkeys([*part["required"], _escaped(name)]))
 
 
 def _escaped(name: str) -> str:

@@ -6,10 +6,11 @@ that the pattern forces is part of the node before which it comes, so it takes n
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fstlm.automata.patterns import Pattern, Selection
 from fstlm.errors import LimitError
@@ -25,6 +26,7 @@ from fstlm.strings import END, Label, Output, String, pack
 
 MAX_SYMBOLS = 4_000  # that are chosen in one match
 _KEPT_NODES = 20_000
+_FEW_LABELS = 32  # that each get a search of their own through a grammar
 _CONTEXTS_A_NODE = 4  # that it may ask for again, so they must stay in the source's cache
 
 
@@ -33,32 +35,28 @@ class Move(NamedTuple):
     selection: Selection
 
 
+@dataclass(slots=True, eq=False)
 class Node:
     """An output, and once it is searched, what may follow it.
 
     Attributes:
         text: Since the prefix. It gains what the pattern forces when the node is searched.
-        moves, logps: What can come next and still match, with log probabilities given the node.
-        bounds: For each move, the log of an upper bound on the chance of a match after it.
+        logprob: Of the whole output, as its parent's search had it. Its own may find more.
+        depth: In moves.
+        moves, logps: What can come next and still match, with log probabilities over `logprob`.
+        bounds: For each move, the log of a bound on the share of its mass that matches.
     """
 
-    __slots__ = (
-        "bounds",
-        "checkpoint",
-        "children",
-        "is_forced",
-        "logps",
-        "moves",
-        "selection",
-        "text",
-    )
-
-    def __init__(self, text: String, selection: Selection, checkpoint: Checkpoint | None) -> None:
-        self.text, self.selection, self.checkpoint = text, selection, checkpoint
-        self.moves: list[Move] | None = None
-        self.logps = self.bounds = np.zeros(0)
-        self.children: dict[int, Node] = {}
-        self.is_forced = False
+    text: String
+    selection: Selection
+    checkpoint: Checkpoint | None = None
+    logprob: float = 0.0
+    depth: int = 0
+    is_forced: bool = False
+    moves: list[Move] | None = None
+    logps: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
+    bounds: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
+    children: dict[int, "Node"] = field(default_factory=dict)
 
     @property
     def match(self) -> String | None:
@@ -87,7 +85,7 @@ class MatchTree:
     ) -> None:
         self.source, self.settings = pipeline.source, replace(settings, seed=None)
         self._pipeline, self._prefix, self._pattern = pipeline, prefix, pattern
-        self.root, self.searches = Node((), pattern.first_selection(), None), 0
+        self.root, self.searches = Node((), pattern.first_selection()), 0
         self.width = max(min(self.source.cache_size // _CONTEXTS_A_NODE, 1024), 8)
         self._edges: list[tuple[Node, int, Node]] = []  # each after its parent's
         finish(self.source, self._search(self.root))
@@ -104,7 +102,8 @@ class MatchTree:
         assert node.moves is not None
         label, selection = node.moves[index]
         text = node.text if label is None else (*node.text, label)
-        child = Node(text, selection, node.checkpoint)
+        logprob = node.logprob + float(node.logps[index])
+        child = Node(text, selection, node.checkpoint, logprob, node.depth + 1)
         if len(self._edges) < _KEPT_NODES and not child.is_over:
             node.children[index] = child
             self._edges.append((node, index, child))
@@ -117,37 +116,60 @@ class MatchTree:
                 parent.bounds[index] = child.bound()
 
     def _search(self, node: Node) -> Steps[None]:
-        pattern, entry = self._pattern, len(self._prefix) + len(node.text)
-        forced, selection = pattern.forced(node.selection, len(node.text))
+        forced, selection = self._pattern.forced(node.selection, len(node.text))
         text, is_over = node.text + forced, selection.state is None
-        output = pack((*self._prefix, *text), self._pipeline.unit)
-        target = Target(output, following=frozenset() if is_over else None)
+        target = Target(self._output(text), following=frozenset() if is_over else None)
         # A network gives every symbol some mass, and proving that is slow through a grammar.
         scores = yield from self._scores(target, node, thorough=not self.source.batch_size)
         if self.source.batch_size and scores.prefixes[-1] == -math.inf:
             scores = yield from self._scores(target, node, thorough=True)
-        before, after = (float(scores.prefixes[at]) for at in (entry - scores.first, -1))
-        if node is self.root and before == -math.inf:
-            raise impossible(self._pipeline, self._prefix)
-        moves = {Move(None, selection): after} if is_over else self._moves(selection, text, scores)
-        if selection.length is None and is_over:
-            moves.clear()
+        if node is self.root:
+            node.logprob = float(scores.prefixes[len(self._prefix)])
+            if node.logprob == -math.inf:
+                raise impossible(self._pipeline, self._prefix)
         node.text, node.is_forced, node.checkpoint = text, bool(forced), scores.checkpoint
+        whole, following = float(scores.prefixes[-1]), scores.following
+        if is_over:
+            moves = {} if selection.length is None else {Move(None, selection): whole}
+        else:
+            if self._pipeline.has_grammar and scores.approximate and whole > -math.inf:
+                following = following | (yield from self._search_labels(node, selection))
+            moves = self._moves(selection, text, following)
         node.moves = [move for move, logp in moves.items() if logp > -math.inf]
-        node.logps = np.array([moves[move] - before for move in node.moves])
+        node.logps = np.array([moves[move] - node.logprob for move in node.moves])
         node.bounds = np.zeros(len(node.moves))
         self.searches += 1
+
+    def _search_labels(self, node: Node, selection: Selection) -> Steps[dict[Label, float]]:
+        """A rare label's mass may be in dropped tokens, whose output a grammar held back."""
+        labels, length = self._pattern.next_bytes(selection.state, _FEW_LABELS), len(node.text)
+        searches = []
+        for label in labels:
+            after = self._pattern.select(selection, length, label)
+            forced, _ = self._pattern.forced(after, length + 1)
+            target = Target(self._output((*node.text, label, *forced)))
+            searches.append(self._scores(target, node, thorough=False))
+        at, found = len(self._prefix) + length + 1, (yield from gather(searches))
+        logs = {
+            x: float(own.prefixes[at - own.first]) for x, own in zip(labels, found, strict=True)
+        }
+        return {label: logp for label, logp in logs.items() if logp > -math.inf}
+
+    def _output(self, text: String) -> Output:
+        return pack((*self._prefix, *text), self._pipeline.unit)
 
     def _scores(self, target: Target, node: Node, *, thorough: bool) -> Steps[Scores]:
         pipeline, resume = self._pipeline, node.checkpoint
         search = Search(pipeline, self.settings, target, resume=resume, thorough=thorough)
-        search.warns = node is self.root  # an unlikely node's error hardly counts
+        search.warns = resume is None  # an unlikely node's error hardly counts
         return search.run()
 
-    def _moves(self, selection: Selection, text: String, scores: Scores) -> dict[Move, float]:
+    def _moves(
+        self, selection: Selection, text: String, following: dict[Label, float]
+    ) -> dict[Move, float]:
         """With the log probability of the whole output up to each."""
         moves: dict[Move, float] = {}
-        for label, logp in scores.following.items():
+        for label, logp in following.items():
             after = self._pattern.select(selection, len(text), label)
             if after.state is not None:
                 moves[Move(label, after)] = logp

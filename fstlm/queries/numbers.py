@@ -38,7 +38,7 @@ def number_pattern(value: Any) -> Pattern:
 
 
 def plain_numbers(low: Bound, high: Bound, *, point: bool) -> str:
-    """A regular expression for the integers or decimals in a range, each in its shortest form."""
+    """A regular expression for the integers or decimals in a range, with no exponent."""
 
     def unsigned(least: Bound, most: Bound) -> str:
         if not point:
@@ -48,7 +48,8 @@ def plain_numbers(low: Bound, high: Bound, *, point: bool) -> str:
     forms = [unsigned(max(low, 0), high)] if high >= 0 else []
     if low < 0:
         forms.append("-" + unsigned(max(-high, 0 if point else 1), -low))
-    return _either(forms)
+    ends = [end for end in (low, high) if point and math.isfinite(end) and end == int(end)]
+    return _either([*forms, *(rf"{int(end)}\.0" for end in ends)])
 
 
 def _bound(value: object) -> Bound:
@@ -117,7 +118,7 @@ def _decimals(low: Fraction, high: Bound, *, point: bool = True) -> str:
         for n in range(shortest, longest + 1)
     ]
     if isinstance(high, float):
-        forms.append(rf"\d{{{longest + 1},}}" + r"(?:\.\d+)?" * point)
+        forms.append(rf"[1-9]\d{{{longest},}}" + r"(?:\.\d+)?" * point)
     return _either(forms)
 
 

@@ -24,6 +24,7 @@ MAX_SEARCHES, MAX_CHEAP_SEARCHES = 5_000, 40_000  # for an estimate
 MAX_RUNS = 20_000
 _STRIDE = 24  # moves between resamplings, where the pattern forces no text
 _MAX_FAILURES = 20  # rounds in a row in which every walk came to a dead end
+_EXCESS = 1.05  # a heavier walk has shown that a bound was too low, so its round is not used
 _LEAST_RUNS = 16  # fewer would say little of their own error
 
 
@@ -32,7 +33,6 @@ class _Walk:
     node: Node
     logweight: float = 0.0
     bound: float = 0.0  # with which its node was chosen
-    moves: int = 0
     is_done: bool = False
 
 
@@ -54,10 +54,12 @@ def _by_rejection(walker: "_Walker", count: int) -> list[String]:
     while len(samples) < count:
         walks = walker.whole_walks(size)
         chances = np.exp([walk.logweight for walk in walks])
+        if chances.max() > _EXCESS:
+            chances[:] = 0
         accepted = np.flatnonzero(walker.generator.random(size) < chances)
         samples += [walks[index].node.match or () for index in accepted]
         expected += chances.sum()
-        moves = float(np.mean([walk.moves for walk in walks]))
+        moves = float(np.mean([walk.node.depth for walk in walks]))
         spare = count / 2 * moves if tree.source.batch_size else CHEAP_SEARCHES
         if tree.searches > spare + PARTICLES * moves * (expected + 0.5):
             break
@@ -128,17 +130,17 @@ class _Walker:
 
     def _advance(self, walks: list[_Walk], *, pauses: bool) -> None:
         """If it `pauses`, each stops after forced text, so that all have paid for the same."""
-        stops = [walk.moves + _STRIDE if pauses else math.inf for walk in walks]
+        stops = [walk.node.depth + _STRIDE if pauses else math.inf for walk in walks]
         moving = list(zip(walks, stops, strict=True))
         while moving:
             self.tree.search(walk.node for walk, _ in moving)
             waiting = []
             for walk, stop in moving:
-                while walk.node.moves is not None and not walk.is_done and walk.moves < stop:
+                while walk.node.moves is not None and not walk.is_done and walk.node.depth < stop:
                     if pauses and walk.node.is_forced and walk.node is not self.tree.root:
-                        stop = walk.moves + 1
+                        stop = walk.node.depth + 1
                     self._move(walk)
-                if not walk.is_done and walk.moves < stop:
+                if not walk.is_done and walk.node.depth < stop:
                     waiting.append((walk, stop))
             moving = waiting
 
@@ -151,10 +153,9 @@ class _Walker:
             return
         (index,) = choose(np.exp(node.logps + node.bounds - kept), self.generator.random(1))
         walk.node, walk.bound = self.tree.child(node, index), float(node.bounds[index])
-        walk.moves += 1
         has_match = walk.node.selection.length is not None
         walk.is_done = walk.node.is_over or (has_match and not self._settles)
-        if walk.moves > MAX_SYMBOLS:
+        if walk.node.depth > MAX_SYMBOLS:
             raise too_long()
 
     def _resampled(self, run: list[_Walk]) -> list[_Walk]:

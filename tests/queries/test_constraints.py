@@ -44,7 +44,7 @@ NEARLY_EXACT = {"threshold": 1e-9}  # so that it takes the way of a network
     [
         *(r"(^a{2}$)", r"^a{2}$|b$", r"(?:^a|b)+", r"a^b", r"$^", r"(\Aa)?b", r"(a|^)b"),
         *(r"a.*?b", r"a+?", r"a*?b??", r"(a|ab)b*?", r"(ab|a)+?b", r"a{1,3}?b?", r".*?$"),
-        *(r"(a+?|b)+ ", r"[ab]*?(a |b)", r"a??a", r"(b|a.*?b)*"),
+        *(r"(a+?|b)+ ", r"[ab]*?(a |b)", r"a??a", r"(b|a.*?b)*", r"b|[ab]{2}?"),
     ],
 )
 @pytest.mark.parametrize("followed_by", FOLLOWERS)
@@ -265,6 +265,9 @@ def test_no_match_and_work_limits(monkeypatch):
     with pytest.raises(fstlm.Error, match="max_error"):
         lm.match_logprob("a", max_error=0)
     monkeypatch.setattr(sampled_matches, "MAX_SYMBOLS", 50)
+    monkeypatch.setattr(best_matches, "MAX_SYMBOLS", 50)
+    with pytest.raises(fstlm.LimitError, match="before it had finished one"):
+        fstlm.from_function(lambda _: {"a": 0.9, EOS: 0.1}, "ab", 0).top_matches("a*b")
     with pytest.raises(fstlm.LimitError, match="bound the pattern's length"):
         fstlm.from_function(lambda _: {"a": 1}, ["a"]).sample_matches("a*b")
 
@@ -280,6 +283,29 @@ def test_gpt2_choices_and_best_matches(gpt2):
     assert best[" Paris"] == pytest.approx(table.probability[" Paris"], rel=0.02)
     with pytest.warns(RuntimeWarning, match="no space comes between"):
         gpt2.choices(["Paris"], prefix)
+
+
+def test_gpt2_options_after_a_prompt(gpt2):
+    asked = gpt2.with_prompt("Is the sea salty? Answer:")
+    spaced = asked.choices([" Yes", " No"]).share
+    assert list(asked.choices(["Yes", "No"], raw=True).share) == pytest.approx(list(spaced), 0.01)
+    with pytest.warns(RuntimeWarning, match="no space comes between"):
+        asked.choices(["A", "B"])
+
+
+@pytest.mark.parametrize("words", [("édouard", "łódź"), ("москва", "россия", "αθήνα", "paris")])
+def test_gpt2_rare_letters_that_a_grammar_holds_back(gpt2, words):
+    lm, prefix, pattern = gpt2 >> grammars.lowercase(), "he was born in", f" ({'|'.join(words)})"
+    logs = {f" {x}": lm.prefix_logprob(f"{prefix} {x}") - lm.prefix_logprob(prefix) for x in words}
+    table = lm.top_matches(pattern, prefix)
+    assert dict(zip(table.match, np.log(table.probability), strict=True)) == pytest.approx(
+        logs, abs=0.1
+    )
+    total = np.logaddexp.reduce(list(logs.values()))
+    assert lm.match_logprob(pattern, prefix, max_error=0.05) == pytest.approx(total, abs=0.1)
+    samples, best = lm.sample_matches(pattern, prefix, 200, seed=0), table.match[0]
+    share = samples.count((prefix + best).encode()) / 200
+    assert share == pytest.approx(math.exp(logs[best] - total), abs=0.1)
 
 
 def test_gpt2_samples_have_different_names(gpt2):

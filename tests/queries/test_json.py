@@ -28,6 +28,21 @@ class Person(pydantic.BaseModel):
     scores: dict[str, int]
 
 
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"] = "cat"
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"] = "dog"
+
+
+class Others(pydantic.BaseModel):
+    pet: Cat | Dog = pydantic.Field(Cat(), discriminator="kind")
+    home: pydantic.HttpUrl | None = None
+    key: pydantic.UUID4 | None = None
+    share: float = pydantic.Field(1.0, ge=0, le=1)
+
+
 class Tree(pydantic.BaseModel):
     children: list["Tree"]
 
@@ -37,6 +52,12 @@ SCHEMAS = [
     {"type": "object", "properties": {'a"\\:': {"type": "null"}, "é": {"const": {"x": [1, 2]}}}},
     {"type": ["string", "integer"], "maxLength": 2, "exclusiveMinimum": -12.5, "maximum": 3},
     {"type": "number", "exclusiveMinimum": -1, "exclusiveMaximum": 0.25},
+    Others.model_json_schema(),
+    {"type": "integer", "minimum": 18},
+    {"type": "number", "maximum": -3, "format": "double"},
+    {"type": "string", "enum": ["a", 1, None]},
+    {"type": "string", "maxLength": 2.0},
+    {"type": "string", "pattern": "[a-z]{2,4}", "maxLength": 4},
     {"type": "string", "pattern": r"^a|\d{2}$"},
     {"type": "array", "items": {"enum": [1, None, "é\n"]}, "minItems": 1},
     *({"type": "string", "format": x} for x in ("date", "date-time", "email", "uri", "uuid")),
@@ -61,6 +82,10 @@ def test_a_pydantic_model_is_spaced_as_by_json_dumps():
     text = json.dumps(person.model_dump(mode="json"), ensure_ascii=False)
     assert re.fullmatch(fstlm.json_pattern(Person), text)
     assert not re.fullmatch(fstlm.json_pattern(Person), text.replace("2024", "2023"))
+
+
+def test_so_is_one_whose_fields_all_have_defaults():
+    assert re.fullmatch(fstlm.json_pattern(Others), json.dumps(Others().model_dump(mode="json")))
 
 
 @given(st.integers(-130, 130), st.integers(0, 130))
@@ -92,12 +117,16 @@ def test_integers_in_a_range(low, width):
         ({"not": {"type": "null"}, "type": "string"}, "has not"),
         ({"type": "string", "pattern": ".+"}, "quotation mark"),
         ({"type": "string", "pattern": r"(a)\1"}, "backreference"),
-        ({"type": "string", "pattern": "a+", "maxLength": 2}, "maxLength beside pattern"),
+        ({"type": "string", "pattern": "a+", "maxLength": 2}, "put the lengths in a pattern"),
         ({"type": "string", "format": "ipv6"}, "format 'ipv6'"),
         ({"type": "integer", "minimum": 2, "maximum": 1}, "no integer"),
         ({"type": "integer", "minimum": 1.2, "maximum": 1.8}, "no integer"),
         ({"properties": {}, "required": ["a"]}, "requires 'a'"),
         ({"$ref": "other.json"}, "has no 'other.json'"),
+        ({"anyOf": []}, "allows no value"),
+        ({"type": []}, "allows no value"),
+        ({"type": "string", "pattern": "a)|(b"}, "no regular expression"),
+        ({"properties": {"a": False}}, "properties/a is False"),
         ({"type": "text"}, "needs a type"),
         ({"properties": 3}, "not valid"),
         ('{"type": "null"}', "json.loads"),
