@@ -1,5 +1,6 @@
 """The examples in the README and the manual run as written."""
 
+import gc
 import os
 import re
 import shlex
@@ -46,6 +47,7 @@ def test_examples(page, gpt2, monkeypatch):
         elif language == "sh":
             for program, *arguments in map(shlex.split, code.replace("\\\n", "").splitlines()):
                 assert (program, main(arguments)) == ("fstlm", 0)
+                gc.collect()  # each command loads a model
 
 
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")

@@ -1,6 +1,7 @@
 """The part of a command that runs where the model is: here, or on each worker."""
 
 import argparse
+import gc
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -48,7 +49,9 @@ class ModelTask:
 
         @lru_cache(1)
         def model(number: int) -> LanguageModel:
-            model.cache_clear()  # before the next takes memory of its own
+            if model.cache_info().currsize:  # free it before the next takes memory of its own
+                model.cache_clear()
+                gc.collect()
             own = vars(arguments) | {"model": names[number], "models": None}
             return chosen_model(argparse.Namespace(**own), grammars)
 

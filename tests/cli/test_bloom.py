@@ -42,10 +42,12 @@ def run(folder, monkeypatch, capfd, tmp_path):
     def run(line, *more):
         command, *arguments = line.split()
         try:
-            status = main([command, "--model", folder, *arguments, *more])
+            own = [] if "--model" in (*arguments, *more) else ["--model", folder]
+            status = main([command, *own, *arguments, *more])
         except SystemExit as stop:
             status = stop.code
-        return status, *capfd.readouterr()
+        out, err = capfd.readouterr()
+        return status, out, err.removeprefix(f"fstlm: loading {folder}\n")
 
     return run
 
@@ -213,7 +215,7 @@ def test_a_job_resumes_only_with_the_same_heads(run, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("fstlm.cli.surprisal.write_table", interrupt)
+        patch.setattr("fstlm.cli.model_job.write_table", interrupt)
         assert run("surprisal in.txt -o out.tsv --ablate L0H1,L1H2")[0] == 130
     resume = "surprisal in.txt -o out.tsv --resume"
     for options in ("", "--ablate L0H1"):

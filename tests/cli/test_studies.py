@@ -5,6 +5,7 @@ import json
 import math
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import openpyxl
@@ -14,6 +15,7 @@ import pytest
 import fstlm
 from fstlm.cli import main
 from fstlm.corpus import journal, progress
+from fstlm.model import pipeline_of
 from tests import tiny
 
 ROWS = "item,good,bad\n007,We left,We lfet\n7,The café,café The\n007,=x,NA\n"
@@ -116,6 +118,22 @@ def test_several_models(run, models, line):
     for name in models:
         own = table[table.model == name].drop(columns="model").reset_index(drop=True)
         pd.testing.assert_frame_equal(own, run(line, "--model", name))
+
+
+def test_one_network_at_a_time_is_in_memory(run, monkeypatch):
+    loaded, load = [], fstlm.load
+
+    def watched(*given, **options):
+        assert not any(source() for source in loaded)
+        lm = load(*given, **options)
+        loaded.append(weakref.ref(pipeline_of(lm).source.network.model))
+        return lm
+
+    for name in "ab":
+        tiny.save(name)
+    monkeypatch.setattr(fstlm, "load", watched)
+    run("score --text a", "--model", "a", "--model", "b")
+    assert len(loaded) == 2
 
 
 def test_a_wrong_later_model_is_refused_at_once(run, models):
