@@ -1,20 +1,23 @@
-"""MultiHashFormer against ordinary embeddings, with the same backbone, data and steps.
+"""MultiHashFormer against ordinary embeddings with the same backbone, prior and training time.
 
-    python benchmarks/multihash.py wiki.valid.raw wiki.test.raw --foreign deu.txt rus.txt
+    OMP_NUM_THREADS=1 python benchmarks/multihash.py wiki.valid.raw wiki.test.raw
 
-Each model then learns the foreign texts, with more tokens and without. `--models` runs a part.
+The ordinary model takes `--steps`. Each form of MultiHashFormer takes as many as fit in the same
+time, by a short trial. With `--foreign`, the first seed's models then learn those texts.
 """
 
 import argparse
+import itertools
 import math
 import time
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 
 from fstlm.neural import Corpus, Schedule, learn_tokenizer, train
 from fstlm.neural.data import in_rows, split_texts
@@ -24,14 +27,15 @@ from fstlm.neural.multihash.model import backbone
 from fstlm.neural.tokenizers import encode_texts, ends
 from fstlm.neural.training import seeded
 
-SHAPE = Shape(layers=6, hashes=3, buckets=1365)  # as many rows as tokens, like the paper's H3B10K
-TOKENS, NEW_TOKENS = 4096, 512
+SHAPE = Shape(buckets=800)
+TOKENS, NEW_TOKENS = 8192, 512
 RARE = 30  # fewer occurrences than this in the training text
-TEMPERATURES = np.arange(1, 4.1, 0.25)
+TRIAL_STEPS = 40
+MODELS = ["ordinary", "chain", "published"]
 
 
 class Ordinary(NeuralModel):
-    """The same backbone with a row for each token, tied to the output layer."""
+    """The same backbone with a row for each token, tied to the output layer, and a prior."""
 
     _kind, _format = "ordinary", 1
 
@@ -39,10 +43,20 @@ class Ordinary(NeuralModel):
         super().__init__(tokenizer)
         self._network = backbone(SHAPE, len(tokenizer))
         self._network.lm_head.weight = self._network.model.embed_tokens.weight
+        self.counts = torch.zeros(0)
+
+    def _prepare(self, counts, resumed):
+        """As MultiHashFormer counts: old tokens keep theirs, and new ones get their share."""
+        known, found = len(self.counts), torch.zeros(len(self.tokenizer))
+        found[: len(counts)] = torch.from_numpy(
+            counts * max(float(self.counts.sum()) / counts.sum(), 1)
+        )
+        self.counts = torch.cat([self.counts, found[known:]])
 
     def token_losses(self, batch):
         logits = self._network(input_ids=batch.ids, use_cache=False).logits.flatten(0, 1)
-        losses = cross_entropy(logits, batch.targets.ravel(), reduction="none")
+        prior = pad(self.counts, (0, len(self.tokenizer) - len(self.counts))).log1p()
+        losses = cross_entropy(logits + prior, batch.targets.ravel(), reduction="none")
         return losses.view_as(batch.targets)
 
     def loss(self, batch):
@@ -90,25 +104,14 @@ def bits_per_byte(nats, texts):
 
 
 @torch.no_grad()
-def tempered(model, texts, temperatures):
-    """The nats in all, at each temperature."""
-    nats = np.zeros(len(temperatures))
-    for ids, targets in batches(model, texts):
-        scores = model(ids).flatten(0, 1)
-        for i, t in enumerate(temperatures):
-            nats[i] += cross_entropy(scores / t, targets.ravel(), reduction="sum").item()
-    return nats
-
-
-@torch.no_grad()
-def explain(model, trained, held):
-    """A product of coordinates counts the same evidence H times, which a temperature undoes."""
-    lost = torch.cat(
-        [1 - model(x.ids).exp().sum(-1)[x.targets != IGNORE] for x in batches(model, held)]
-    )
-    best = TEMPERATURES[tempered(model, trained[:: len(trained) // 50], TEMPERATURES).argmin()]
-    bits = bits_per_byte(tempered(model, held, [best]), held)
-    print(f"  unassigned mass {lost.mean():.3f}; at temperature {best}, {bits:.3f} bits a byte")
+def distribution_seconds(model, texts):
+    """For all the tokens after one position, the backbone included."""
+    ids, times = batches(model, texts[:20])[0].ids[:1], []
+    for _ in range(3):
+        began = time.process_time()
+        model._network(input_ids=ids, use_cache=False)  # noqa: SLF001
+        times.append(time.process_time() - began)
+    return min(times) / ids.numel()
 
 
 def size(model):
@@ -121,33 +124,16 @@ def count(tokenizer, texts):
     return counts
 
 
-def unigrams(tokenizer, trained, held):
-    """With no network: what the coordinate loss's own optimum makes of a known distribution."""
-    p = count(tokenizer, trained) + 1.0
-    p /= p.sum()
-    signatures = MultiHashFormer(tokenizer, SHAPE).table.signatures.numpy()
-    q = np.prod([np.bincount(buckets, p)[buckets] for buckets in signatures.T], axis=0)
-    seen = count(tokenizer, held)
-    plain, hashed = (bits_per_byte(-seen * np.log(x / x.sum()), held) for x in (p, q))
-    print(f"unigrams: {plain:.3f} bits a byte; from their exact coordinates: {hashed:.3f}")
-
-
-def compare(name, tokenizer, trained, held, schedule):
+def trained_model(name, texts, corpus, tokenizer, schedule):
+    """And the seconds that it took."""
     with seeded(schedule.seed):
-        model = Ordinary(tokenizer) if name == "ordinary" else MultiHashFormer(tokenizer, SHAPE)
-    corpus = Corpus(trained, tokenizer, SHAPE.length, held[:5])
+        if name == "ordinary":
+            model = Ordinary(tokenizer)
+        else:
+            model = MultiHashFormer(tokenizer, replace(SHAPE, form=name), texts=texts)
     began = time.process_time()
-    last = train(model, corpus, schedule, device="cpu")[-1]
-    seconds = time.process_time() - began
-    ids, nats = losses(model, held)
-    rare = count(tokenizer, trained)[ids] < RARE
-    print(
-        f"{name}: {size(model):,} parameters, {seconds:.0f} s, training loss {last.loss:.3f}, "
-        f"{bits_per_byte(nats, held):.3f} bits a byte; nats a token: {nats.mean():.3f} on all "
-        f"{len(ids):,}, {nats[rare].mean():.3f} on {rare.sum():,} rare",
-        flush=True,
-    )
-    return model
+    train(model, corpus, schedule, device="cpu")
+    return model, time.process_time() - began
 
 
 def expand(model, foreign, trained, held, schedule):
@@ -175,24 +161,37 @@ def expand(model, foreign, trained, held, schedule):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("english", nargs="+", help="a text a line; the last 5%% is held out")
-    parser.add_argument("--foreign", nargs="+", required=True, help="a file for each language")
-    names = ["ordinary", "multihash"]
-    parser.add_argument("--models", nargs="*", choices=names, default=names)
-    parser.add_argument("--steps", type=int, default=600)
-    parser.add_argument("--further-steps", type=int, default=40)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--foreign", nargs="+", default=[], help="a file for each language")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     arguments = parser.parse_args()
     trained, held = split_texts(x for path in arguments.english for x in lines(path))
     foreign = {Path(path).stem: lines(path) for path in arguments.foreign}
     tokenizer = learn_tokenizer(trained, TOKENS)
-    schedule = Schedule(steps=arguments.steps, seed=arguments.seed)
-    unigrams(tokenizer, trained, held)
-    for name in arguments.models:
-        model = compare(name, tokenizer, trained, held, schedule)
-        if name == "multihash":
-            explain(model, trained, held)
-        further = replace(schedule, steps=arguments.further_steps, warmup=5)
-        expand(model, foreign, trained, held, further)
+    # The loop's own reports are timed too, so they get next to nothing to score.
+    corpus, counts = Corpus(trained, tokenizer, SHAPE.length, ["."]), count(tokenizer, trained)
+    prior = np.log((counts + 1) / (counts + 1).sum())
+    print(f"unigrams: {bits_per_byte(-count(tokenizer, held) * prior, held):.3f} bits a byte")
+    trial = partial(trained_model, texts=trained, corpus=corpus, tokenizer=tokenizer)
+    trial("chain", schedule=Schedule(steps=2))  # first calls are slow
+    pace = {
+        x: trial(x, schedule=Schedule(steps=TRIAL_STEPS))[1]
+        for x in {"ordinary", *arguments.models}
+    }
+    for seed, name in itertools.product(arguments.seeds, arguments.models):
+        steps = round(arguments.steps * pace["ordinary"] / pace[name])
+        model, seconds = trial(name, schedule=Schedule(steps=steps, seed=seed))
+        ids, nats = losses(model, held)
+        rare = counts[ids] < RARE
+        print(
+            f"{name}, seed {seed}: {size(model):,} parameters, {steps} steps, {seconds:.0f} s, "
+            f"{bits_per_byte(nats, held):.3f} bits a byte; {nats[rare].mean():.3f} nats on each of "
+            f"{rare.sum():,} rare tokens; {distribution_seconds(model, held) * 1e3:.2f} ms a row",
+            flush=True,
+        )
+        if foreign and seed == arguments.seeds[0]:
+            expand(model, foreign, trained, held, Schedule(steps=40, warmup=5, seed=seed))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fstlm.errors import Error, whole_number
 from fstlm.neural.model import IGNORE, Batch
@@ -21,6 +22,7 @@ _UNKNOWN_SHARE = 0.01  # that is worth a warning
 
 class Data(ABC):
     digest: str  # of all that decides the batches, so that a run resumes only on the same data
+    counts: NDArray[np.int64] | None = None  # how often each id is a target, if that is known
 
     @abstractmethod
     def draw(self, random: np.random.Generator, size: int) -> Batch:
@@ -58,6 +60,7 @@ class Corpus(Data):
             [[*ids, eos] for ids in encode_texts(tokenizer, part)] for part in (texts, held_out)
         )
         self._tokens, self._held = np.concatenate(trained), np.concatenate(held)
+        self.counts = np.bincount(self._tokens)
         unknown = tokenizer.unk_token_id
         if (
             unknown not in (None, eos)

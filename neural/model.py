@@ -71,6 +71,9 @@ class NeuralModel(torch.nn.Module, ABC):
     def _source(self, name: str, unit: Unit, prompt: Prompt) -> Source:
         """It may keep the model, which nothing else will change."""
 
+    def _prepare(self, counts: Any, resumed: Mapping[str, Any] | None) -> None:
+        """Before training, with the data's `counts`, and the settings of a run that goes on."""
+
     def _groups(self) -> list[Group]:
         return [Group([weight for weight in self.parameters() if weight.requires_grad])]
 
@@ -124,10 +127,11 @@ class Internals(NamedTuple):
     groups: Callable[[], list[Group]]
     settings: Callable[[], dict[str, Any]]
     contents: Callable[[], Contents]
+    prepare: Callable[[Any, Mapping[str, Any] | None], None]
 
 
 def internals_of(model: NeuralModel) -> Internals:
-    hooks = model._groups, model._settings, model._contents  # noqa: SLF001
+    hooks = model._groups, model._settings, model._contents, model._prepare  # noqa: SLF001
     return Internals(model._kind, model._format, model._origin, *hooks)  # noqa: SLF001
 
 

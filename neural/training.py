@@ -108,6 +108,8 @@ def train(
     run = _Run(model, data, schedule, chosen_device(device))
     if path is not None and going_on:
         run.restore(path)
+    else:
+        internals_of(model).prepare(data.counts, None)
     # An --overwrite that is stopped at once was a slip, and must not cost the old model.
     spare = path is not None and overwrite and os.path.exists(os.path.join(path, MANIFEST))
     saved, saved_step = time.monotonic(), run.step
@@ -308,6 +310,7 @@ class _Run:
             raise Error(f"{folder!r} holds a model but no run to resume; choose another folder")
         try:
             training = fields["training"]
+            self._internals.prepare(None, fields["model"])
             own = {**json.loads(json.dumps(self._internals.settings())), **self._plan}
             _require_same(folder, {**fields["model"], **training["plan"]}, own)
             if restore_tokenizer(arrays["tokenizer"]).get_vocab() != model.tokenizer.get_vocab():

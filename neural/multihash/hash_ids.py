@@ -1,4 +1,4 @@
-"""The network as a source of hash ids, H to a token, before any renormalising."""
+"""The network as a source of hash ids, H to a token."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -20,7 +20,7 @@ _MAX_ARCS = 4_000_000  # at one position, where each hypothesis tries every buck
 class HashIdSource(Source):
     """Its tokens are the buckets' numbers. The string ends after the signature `end`, only.
 
-    One pass gives all H coordinates, since none depends on the buckets chosen before it.
+    One pass of the backbone serves all H coordinates, and no other token is scored.
     """
 
     def __init__(
@@ -34,34 +34,43 @@ class HashIdSource(Source):
         super().__init__("the hash ids of a MultiHashFormer", vocabulary, window, overlap)
         self._network, self._hashes, self._opening, self._end = network, hashes, opening, end
         self.max_live = min(self.max_live, max(_MAX_ARCS // shape.buckets, 4 * hashes))
-        self._coordinates = lru_cache(_CACHED_PASSES)(self._run)
+        self._state = lru_cache(_CACHED_PASSES)(self._run)
 
     def forget(self) -> None:
         super().forget()
-        self._coordinates.cache_clear()
+        self._state.cache_clear()
 
     def _evaluate(self, contexts: list[Context]) -> Iterator[tuple[Context, Distribution]]:
         for context in contexts:
-            whole, coordinate = context, context.depth % self._hashes
+            whole, chosen = context, self._buckets(context, context.depth % self._hashes)
             while whole.parent and whole.depth % self._hashes:
                 whole = whole.parent
-            yield context, self._coordinates(whole)[coordinate]
+            found = np.zeros(self.vocabulary.eos + 1)
+            if tuple(self._buckets(whole, self._hashes)) == self._end:
+                found[-1] = 1
+            else:
+                found[:-1] = self._next_bucket(self._state(whole), chosen)
+            yield context, found
 
-    def _run(self, context: Context) -> Distribution:
-        """A distribution for each coordinate of the next signature."""
-        order, network = self.vocabulary.order, self._network
-        buckets = [order[token] for token in context.tokens(context.depth)]
-        found = np.zeros((self._hashes, len(order) + 1))
-        if tuple(buckets[-self._hashes :]) == self._end:
-            found[:, -1] = 1
-            return found
+    def _buckets(self, context: Context, count: int) -> list[int]:
+        return [self.vocabulary.order[token] for token in context.tokens(count)]
+
+    def _run(self, context: Context) -> torch.Tensor:
+        """The backbone's state after whole signatures."""
+        network, buckets = self._network, self._buckets(context, context.depth)
         encoder = network.get_input_embeddings()
         rows = [*self._opening, *np.reshape(buckets, (-1, self._hashes)).tolist()]
         with torch.inference_mode():
             embedded = encoder.embed(torch.tensor([rows], device=encoder.table.weight.device))
-            state = network.model(inputs_embeds=embedded, use_cache=False).last_hidden_state[0, -1]
-            logs = torch.stack(network.lm_head.coordinates(state)).cpu().double()
+            states = network.model(inputs_embeds=embedded, use_cache=False).last_hidden_state
+        state: torch.Tensor = states[:, -1]
+        return state
+
+    def _next_bucket(self, state: torch.Tensor, chosen: list[int]) -> Distribution:
+        with torch.inference_mode():
+            given = torch.tensor([chosen], dtype=torch.long, device=state.device)
+            logs = self._network.lm_head.coordinates(state, given)[-1][0].cpu().double()
         if logs.isnan().any():
             raise Error("the model gave the logit nan; its weights may be damaged")
-        found[:, :-1] = logs.softmax(1).numpy()[:, order]
+        found: Distribution = logs.softmax(0).numpy()[self.vocabulary.order]
         return found

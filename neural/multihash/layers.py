@@ -11,8 +11,11 @@ from torch.nn import functional
 
 from fstlm.neural.multihash.shape import Shape
 from fstlm.neural.multihash.signatures import Signature
+from fstlm.neural.multihash.trie import SignatureTrie
 
+UNCOUNTED = -1
 _DEVIATION = 0.02  # of initial weights, as in the backbone
+_FLOATS = 1 << 22  # in the states of a trie's nodes at once; more or fewer are slower
 
 
 class BucketTable(nn.Module):
@@ -20,16 +23,39 @@ class BucketTable(nn.Module):
 
     signatures: torch.Tensor  # V, H
     unused: torch.Tensor  # the ids that have no token
+    written: torch.Tensor  # the ids that a text can hold, and that of its end
+    counts: torch.Tensor | None  # of each token in its corpus; None in the published form
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.weight = _buckets(shape)
+        self.register_buffer("counts", torch.zeros(0).long() if shape.form == "chain" else None)
+        self._trie: tuple[object, SignatureTrie] | None = None
 
-    def register(self, signatures: Sequence[Signature], names: Sequence[str | None]) -> None:
+    def register(
+        self, signatures: Sequence[Signature], names: Sequence[str | None], written: Sequence[int]
+    ) -> None:
         unused = [i for i, name in enumerate(names) if name is None]
-        for name, values in ("signatures", signatures), ("unused", unused):
+        for name, values in ("signatures", signatures), ("unused", unused), ("written", written):
             tensor = torch.tensor(values, dtype=torch.long, device=self.weight.device)
             self.register_buffer(name, tensor, persistent=name == "signatures")
+        if self.counts is not None:
+            added = len(names) - len(self.counts)
+            self.counts = functional.pad(self.counts, (0, added), value=UNCOUNTED)
+        self._trie = None
+
+    def trie(self) -> SignatureTrie:
+        """It is made again once the signatures or the counts have changed."""
+        assert self.counts is not None
+        stamp = self.counts.device, self.counts._version, self.signatures._version  # noqa: SLF001
+        if self._trie is None or self._trie[0] != stamp:
+            with torch.inference_mode(False):  # or training could not use it
+                buckets = self.weight.shape[1]
+                self._trie = (
+                    stamp,
+                    SignatureTrie(self.signatures, self.counts, self.written, buckets),
+                )
+        return self._trie[1]
 
     def rows(self, signatures: torch.Tensor) -> torch.Tensor:
         """Buckets numbered through all the hashes."""
@@ -59,7 +85,11 @@ class HashEncoder(nn.Module):
 
 
 class HashDecoder(nn.Module):
-    """A cascade of H heads. Each passes on its expected bucket, and never a chosen one."""
+    """A cascade of H heads.
+
+    As published, each passes on its expected bucket. In the chain form it passes on the chosen
+    one, and is normalised over the buckets with which some token's signature goes on.
+    """
 
     def __init__(self, shape: Shape, table: BucketTable) -> None:
         super().__init__()
@@ -70,25 +100,88 @@ class HashDecoder(nn.Module):
             for _ in range(shape.hashes - 1)
         )
 
-    def coordinates(self, state: torch.Tensor) -> list[torch.Tensor]:
-        """For each hash, the log probabilities of its buckets, in at least float32."""
-        inputs = self.table.weight.unbind()
-        found = []
-        for k, head in enumerate(inputs if self.heads is None else self.heads.unbind()):
-            precision = torch.promote_types(state.dtype, torch.float32)
-            found.append(functional.linear(state, head).log_softmax(-1, precision))  # ..., B
-            if k < len(self.mixers):
-                expected = found[k].exp().to(state.dtype) @ inputs[k]  # ..., d
-                state = state + self.mixers[k](torch.cat([state, expected], -1))
+    def coordinates(self, state: torch.Tensor, chosen: torch.Tensor) -> list[torch.Tensor]:
+        """For each state and hash, the log probabilities of its buckets, in at least float32.
+
+        Args:
+            chosen: A row of buckets for each state. The result stops one hash after them.
+        """
+        inputs, found = self.table.weight.unbind(), []
+        trie = None if self.table.counts is None else self.table.trie()
+        nodes = chosen.new_zeros(len(chosen))
+        for k, head in enumerate(self._heads()[: chosen.shape[1] + 1]):
+            logits = _precise(functional.linear(state, head))  # N, B
+            if trie is not None:
+                logits = logits + trie.priors(k, nodes if k else nodes[:1])
+            found.append(logits.log_softmax(-1))
+            if k == min(len(self.mixers), chosen.shape[1]):
+                break
+            if trie is None:
+                passed = found[k].exp().to(state.dtype) @ inputs[k]  # N, d
+            else:
+                passed = _normalised(functional.embedding(chosen[:, k], inputs[k]))
+                nodes = trie.follow(k, nodes, chosen[:, k])
+            state = state + self.mixers[k](torch.cat([state, passed], -1))
         return found
 
     def forward(self, state: torch.Tensor) -> torch.Tensor:
-        """The log probability of each token's signature. A softmax renormalises them."""
-        table = self.table
-        logs = torch.cat([x.flatten(0, -2).T for x in self.coordinates(state)])  # H B, positions
-        scores = functional.embedding_bag(table.rows(table.signatures), logs, mode="sum")
-        scores = scores.index_fill(0, table.unused, -torch.inf) if len(table.unused) else scores
+        """The log probability of each token's signature. As published, they sum to less than 1."""
+        table, states = self.table, state.flatten(0, -2)
+        if table.counts is None:
+            unknown = table.signatures[:1].expand(len(states), -1)  # no head depends on them
+            logs = torch.cat([x.T for x in self.coordinates(states, unknown)])  # H B, N
+            scores = functional.embedding_bag(table.rows(table.signatures), logs, mode="sum")
+            scores = scores.index_fill(0, table.unused, -torch.inf)
+        else:
+            trie, size = table.trie(), max(_FLOATS // len(table.written) // state.shape[-1], 1)
+            logs = torch.cat([self._leaves(part, trie) for part in torch.split(states, size)], 1)
+            scores = logs.new_full((len(table.signatures), len(states)), -torch.inf)
+            scores = scores.index_copy(0, trie.tokens, logs[trie.leaves])
         return scores.T.contiguous().view(*state.shape[:-1], len(scores))  # ..., V
+
+    def _leaves(self, state: torch.Tensor, trie: SignatureTrie) -> torch.Tensor:
+        """The chain rule down the whole trie: a row for each leaf, and a column for each state."""
+        # Only a node with several tokens below it needs a state.
+        nodes, states = trie.levels[0].parents[:1], state[None]
+        logs = _precise(state.new_zeros(1, len(state)))
+        for k, (head, level) in enumerate(zip(self._heads(), trie.levels, strict=True)):
+            parents, buckets = level.parents[level.rivals], level.buckets[level.rivals]
+            if k:
+                own = states.index_select(0, torch.searchsorted(nodes, parents))
+                logits = torch.linalg.vecdot(own, head.index_select(0, buckets)[:, None])
+            else:
+                logits = head[buckets] @ state.T
+            logits = _among(_precise(logits) + level.priors[level.rivals, None], parents, len(logs))
+            logs = logs.index_select(0, level.parents).index_add(0, level.rivals, logits)
+            if k < len(self.mixers):
+                states = states.index_select(
+                    0, torch.searchsorted(nodes, level.parents[level.inner])
+                )
+                passed = _normalised(
+                    self.table.weight[k].index_select(0, level.buckets[level.inner])
+                )
+                both = torch.cat([states, passed[:, None].expand_as(states)], -1)
+                nodes, states = level.inner, states + self.mixers[k](both)
+        return logs
+
+    def _heads(self) -> Sequence[torch.Tensor]:
+        return (self.table.weight if self.heads is None else self.heads).unbind()
+
+
+def _among(logits: torch.Tensor, groups: torch.Tensor, count: int) -> torch.Tensor:
+    """A log softmax over the rows of each group."""
+    empty, index = logits.new_zeros(count, logits.shape[1]), groups[:, None].expand_as(logits)
+    tops = empty.scatter_reduce(0, index, logits.detach(), "amax", include_self=False)
+    logits = logits - tops.index_select(0, groups)
+    return logits - empty.index_add(0, groups, logits.exp()).index_select(0, groups).log()
+
+
+def _normalised(embeddings: torch.Tensor) -> torch.Tensor:
+    return functional.rms_norm(embeddings, embeddings.shape[-1:], eps=1e-6)
+
+
+def _precise(logits: torch.Tensor) -> torch.Tensor:
+    return logits.to(torch.promote_types(logits.dtype, torch.float32))
 
 
 def _buckets(shape: Shape) -> nn.Parameter:

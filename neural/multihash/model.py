@@ -1,8 +1,8 @@
 """MultiHashFormer: Qwen3 between a hash encoder and a hash decoder."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import torch
@@ -17,9 +17,16 @@ from fstlm.model import LanguageModel
 from fstlm.neural.model import IGNORE, Batch, NeuralModel
 from fstlm.neural.multihash import memory, transducers
 from fstlm.neural.multihash.hash_ids import HashIdSource
-from fstlm.neural.multihash.layers import BucketTable, HashDecoder, HashEncoder
+from fstlm.neural.multihash.layers import UNCOUNTED, BucketTable, HashDecoder, HashEncoder
 from fstlm.neural.multihash.shape import Shape
-from fstlm.neural.multihash.signatures import Signature, assign, padding_id, token_names
+from fstlm.neural.multihash.signatures import (
+    Signature,
+    assign,
+    padding_id,
+    ranks_in,
+    token_names,
+    written_ids,
+)
 from fstlm.neural.tokenizers import dump_tokenizer, ends, restore_tokenizer
 from fstlm.sources.huggingface.source import Pretrained, TransformerSource
 from fstlm.sources.huggingface.tokenizer import HuggingFaceTokenizer
@@ -33,16 +40,20 @@ _SCORES = 1 << 21  # held at once when renormalising
 class MultiHashFormer(NeuralModel):
     """A causal language model whose parameters do not depend on its vocabulary.
 
-    After Xue, Yamaguchi and Aletras, "MultiHashFormer" (arXiv 2606.28057).
+    After Xue, Yamaguchi and Aletras, "MultiHashFormer" (arXiv 2606.28057). The default form has a
+    decoder and signatures of our own.
 
     Args:
         tokenizer: A fast one of transformers'. The model keeps a copy.
         shape: The default is small enough to train on a CPU.
+        texts: Their commonest tokens get a bucket of their own. By default the first ids do.
     """
 
-    _kind, _format = "multihash", 1
+    _kind, _format = "multihash", 2
 
-    def __init__(self, tokenizer: Any, shape: Shape | None = None) -> None:
+    def __init__(
+        self, tokenizer: Any, shape: Shape | None = None, *, texts: Iterable[str] | None = None
+    ) -> None:
         super().__init__(None)
         self.shape = shape = Shape() if shape is None else shape
         if not isinstance(shape, Shape):
@@ -54,14 +65,16 @@ class MultiHashFormer(NeuralModel):
         self._network = backbone(shape, 1)
         self._network.model.embed_tokens = HashEncoder(shape, self.table)
         self._network.lm_head = HashDecoder(shape, self.table)
-        self._adopt(tokenizer, [])
+        self._adopt(tokenizer, [], None if texts is None else ranks_in(texts, tokenizer))
 
-    def _adopt(self, tokenizer: Any, known: list[list[int]]) -> None:
+    def _adopt(self, tokenizer: Any, known: list[list[int]], ranks: Sequence[int] | None) -> None:
         names = token_names(tokenizer)
         # As it will be once stored, and safe from the caller's `add_tokens`.
         tokenizer = restore_tokenizer(dump_tokenizer(tokenizer))
-        table = assign(names, padding_id(tokenizer), self.shape.hashes, self.shape.buckets, known)
-        self.table.register(table, names)
+        shape, pad = self.shape, padding_id(tokenizer)
+        ranks = (ranks or range(len(names))) if shape.form == "chain" else None
+        table = assign(names, pad, shape.hashes, shape.buckets, known, ranks)
+        self.table.register(table, names, written_ids(tokenizer))
         self.tokenizer, self._network.config.vocab_size = tokenizer, len(names)
 
     @property
@@ -73,7 +86,7 @@ class MultiHashFormer(NeuralModel):
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         """From ids (rows, positions) to the log probability that each token's signature is next.
 
-        What their probabilities lack of 1 is the mass on unassigned signatures.
+        In the published form, their probabilities lack the mass on unassigned signatures.
         """
         scores: torch.Tensor = self._network.lm_head(self._states(ids))
         return scores
@@ -92,16 +105,26 @@ class MultiHashFormer(NeuralModel):
             )
 
     def loss(self, batch: Batch) -> torch.Tensor:
-        """The coordinates' cross entropies, summed. It is at least the mean of `token_losses`."""
+        """The coordinates' cross entropies, summed. As published, it exceeds `token_losses`."""
         if torch.is_grad_enabled():
             memory.require_room_to_train(self.shape, batch.ids.numel(), batch.ids.device)
+        return self._signature_losses(batch).mean()
+
+    def _signature_losses(self, batch: Batch) -> torch.Tensor:
+        """Of the targets that are scored. It follows only their own signatures."""
         scored = batch.targets != IGNORE
-        self._require_known(batch.targets[scored])
-        coordinates = self._network.lm_head.coordinates(self._states(batch.ids)[scored])
-        buckets = self.table.signatures[batch.targets[scored]].unbind(1)
-        return torch.stack(list(map(functional.nll_loss, coordinates, buckets))).sum()
+        self._require_known(targets := batch.targets[scored])
+        if self.shape.form == "chain" and not torch.isin(targets, self.table.written).all():
+            raise Error("a target is a special token, which no text holds; make it -100 to skip it")
+        buckets = self.table.signatures[targets]
+        coordinates = self._network.lm_head.coordinates(self._states(batch.ids)[scored], buckets)
+        logs = [x.gather(1, buckets[:, k : k + 1]) for k, x in enumerate(coordinates)]
+        return -torch.cat(logs, 1).sum(1)
 
     def token_losses(self, batch: Batch) -> torch.Tensor:
+        if self.shape.form == "chain":
+            own = self._signature_losses(batch)
+            return own.new_zeros(batch.targets.shape).masked_scatter(batch.targets != IGNORE, own)
         self._require_known(batch.targets[batch.targets != IGNORE])
         size = max(_SCORES // len(self.table.signatures), 1)
         states, targets = self._states(batch.ids).flatten(0, 1), batch.targets.flatten()
@@ -125,7 +148,7 @@ class MultiHashFormer(NeuralModel):
                 )
         if ends(tokenizer) != ends(self.tokenizer):
             raise Error("the new tokenizer must keep the old one's bos_token and eos_token")
-        self._adopt(tokenizer, self.table.signatures.tolist())
+        self._adopt(tokenizer, self.table.signatures.tolist(), None)
 
     def freeze_middle(self, keep: int = 2) -> None:
         """Stops the training of all the backbone's layers but the first and the last `keep`."""
@@ -142,7 +165,7 @@ class MultiHashFormer(NeuralModel):
         return transducers.to_tokens(*self._codes(), self.shape.buckets)
 
     def hash_ids(self) -> LanguageModel:
-        """A copy, as a model of hash ids with nothing renormalised. Its sums are exact."""
+        """A copy, as a model of hash ids. Its sums are exact."""
         read, table = self._read_tokenizer(), self.table.signatures
         network = deepcopy(self._network).eval()
         opening, end = table[read.opening].tolist(), tuple(table[read.eos[0]].tolist())
@@ -159,7 +182,22 @@ class MultiHashFormer(NeuralModel):
         return {name: table[i] for name, i in pairs}, table[read.eos[0]]
 
     def _settings(self) -> dict[str, Any]:
-        return asdict(self.shape)
+        settings = asdict(self.shape)
+        if self.shape.form == "published":  # as in version 1, which had no other
+            del settings["form"]
+        return settings
+
+    def _prepare(self, counts: Any, resumed: Mapping[str, Any] | None) -> None:
+        table = self.table
+        if resumed is not None and "form" not in resumed:
+            self.shape, table.counts = replace(self.shape, form="published"), None
+        if table.counts is None or counts is None or not (new := table.counts == UNCOUNTED).any():
+            return
+        # Added tokens get the share that they have of their own corpus.
+        scale = max(int(table.counts[~new].sum()) / counts.sum(), 1)
+        found = torch.zeros_like(table.counts)
+        found[: len(counts)] = torch.from_numpy(counts * scale)[: len(found)].round()
+        table.counts[new] = found[new]
 
     def _contents(self) -> Contents:
         # A tokenizer that has outgrown the table would make a folder that cannot be opened.
@@ -168,7 +206,7 @@ class MultiHashFormer(NeuralModel):
 
     @classmethod
     def _build(cls, settings: Mapping[str, Any], tokenizer: Any) -> Self:
-        return cls(tokenizer, Shape(**settings))
+        return cls(tokenizer, Shape(**{"form": "published", **settings}))
 
     def _source(self, name: str, unit: Unit, prompt: Prompt) -> TransformerSource:
         network, inner = self._network, self._network.model

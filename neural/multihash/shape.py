@@ -1,6 +1,7 @@
 """The sizes of a model, and the paper's by name."""
 
 from dataclasses import dataclass, fields
+from typing import Literal
 
 from fstlm.errors import Error, whole_number
 
@@ -32,13 +33,16 @@ class Shape:
     bottleneck: int = 64  # of the gate and the mixers
     length: int = 128  # the tokens that the model sees at once, BOS included
     tied: bool = True  # whether the output heads are the input table
+    form: Literal["chain", "published"] = "chain"  # ours, or the paper's
 
     def __post_init__(self) -> None:
-        for name in (field.name for field in fields(self) if field.name != "tied"):
+        for name in (field.name for field in fields(self) if field.type is int):
             least = 2 if name in ("buckets", "length") else 1
             object.__setattr__(self, name, whole_number(name, getattr(self, name), least=least))
         if not isinstance(self.tied, bool):
             raise Error(f"tied={self.tied!r:.60} must be True or False")
+        if self.form not in ("chain", "published"):
+            raise Error(f"form={self.form!r:.60} must be 'chain' or 'published'")
         if self.hashes > _MAX_HASHES:
             raise Error(f"hashes={self.hashes} is too many; give at most {_MAX_HASHES}")
         if self.width % (2 * self.heads):  # rotary positions turn a head's features in pairs
@@ -48,10 +52,10 @@ class Shape:
 
     @classmethod
     def preset(cls, name: str) -> "Shape":
-        """One of the paper's, such as "100m-h4b16k"."""
+        """The sizes of one of the paper's, such as "100m-h4b16k"."""
         if not isinstance(name, str) or name.lower() not in _PRESETS:
             raise Error(f"there is no preset {name!r:.60}; choose from {', '.join(_PRESETS)}")
-        return cls(**_PRESETS[name.lower()], tied=True)
+        return cls(**_PRESETS[name.lower()], tied=True, form="chain")
 
     @property
     def parameters(self) -> int:

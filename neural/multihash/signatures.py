@@ -1,16 +1,20 @@
 """Each token's signature: a bucket from each hash function, and no two signatures alike."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
 from typing import Any, TypeAlias
 
 import mmh3
+import numpy as np
 
 from fstlm.errors import Error
-from fstlm.neural.tokenizers import ends
+from fstlm.neural.tokenizers import encode_texts, ends, listed_texts
 
 Signature: TypeAlias = tuple[int, ...]
+
+_SPACES = "Ġ▁ "  # as tokens' names write one
+_SHARED_TRIES = 8
 
 
 def token_names(tokenizer: Any) -> list[str | None]:
@@ -25,18 +29,37 @@ def padding_id(tokenizer: Any) -> int:
     return ends(tokenizer)[1] if tokenizer.pad_token_id is None else int(tokenizer.pad_token_id)
 
 
+def ranks_in(texts: Iterable[str], tokenizer: Any) -> list[int]:
+    """Of each id, from 0 for the commonest."""
+    ids = np.concatenate([[], *encode_texts(tokenizer, listed_texts("texts", texts))]).astype(int)
+    counts = np.bincount(ids, minlength=len(token_names(tokenizer)))
+    return list(map(int, np.argsort(np.argsort(-counts, kind="stable"))))
+
+
+def written_ids(tokenizer: Any) -> list[int]:
+    """Those that a corpus can hold: no special token but EOS and the unknown one."""
+    special = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
+    special = (special | set(tokenizer.all_special_ids)) - {
+        ends(tokenizer)[1],
+        tokenizer.unk_token_id,
+    }
+    return sorted(set(tokenizer.get_vocab().values()) - special)
+
+
 def assign(
     names: Sequence[str | None],
     pad: int,
     hashes: int,
     buckets: int,
     known: Sequence[Sequence[int]] = (),
+    ranks: Sequence[int] | None = None,
 ) -> list[Signature]:
     """A signature for each id. Those of the first ids may be `known`, and are kept.
 
     Coordinate k is hashed with the seed k, and then with `hashes`, `hashes` + 1 and so on while no
     free signature starts that way. So a collision moves only the last coordinate, as published,
     unless all its buckets are taken. Bucket 0 is for `pad`, and for ids that have no token.
+    Given each id's rank by frequency, a coordinate first tries the buckets of `_by_spelling`.
     """
     needed, room = sum(name is not None for name in names), (buckets - 1) ** hashes + 1
     if needed > room:
@@ -55,12 +78,35 @@ def assign(
         else:
             signature = ()
             for k in range(hashes):
-                tries = (_bucket(name, seed, buckets) for seed in chain([k], count(hashes)))
+                tries: Iterator[int] = (
+                    _bucket(name, seed, buckets) for seed in chain([k], count(hashes))
+                )
+                first = _by_spelling(name, ranks[i], k, hashes, buckets) if ranks else ()
+                tries = chain(first, tries)
                 signature += (next(b for b in tries if taken[(*signature, b)] < below[k]),)
         if name is not None:
             taken.update(signature[: k + 1] for k in range(hashes))
         table.append(signature)
     return table
+
+
+def _by_spelling(name: str, rank: int, k: int, hashes: int, buckets: int) -> Iterator[int]:
+    """Half of the buckets are each for one of the commonest tokens.
+
+    The others are shared: by a token's class in the first hash, and then by ever more of its start.
+    """
+    owned = (buckets - 1) // 2
+    if rank % hashes == k and rank // hashes < owned:
+        yield 1 + rank // hashes
+    word = name.lstrip(_SPACES)
+    if k == hashes - 1:
+        feature = name
+    elif k:
+        feature = word[: 2 * k + 1].lower()
+    else:
+        feature = f"{word != name} {word[:1].isupper()} {word[-2:].lower()}"
+    yield owned + _bucket(feature, k, buckets - owned)
+    yield from (owned + _bucket(name, hashes + x, buckets - owned) for x in range(_SHARED_TRIES))
 
 
 def _bucket(name: str, seed: int, buckets: int) -> int:

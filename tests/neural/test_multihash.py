@@ -1,4 +1,4 @@
-"""MultiHashFormer's signatures, equations, sizes, folders and expansion."""
+"""MultiHashFormer's signatures, published equations, sizes, folders and expansion."""
 
 import json
 import math
@@ -30,7 +30,16 @@ from fstlm.neural.tokenizers import encode_texts
 from fstlm.neural.training import seeded
 from tests import DATA, tiny
 
-TINY = Shape(hashes=3, buckets=4, width=8, feed_forward=8, heads=2, kv_heads=1, bottleneck=5)
+TINY = Shape(
+    hashes=3,
+    buckets=4,
+    width=8,
+    feed_forward=8,
+    heads=2,
+    kv_heads=1,
+    bottleneck=5,
+    form="published",
+)
 ENGLISH = ["the cat sat", "the dog ran", "a cat ran"] * 10
 RUSSIAN = ["кошка спит", "собака спит", "кошка и собака"] * 10
 
@@ -87,15 +96,18 @@ class Equations:
             found[t, h] = shares @ v[: t + 1, g]
         return self.linear(f"{name}.o_proj", found.reshape(x.shape))
 
-    def coordinates(self, signatures):
-        """The log probabilities of each hash's buckets, after these signatures."""
+    def state(self, signatures):
         x = np.array([self.encode(signature) for signature in signatures])
         for name in (f"model.layers.{i}" for i in range(self.shape.layers)):
             x = x + self.attend(f"{name}.self_attn", self.norm(f"{name}.input_layernorm", x))
             y = self.norm(f"{name}.post_attention_layernorm", x)
             gate, up = (self.linear(f"{name}.mlp.{p}_proj", y) for p in ("gate", "up"))
             x = x + self.linear(f"{name}.mlp.down_proj", gate * expit(gate) * up)
-        z, found = self.norm("model.norm", x[-1]), []
+        return self.norm("model.norm", x[-1])
+
+    def coordinates(self, signatures):
+        """The log probabilities of each hash's buckets, after these signatures."""
+        z, found = self.state(signatures), []
         for k, head in enumerate(self.w.get("lm_head.heads", self.tables)):
             found.append(log_softmax(head @ z))
             if k + 1 < len(self.tables):
@@ -497,6 +509,7 @@ def test_a_failed_expansion_changes_nothing():
         (lambda: Shape(hashes=10**9), "too many"),
         (lambda: Shape(width=100), "multiple of twice heads"),
         (lambda: Shape(kv_heads=3), "multiple of kv_heads"),
+        (lambda: Shape(form="paper"), "'chain' or 'published'"),
         (lambda: Shape(tied="no"), "True or False"),
         (lambda: Shape.preset("7b"), "choose from 100m-h4b16k"),
         (lambda: MultiHashFormer("gpt2"), "one of transformers'"),

@@ -34,6 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     new.add_argument(
         "--preset", metavar="NAME", help="the paper's: 100m, 1b or 3b, then -h4b16k or -h3b10k"
     )
+    new.add_argument(
+        "--form", choices=["chain", "published"], help="our decoder (the default), or the paper's"
+    )
     for name, about in _SIZES.items():
         new.add_argument(flag(name), metavar="N", type=int, help=about)
     further = parser.add_argument_group("further training")
@@ -70,7 +73,9 @@ def run(arguments: argparse.Namespace) -> None:
     if model is None:
         size = _TOKENS if arguments.preset is None else _PRESET_TOKENS
         with seeded(schedule.seed):
-            model = MultiHashFormer(loop.chosen_tokenizer(arguments, texts, size), shape)
+            model = MultiHashFormer(
+                loop.chosen_tokenizer(arguments, texts, size), shape, texts=texts
+            )
     else:
         mark_origin(model)
         _expand(model, arguments, texts)
@@ -85,7 +90,7 @@ def _check(arguments: argparse.Namespace) -> None:
         if arguments.add_tokens is not None or arguments.all_layers:
             raise Error("--add-tokens and --all-layers need the model to start from: --from DIR")
         return
-    for name in "preset", "vocabulary", *_SIZES:
+    for name in "preset", "form", "vocabulary", *_SIZES:
         if getattr(arguments, name) is not None:
             way_out = "use --add-tokens" if name == "vocabulary" else "drop one"
             raise Error(f"{flag(name)} is for a new model, and --from gives an old one; {way_out}")
@@ -104,7 +109,7 @@ def _shape(arguments: argparse.Namespace) -> "Shape":
     from fstlm.neural.multihash import Shape
 
     shape = Shape() if arguments.preset is None else Shape.preset(arguments.preset)
-    given = {name: getattr(arguments, name) for name in (*_SIZES, "length")}
+    given = {name: getattr(arguments, name) for name in (*_SIZES, "length", "form")}
     return replace(shape, **{name: value for name, value in given.items() if value is not None})
 
 

@@ -1,0 +1,53 @@
+"""The trie of the signatures that tokens have, with a unigram prior on its edges."""
+
+from typing import NamedTuple
+
+import torch
+
+
+class Level(NamedTuple):
+    """The edges for one hash, in order of their parents. An edge is a node of the next level."""
+
+    keys: torch.Tensor  # parent * B + bucket
+    parents: torch.Tensor
+    buckets: torch.Tensor
+    priors: torch.Tensor  # the log of the smoothed counts of all the tokens below each
+    starts: torch.Tensor  # for each parent, its first edge; and then the number of edges
+    rivals: torch.Tensor  # the edges that have a sibling
+    inner: torch.Tensor  # the edges with several tokens below them
+
+
+class SignatureTrie:
+    """Over `tokens`, which are ids. `leaves` has each one's edge in the last level."""
+
+    def __init__(
+        self, signatures: torch.Tensor, counts: torch.Tensor, tokens: torch.Tensor, buckets: int
+    ) -> None:
+        self.tokens, self._buckets, self.levels = tokens, buckets, list[Level]()
+        weights, nodes = counts[tokens].clamp(min=0) + 1, torch.zeros_like(tokens)
+        for column in signatures[tokens].unbind(1):
+            keys, nodes = torch.unique(nodes * buckets + column, return_inverse=True)
+            parents, sums = keys // buckets, torch.zeros_like(keys).index_add(0, nodes, weights)
+            sizes = torch.bincount(parents)
+            starts = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
+            rivals = torch.nonzero(sizes[parents] > 1)[:, 0]
+            inner = torch.nonzero(torch.bincount(nodes) > 1)[:, 0]
+            level = Level(keys, parents, keys % buckets, sums.log(), starts, rivals, inner)
+            self.levels.append(level)
+        self.leaves = nodes
+
+    def follow(self, k: int, nodes: torch.Tensor, buckets: torch.Tensor) -> torch.Tensor:
+        """The edges of level k that leave some nodes with some buckets."""
+        return torch.searchsorted(self.levels[k].keys, nodes * self._buckets + buckets)
+
+    def priors(self, k: int, nodes: torch.Tensor) -> torch.Tensor:
+        """A row for each node, with -inf for the buckets that do not follow it."""
+        level = self.levels[k]
+        firsts = level.starts[nodes]
+        sizes = level.starts[nodes + 1] - firsts
+        rows = torch.repeat_interleave(sizes)
+        edges = (
+            torch.arange(len(rows), device=rows.device) + (firsts + sizes - sizes.cumsum(0))[rows]
+        )
+        found = level.priors.new_full((len(nodes), self._buckets), -torch.inf)
+        return found.index_put((rows, level.buckets[edges]), level.priors[edges])
