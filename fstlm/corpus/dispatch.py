@@ -86,9 +86,19 @@ class Dispatcher:
         return len(self._running) < workers and first - oldest < _AHEAD * workers
 
     def _submit(self, batch: list[Numbered]) -> None:
-        key, texts = f"fstlm-{uuid.uuid4().hex}", json.dumps([item for _, item in batch])
-        arguments = self._job, fstlm.__version__, self._task, texts
-        self._running[self._client.submit(worker.run_batch, *arguments, key=key)] = batch
+        self._running[self._future([item for _, item in batch])] = batch
+
+    def _future(self, items: list[Item]) -> Any:
+        arguments = self._job, fstlm.__version__, self._task, json.dumps(items)
+        return self._client.submit(worker.run_batch, *arguments, key=f"fstlm-{uuid.uuid4().hex}")
+
+    def _can_load(self) -> bool:
+        """A worker that dies on its first text may not have told us that it had loaded."""
+        future = self._future([])
+        while not future.done():
+            self._workers.count()  # raises if none is left
+            time.sleep(_POLL_SECONDS)
+        return bool(future.status == "finished")
 
     def _wait(self) -> None:
         if not self._running:
@@ -126,6 +136,7 @@ class Dispatcher:
 
     def _split(self, batch: list[Numbered], deaths: int) -> None:
         """Dask has given up on it. Its texts go back one by one, to find the one to blame."""
+        self._has_loaded = self._has_loaded or self._can_load()
         if not self._has_loaded:
             raise Error(
                 f"{deaths} workers died while loading the model, perhaps for lack of memory; use "

@@ -150,7 +150,8 @@ def test_a_lost_workers_texts_are_redone(tmp_path, address):
     ("loading", "message"),
     [("", r"2 workers died on text number 2 \('die'\)"), ("die", "died while loading the model")],
 )
-def test_workers_that_keep_dying(tmp_path, address, loading, message):
+def test_workers_that_keep_dying(tmp_path, address, monkeypatch, loading, message):
+    monkeypatch.setattr(dispatch.Dispatcher, "_hear", lambda *_: None)  # it may die before it tells
     with pytest.raises(fstlm.Error, match=message):
         results_of(Lengths(str(tmp_path), loading), ["a", "die", *TEXTS], scheduler=address)
 
