@@ -46,6 +46,7 @@ class Dispatcher:
         self._waiting: deque[list[Numbered]] = deque()
         self._progress: dict[str, int] = {}  # of each batch that has begun, by its future's key
         self._load_warnings: set[str] = set()
+        self._suspects: set[int] = set()  # texts that were out when a worker died
         self._done, self._has_loaded = 0, False
 
     def run(self, items: Iterator[Numbered]) -> Generator[list[tuple[int, Result]], None, None]:
@@ -82,8 +83,10 @@ class Dispatcher:
 
     def _has_room(self, workers: int) -> bool:
         first = self._waiting[0][0][0]
-        oldest = min((batch[0][0] for batch in self._running.values()), default=first)
-        return len(self._running) < workers and first - oldest < _AHEAD * workers
+        out = [batch[0][0] for batch in self._running.values()]
+        if not self._suspects.isdisjoint([first, *out]):
+            workers = min(workers, 1)
+        return len(out) < workers and first - min(out, default=first) < _AHEAD * workers
 
     def _submit(self, batch: list[Numbered]) -> None:
         self._running[self._future([item for _, item in batch])] = batch
@@ -135,18 +138,23 @@ class Dispatcher:
             raise kind(f"on the worker {reply['worker']}: {reply['error']}")
 
     def _split(self, batch: list[Numbered], deaths: int) -> None:
-        """Dask has given up on it. Its texts go back one by one, to find the one to blame."""
+        """Dask has given up on it. Each of its texts now runs alone, to find the one to blame.
+
+        Dask counts a death against every batch that the worker held, so even a batch of one text
+        may be harmless.
+        """
         self._has_loaded = self._has_loaded or self._can_load()
         if not self._has_loaded:
             raise Error(
                 f"{deaths} workers died while loading the model, perhaps for lack of memory; use "
                 "fewer workers, or give them more"
             )
-        if len(batch) == 1:
+        if batch[0][0] in self._suspects:
             raise Error(
                 f"{deaths} workers died on {describe(*batch[0])}, perhaps for lack of memory; "
                 "shorten that text, or give the workers more"
             )
+        self._suspects.update(index for index, _ in batch)
         self._waiting.extendleft([numbered] for numbered in reversed(batch))
 
     def _hear(self, event: tuple[float, list[Any]]) -> None:

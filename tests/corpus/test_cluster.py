@@ -1,5 +1,6 @@
 """Jobs on Dask clusters that the tests start, on loopback."""
 
+import json
 import os
 import signal
 import socket
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import threading
 import warnings
+from unittest.mock import Mock
 
 import dask
 import distributed
@@ -154,6 +156,29 @@ def test_workers_that_keep_dying(tmp_path, address, monkeypatch, loading, messag
     monkeypatch.setattr(dispatch.Dispatcher, "_hear", lambda *_: None)  # it may die before it tells
     with pytest.raises(fstlm.Error, match=message):
         results_of(Lengths(str(tmp_path), loading), ["a", "die", *TEXTS], scheduler=address)
+
+
+@pytest.mark.parametrize("texts", [["a", "die", "b"], ["a", "b", "die", "c"], ["die", "a"]])
+def test_a_text_that_shared_a_dead_worker_is_not_blamed(task, monkeypatch, texts):
+    """Dask may put every batch on one worker, and then they all die together."""
+    client = Mock()
+    client.sync.return_value = {"workers": {name: {"status": "running"} for name in "xyz"}}
+    dispatcher = dispatch.Dispatcher(client, task, len, 1, lambda _: None)
+
+    def submit(items):
+        future = Mock(status="finished")
+        future.result.return_value = json.dumps({"results": items, "loading": [], "warnings": []})
+        return future
+
+    def wait():
+        if any(text == "die" for batch in dispatcher._running.values() for _, text in batch):
+            for future in dispatcher._running:
+                future.result.side_effect = distributed.KilledWorker("task", Mock(), 1)
+
+    monkeypatch.setattr(dispatcher, "_future", submit)
+    monkeypatch.setattr(dispatcher, "_wait", wait)
+    with pytest.raises(fstlm.Error, match=rf"text number {texts.index('die') + 1} \('die'\)"):
+        list(dispatcher.run(enumerate(texts)))
 
 
 def test_an_unreachable_scheduler(task, monkeypatch):
