@@ -4,6 +4,7 @@ import csv
 import os
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from functools import cache
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
+
+sys.path.append(str(Path(__file__).parents[1]))  # for the oracles and cases in tests/
 
 MODEL = "openai-community/gpt2"
 

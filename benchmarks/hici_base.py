@@ -1,26 +1,24 @@
-"""HiCI added to a pretrained model by the command, for a few steps; then its folder is scored.
+"""HiCI on a pretrained model: its loss before and after training, and past the base's window.
 
-    python benchmarks/hici_base.py wiki.valid.raw wiki.test.raw [--base NAME] [--steps 10]
+    python benchmarks/hici_base.py wiki.valid.raw wiki.test.raw [--base NAME] [--steps 30]
 
-Rows are four segments of 64 tokens. They would fit the base, so interpolation is asked for.
+Training also adapts a model to the corpus, so the base gets the same LoRA and the same steps.
 """
 
 import argparse
-import sys
-import tempfile
-from pathlib import Path
 
-import torch
-from common import read_paragraphs, timed
+import numpy as np
+from common import read_paragraphs
 
 import fstlm
-from fstlm import cli, grammars
+from fstlm.neural import Corpus, Schedule, train
 from fstlm.neural.data import in_rows
 from fstlm.neural.hici import HiCI
-from fstlm.neural.tokenizers import encode_texts, ends
+from fstlm.neural.tokenizers import borrow_tokenizer, encode_texts, ends
 from fstlm.neural.training import held_out_loss, seeded
 
-SEGMENT, LENGTH, ROWS = 64, 256, 3
+SEGMENT, TRAINED, SCORED, ROWS = 128, 512, 1024, 4
+FULL = {"segment": SCORED, "prefix": "none"}
 
 
 def main():
@@ -28,44 +26,41 @@ def main():
     parser.add_argument("trained")
     parser.add_argument("held_out")
     parser.add_argument("--base", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("--steps", default="10")
+    parser.add_argument("--steps", type=int, default=30)
     arguments = parser.parse_args()
     trained, held = (
         " ".join(filter(None, read_paragraphs(path)))
         for path in (arguments.trained, arguments.held_out)
     )
+    tokenizer = borrow_tokenizer(arguments.base)
+    tokens, data = encode_texts(tokenizer, [held])[0], Corpus([trained], tokenizer, TRAINED, ["A."])
+    recipe = {"batch_size": 1, "learning_rate": 2e-5, "decay": "constant", "weight_decay": 0.0}
+
+    def made(**settings):
+        with seeded(0):
+            return HiCI.from_base(arguments.base, **settings)
+
+    def loss(model, first, rows=1):
+        part = tokens[first : first + rows * SCORED]
+        return held_out_loss(model, in_rows(part, ends(tokenizer)[0], SCORED, 1))
 
     def report(name, model):
-        tokens = encode_texts(model.tokenizer, [held[:20_000]])[0][: ROWS * LENGTH]
-        loss = held_out_loss(model, in_rows(tokens, ends(model.tokenizer)[0], LENGTH, 1))
-        size = sum(weight.numel() for weight in model.parameters())
-        print(f"{name}: {loss:.3f} nats a token, {size:,} parameters", flush=True)
+        print(f"{name}: {loss(model, 0, ROWS):.3f} nats a token", flush=True)
 
-    with seeded(0):
-        alone = HiCI.from_base(arguments.base, segment=LENGTH, prefix="none", lora_rank=0)
-    report("the base, with full attention", alone)
-    with seeded(0):
-        report("untrained", HiCI.from_base(arguments.base, segment=SEGMENT, interpolation=2))
-    with tempfile.TemporaryDirectory() as scratch:
-        corpus, sample, folder = (Path(scratch, name) for name in ("corpus", "sample", "model"))
-        corpus.write_text(trained, "utf-8")
-        sample.write_text(held[:100], "utf-8")
-        command = ["train", "hici", corpus, "-o", folder, "--held-out", sample]
-        command += ["--base", arguments.base, "--steps", arguments.steps]
-        command += ["--segment", SEGMENT, "--length", LENGTH, "--interpolation", 2]
-        status, seconds = timed(lambda: cli.main(list(map(str, command))))
-        if status:
-            sys.exit(status)
-        model = HiCI.open(folder)
-        report(f"after {arguments.steps} steps in {seconds:.0f} s", model)
-        ids = encode_texts(model.tokenizer, [held[:20_000]])[0][: 2 * SEGMENT + 20]
-        tokens = tuple(model.tokenizer.convert_ids_to_tokens(ids))
-        cached = fstlm.load(folder, unit="token").prefix_logprob(tokens)
-        with torch.no_grad():
-            logits = model([[ends(model.tokenizer)[0], *ids[:-1]]])[0]
-        whole = logits.log_softmax(1)[range(len(ids)), ids].sum().item()
-        print(f"{len(ids)} tokens: {cached:.4f} as a source, {whole:.4f} in one pass")
-        print((fstlm.load(folder) >> grammars.treebank()).surprisal(["The cat didn't sit."]))
+    report("published form, untrained", made(segment=SEGMENT, form="shifted"))
+    base, model = made(**FULL), made(segment=SEGMENT)
+    for name, each in ("full attention", base), ("gated form", model):
+        report(f"{name}, untrained", each)
+        train(each, data, Schedule(steps=arguments.steps, warmup=5, **recipe), device="cpu")
+        report(f"{name}, after {arguments.steps} steps", each)
+
+    length = 2 * model.backbone.config.max_position_embeddings
+    names = tuple(tokenizer.convert_ids_to_tokens(tokens[:length]))
+    losses = -np.array(fstlm.load(model, unit="token").symbol_logprobs(names))[:length]
+    print("tokens\tgated form, as one text\tfull attention, on those tokens alone")
+    for end in range(length // 4, length + 1, length // 4):
+        first = end - SCORED
+        print(f"{first}-{end}\t{losses[first:end].mean():.3f}\t{loss(base, first):.3f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -39,11 +39,11 @@ SHAPE = {"feed_forward": 64, "local_slots": 4, "compressed": 64, "rope_base": 30
 HEADS = {"letters": 8, "digits": 4}  # with four, only four letters of the five were learned
 # For each stage: the most segments in a row, the length of its keys, and its steps.
 CURRICULA = {
-    "letters": [(4, 5, 650), (7, 5, 350)],
+    "letters": [(4, 5, 400), (7, 5, 800)],
     "digits": [(2, 2, 300), (2, 3, 350), (2, 4, 350), (2, 5, 350), (4, 5, 900)],
 }
 # The segments in a row, and how many of them back the key is.
-TESTS = (2, 1), (7, 1), (7, 2), (7, 3), (7, 6), (30, 29)
+TESTS = (7, 1), (7, 2), (7, 3), (7, 6), (30, 29)
 
 
 def spelled(kind, number):
@@ -66,7 +66,7 @@ def batch(rows):
 
 
 class Passkeys(Data):
-    """Only the answer is scored. At least half the keys are in the first segment."""
+    """Only the answer is scored. Most keys are in the first segment, beyond the visible ones."""
 
     def __init__(self, kind, most, symbols):
         self._kind, self._most, self._symbols = kind, most, symbols
@@ -99,7 +99,7 @@ def recall(model, kind, segments, back, trials):
 def trained(prefix, arguments):
     with seeded(arguments.seed):
         shape = SHAPE | {"heads": HEADS[arguments.kind], "segment": SEGMENT}
-        model = HiCI(TOKENIZER, prefix=prefix, positions="segment", **shape)
+        model = HiCI(TOKENIZER, prefix=prefix, form=arguments.form, **shape)
     stages = CURRICULA[arguments.kind]
     for stage, (most, symbols, steps) in enumerate(stages, 1):
         schedule = Schedule(
@@ -118,6 +118,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kind", choices=ALPHABETS)
     parser.add_argument("--prefix", nargs="+", choices=prefixes, default=prefixes)
+    parser.add_argument("--form", choices=["gated", "shifted"], default="gated")
     parser.add_argument("--scale", type=float, default=1.0, help="times the steps")
     parser.add_argument("--trials", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)

@@ -1,10 +1,9 @@
-"""The tables of forward.py as models, with their finite memory declared or hidden."""
+"""The tables of tests/inference/forward.py as models, with their finite memory declared or hidden."""
 
 from typing import Any
 
-from forward import Table
-
 import fstlm
+from tests.inference.forward import Table
 
 
 def dna_model(table: Table, memory: int, *, hidden: bool = False, **settings: Any):

@@ -8,9 +8,7 @@ Each file is running text. Half of the sentences come from it, and half from tem
 import argparse
 import math
 import re
-import sys
 from functools import partial
-from pathlib import Path
 
 import pynini
 import torch
@@ -19,8 +17,6 @@ from common import MODEL, read_paragraphs, stock, timed
 import fstlm
 from fstlm.inference.settings import Settings
 from fstlm.model import pipeline_of
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.automata.test_taggers import cost, sentences, tagger
 
 SENTENCES = 500

@@ -105,10 +105,11 @@ def train(
         raise Error("resume needs the folder of the run")
     path = None if folder is None else os.path.expanduser(as_path(folder))
     going_on = path is not None and check_output(path, internals_of(model).kind, resume, overwrite)
-    run = _Run(model, data, schedule, chosen_device(device))
+    place = chosen_device(device)
     if path is not None and going_on:
-        run.restore(path)
+        run = _resumed(model, data, schedule, place, path)
     else:
+        run = _Run(model, data, schedule, place)
         internals_of(model).prepare(data.counts, None)
     # An --overwrite that is stopped at once was a slip, and must not cost the old model.
     spare = path is not None and overwrite and os.path.exists(os.path.join(path, MANIFEST))
@@ -303,16 +304,16 @@ class _Run:
         contents = Contents({**fields, "training": training}, {**arrays, **moments})
         write_folder(folder, self._internals.kind, self._internals.version, contents)
 
-    def restore(self, folder: str) -> None:
-        model = self._model
-        fields, arrays = read_folder(folder, self._internals.kind, self._internals.version)
-        if "training" not in fields:
-            raise Error(f"{folder!r} holds a model but no run to resume; choose another folder")
+    def restore(self, folder: str, stored: Contents) -> None:
+        model, (fields, arrays) = self._model, stored
         try:
             training = fields["training"]
-            self._internals.prepare(None, fields["model"])
             own = {**json.loads(json.dumps(self._internals.settings())), **self._plan}
-            _require_same(folder, {**fields["model"], **training["plan"]}, own)
+            stored_plan = {**fields["model"], **training["plan"]}
+            # Version 1 names no form, where there was only the published one.
+            forms = ({"form": x.get("form", "published")} for x in (stored_plan, own))
+            _require_same(folder, *forms)
+            _require_same(folder, stored_plan, own)
             if restore_tokenizer(arrays["tokenizer"]).get_vocab() != model.tokenizer.get_vocab():
                 raise _differs(folder, "another tokenizer")
             self._plan = training["plan"]
@@ -337,6 +338,21 @@ class _Run:
                     }
         except (KeyError, OverflowError, TypeError, ValueError) as error:
             raise damaged(folder, f"its record of the run is wrong at {error}") from None
+
+
+def _resumed(
+    model: NeuralModel, data: Data, schedule: Schedule, device: torch.device, folder: str
+) -> _Run:
+    internals = internals_of(model)
+    stored = read_folder(folder, internals.kind, internals.version)
+    if "training" not in stored.fields:
+        raise Error(f"{folder!r} holds a model but no run to resume; choose another folder")
+    if not isinstance(settings := stored.fields.get("model"), dict):
+        raise damaged(folder, "it lacks the model's settings")
+    internals.prepare(None, settings)  # before the optimiser, since the form decides the parameters
+    run = _Run(model, data, schedule, device)
+    run.restore(folder, stored)
+    return run
 
 
 def _require_same(folder: str, stored: dict[str, Any], own: dict[str, Any]) -> None:

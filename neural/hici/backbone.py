@@ -113,15 +113,16 @@ def frequencies(settings: Settings) -> NDArray[np.float64]:
     return np.asarray(own, np.float64) / settings.interpolation
 
 
-def adapt(backbone: Any, settings: Settings) -> None:
-    """Gives it our positions. With LoRA, only that, the embeddings and the norms still train."""
+def set_positions(backbone: Any, settings: Settings) -> None:
     rotary = backbone.model.rotary_emb
     rotary.inv_freq = torch.tensor(frequencies(settings), dtype=torch.float32)
     rotary.attention_scaling = settings.rope_gain
     stretched = settings.window * Fraction(settings.interpolation)
     backbone.config.max_position_embeddings = round(stretched)
-    if not settings.lora_rank:
-        return
+
+
+def add_lora(backbone: Any, settings: Settings) -> None:
+    """Then only LoRA, the embeddings and the norms still train."""
     from peft import LoraConfig, inject_adapter_in_model
 
     lora = LoraConfig(

@@ -1,11 +1,19 @@
-"""Whole rows at once: each segment attends to a prefix of summaries, and causally to itself."""
+"""Whole rows at once: each segment attends to what came before it, and causally to itself."""
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fstlm.neural.hici.layers import Parts, as_bias, attention, run_layers, slot_entries
+from fstlm.neural.hici.layers import (
+    Parts,
+    Projected,
+    as_bias,
+    attention,
+    first_entries,
+    run_layers,
+    slot_entries,
+)
 from fstlm.neural.hici.summaries import running, totals_of
 
 
@@ -21,7 +29,8 @@ def run_rows(
     rows, length = ids.shape
     size = min(settings.segment, length)
     count = -(-length // size)
-    shifted, slots = settings.form == "shifted", settings.slots
+    gated, slots = settings.form == "gated", settings.slots
+    shifted = gated or settings.form == "shifted"
     places = torch.arange(count * size, device=ids.device).view(count, size)
     # A segment of nothing but padding reads its first place, and nothing real reads the result.
     real = ((places < lengths[:, None, None]) | (places % size == 0)).flatten(0, 1)
@@ -29,10 +38,12 @@ def run_rows(
     order = torch.arange(count, device=ids.device).expand(rows, count)
     reach = last[:, None].expand(rows, count) if settings.form == "whole" else order
 
-    mask = None
-    if slots:
-        sees = torch.ones(rows, count, 1, size, slots + size, dtype=torch.bool).tril(slots)
-        sees[:, 0, ..., :slots] = not shifted
+    mask, before = None, 1 + size if gated else slots
+    if before:
+        sees = torch.ones(rows, count, 1, size, before + size, dtype=torch.bool).tril(before)
+        sees[:, 0, ..., :before] = not shifted
+        if gated:
+            sees[:, 1:2, ..., 0] = False  # there the first token is in the previous segment
         mask = as_bias(sees.flatten(0, 1), backbone.lm_head.weight)
 
     def prefixes(number: int, x: Tensor) -> Tensor:
@@ -45,11 +56,22 @@ def run_rows(
             found = functional.pad(found.view(rows, count, slots, -1), (0, 0, 0, 0, 1, -1))
         return found.reshape(rows * count, slots, -1)
 
-    def attend(number: int, *inputs: Tensor) -> Tensor:
-        x, queries, entries = (x.reshape(rows * count, size, *x.shape[2:]) for x in inputs)
-        if slots:
-            entries = torch.cat([slot_entries(backbone, number, prefixes(number, x)), entries], 1)
-        return attention(queries, entries, mask).reshape(rows, count * size, -1)
+    def earlier_tokens(entries: Tensor) -> Tensor:
+        first = first_entries(settings, entries[:, :1], np.arange(count))
+        previous = torch.unflatten(entries.roll(size, 1), 1, (count, size))
+        return torch.cat([first[:, :, None], previous], 2).flatten(0, 1)
+
+    def attend(number: int, projected: Projected) -> Tensor:
+        x, queries, unrotated, entries = (
+            x.reshape(rows * count, size, *x.shape[2:]) for x in projected
+        )
+        prefix = slot_entries(backbone, number, prefixes(number, x)) if slots else entries[:, :0]
+        earlier = earlier_tokens(projected.entries) if gated else prefix
+        read = attention(queries, torch.cat([earlier, entries], 1), mask)
+        if gated and slots:
+            recalled = attention(unrotated, prefix, entries.new_zeros(size, slots))
+            read = read + summarisers[number].gated(recalled) * (order > 0).reshape(-1, 1, 1)
+        return read.reshape(rows, count * size, -1)
 
     padded, positions = functional.pad(ids, (0, count * size - length)), np.arange(count * size)
     states = run_layers(backbone, settings, padded, positions, attend, recompute=recompute)

@@ -13,11 +13,21 @@ from torch.utils.checkpoint import checkpoint
 from fstlm.neural.hici.backbone import frequencies
 from fstlm.neural.hici.settings import Settings
 
-Attend: TypeAlias = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-"""From a layer's number, its normalised input, the queries and the entries, to what is read.
 
-An *entry* is a key and its value, as (..., 2, key-value heads, head width).
-"""
+class Projected(NamedTuple):
+    """What a layer's attention works on.
+
+    An *entry* is a key and its value, as (..., 2, key-value heads, head width).
+    """
+
+    inputs: Tensor  # normalised
+    queries: Tensor
+    unrotated: Tensor  # the queries without their positions
+    entries: Tensor
+
+
+Attend: TypeAlias = Callable[[int, Projected], Tensor]
+"""From a layer's number and its projections to what the queries read."""
 
 
 class Parts(NamedTuple):
@@ -37,25 +47,18 @@ def run_layers(
 ) -> Tensor:
     """The states that the output layer reads. `recompute` trades time for a gradient's memory."""
     hidden: Tensor = backbone.model.embed_tokens(ids)
-    if settings.positions == "segment":
+    if settings.positions == "segment" and settings.form != "gated":
         positions = positions % settings.segment
-    # In float32 an angle is wrong by 0.01 after 100,000 positions.
-    angles = np.tile(positions[:, None, None] * frequencies(settings), 2)
-    cos, sin = (
-        torch.from_numpy(f(angles) * settings.rope_gain).to(hidden) for f in (np.cos, np.sin)
-    )
-
-    def rotated(x: Tensor, norm: Any) -> Tensor:
-        x = x if norm is None else norm(x)
-        first, second = x.chunk(2, -1)
-        return x * cos + torch.cat([-second, first], -1) * sin
+    rotate = rotation(settings, positions, hidden, settings.rope_gain)
 
     def layer(number: int, hidden: Tensor) -> Tensor:
         block = backbone.model.layers[number]
         own, x = block.self_attn, block.input_layernorm(hidden)
         q, k, v = (_heads(own, project(x)) for project in (own.q_proj, own.k_proj, own.v_proj))
-        q, k = rotated(q, getattr(own, "q_norm", None)), rotated(k, getattr(own, "k_norm", None))
-        hidden = hidden + own.o_proj(attend(number, x, q, torch.stack([k, v], -3)))
+        if hasattr(own, "q_norm"):
+            q, k = own.q_norm(q), own.k_norm(k)
+        read = attend(number, Projected(x, rotate(q), q, torch.stack([rotate(k), v], -3)))
+        hidden = hidden + own.o_proj(read)
         after: Tensor = hidden + block.mlp(block.post_attention_layernorm(hidden))
         return after
 
@@ -66,6 +69,32 @@ def run_layers(
             hidden = layer(number, hidden)
     states: Tensor = backbone.model.norm(hidden)
     return states
+
+
+def rotation(
+    settings: Settings, positions: NDArray[np.int64], like: Tensor, gain: float = 1.0
+) -> Callable[[Tensor], Tensor]:
+    """Gives these positions to vectors of the shape (..., positions, heads, head width)."""
+    # In float32 an angle is wrong by 0.01 after 100,000 positions.
+    angles = np.tile(positions[:, None, None] * frequencies(settings), 2)
+    cos, sin = (torch.from_numpy(f(angles) * gain).to(like) for f in (np.cos, np.sin))
+
+    def rotate(x: Tensor) -> Tensor:
+        first, second = x.chunk(2, -1)
+        return x * cos + torch.cat([-second, first], -1) * sin
+
+    return rotate
+
+
+def first_entries(settings: Settings, first: Tensor, segments: NDArray[np.int64]) -> Tensor:
+    """The entry of a text's first token, as each of these segments sees it.
+
+    It stands just before the previous segment, so no distance grows with the text. `first` is
+    (..., 1, 2, heads, head width), and the result has the segments in place of the 1.
+    """
+    keys, values = first.unbind(-3)
+    keys = rotation(settings, (segments - 1) * settings.segment - 1, first)(keys)
+    return torch.stack([keys, values.expand_as(keys)], -3)
 
 
 def slot_entries(backbone: Any, number: int, slots: Tensor) -> Tensor:

@@ -45,7 +45,8 @@ def require_room_to_train(settings: Settings, rows: int, length: int, device: to
     tokens = rows * -(-length // size) * size
     layer = _layer_bytes(settings, tokens)
     kept = 4 * tokens * settings.width if recomputes(settings, tokens) else layer
-    masks = 6 * tokens * (size + settings.slots) if settings.slots else 0
+    before = 1 + size if settings.form == "gated" else settings.slots
+    masks = 6 * tokens * (size + before) if before else 0
     needed = state + settings.layers * kept + 2 * layer + masks + 16 * tokens * settings.rows
     purpose = f"train on {rows:,} rows of {length:,} tokens"
     require_memory(needed, total, purpose, "fewer or shorter rows")
@@ -56,4 +57,5 @@ def _layer_bytes(settings: Settings, tokens: int) -> int:
     inner = 2 * settings.bottleneck
     slot = 6 * settings.width + 3 * inner
     slots = (settings.local_slots + settings.global_slots + 10) * slot // settings.segment
-    return 4 * tokens * (14 * settings.width + 4 * settings.feed_forward + inner + slots)
+    widths = 20 if settings.form == "gated" else 14  # the earlier tokens' entries are copies
+    return 4 * tokens * (widths * settings.width + 4 * settings.feed_forward + inner + slots)

@@ -1,6 +1,7 @@
 """HiCI as a model to train, from scratch or on a pretrained backbone."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any, Self
@@ -12,11 +13,12 @@ from torch.nn import functional
 from fstlm.errors import Error, whole_number
 from fstlm.neural.hici import memory
 from fstlm.neural.hici.backbone import (
-    adapt,
+    add_lora,
     habits_of,
     new_backbone,
     read_config,
     rebuilt,
+    set_positions,
     shape_of,
 )
 from fstlm.neural.hici.broadcast import run_rows
@@ -39,10 +41,12 @@ from fstlm.sources.source import Source
 from fstlm.strings import Unit
 
 BASE_SEGMENT = 256
+_GATE_RATE = 20.0  # at the usual rate the gates open too slowly for the slots to learn recall
+_MODULE_RATE = 0.1  # from scratch; at the full rate G costs 0.06 nats a token on prose
 
 
 class HiCI(NeuralModel):
-    """A Llama-family model that attends within segments, and to summaries of earlier ones.
+    """A Llama-family model that attends to nearby tokens, and to summaries of earlier ones.
 
     Args:
         tokenizer: A fast one of transformers'.
@@ -53,7 +57,8 @@ class HiCI(NeuralModel):
         backbone: The model of transformers' under it. Called alone, it uses full attention.
     """
 
-    _kind, _format = "hici", 1
+    _kind, _format = "hici", 2
+    _released: dict[str, Any] | None = None  # if no form was asked for, the settings of version 1
 
     def __init__(self, tokenizer: Any, preset: str = "tiny", **settings: Any) -> None:
         super().__init__(tokenizer)
@@ -62,14 +67,16 @@ class HiCI(NeuralModel):
         _require_rows(tokenizer, chosen)
         memory.require_room(chosen)
         self._assemble(new_backbone(chosen, tokenizer), chosen, pretrained=False)
+        if "form" not in settings:
+            self._released = {"form": "shifted"}
 
     @classmethod
     def from_base(cls, name: Folder, *, length: int | None = None, **settings: Any) -> Self:
         """HiCI and LoRA added to a pretrained model, by its name on the hub or its folder.
 
         Args:
-            length: Of the rows to train on. If the model was made for shorter ones, its positions
-                are interpolated by the ratio, rounded up.
+            length: Of the rows to train on. In the published forms, if the model was made for
+                shorter ones, its positions are interpolated by the ratio, rounded up.
             settings: Any but the backbone's shape.
         """
         if not isinstance(name, str | os.PathLike):
@@ -90,15 +97,26 @@ class HiCI(NeuralModel):
         model.backbone = rebuilt(backbone, chosen, tokenizer)
         mark_origin(model)  # before the random weights, which differ from call to call
         model._assemble(model.backbone, chosen, pretrained=True)  # noqa: SLF001
+        if "form" not in settings:
+            released = base_settings(name, length, settings | {"form": "shifted"})
+            model._released = {"form": "shifted", "interpolation": released.interpolation}  # noqa: SLF001
+        if chosen.form == "gated" and 2 * chosen.segment > chosen.window * chosen.interpolation:
+            warnings.warn(
+                f"a token sees two segments of {chosen.segment:,} tokens, and {name!r} was made "
+                f"for {chosen.window:,} in all; use a shorter segment, or interpolation",
+                stacklevel=2,
+            )
         return model
 
     def _assemble(self, backbone: Any, settings: Settings, *, pretrained: bool) -> None:
         self._chosen, self.backbone = settings, backbone
-        adapt(backbone, settings)
+        set_positions(backbone, settings)
+        if settings.lora_rank:
+            add_lora(backbone, settings)
         table = backbone.model.embed_tokens.weight.detach()
         largest = table[table.norm(dim=1).topk(min(settings.global_slots, len(table))).indices]
         self._summarisers = torch.nn.ModuleList(
-            Summariser(settings, largest, faint=pretrained)
+            Summariser(settings, largest, faint=pretrained and settings.form != "gated")
             for _ in range(settings.layers if settings.slots else 0)
         )
 
@@ -145,17 +163,28 @@ class HiCI(NeuralModel):
         return self.token_losses(batch).sum() / (batch.targets != IGNORE).sum()
 
     def _groups(self) -> list[Group]:
-        """The recipe: beside LoRA, the module learns ten times as fast, under a tighter clip."""
-        if not self._chosen.lora_rank:
-            return super()._groups()
-        backbone, module = (
-            [weight for weight in part.parameters() if weight.requires_grad]
-            for part in (self.backbone, self._summarisers)
-        )
-        return [Group(backbone), Group(module, rate=10.0, clip=0.3)]
+        """Beside LoRA the module learns ten times as fast, under a tighter clip, as published."""
+        parts = self.backbone, self._summarisers
+        backbone, module = ([x for x in part.parameters() if x.requires_grad] for part in parts)
+        named = self._summarisers.named_parameters()
+        gates = [x for name, x in named if name.endswith("head_gates") and x.requires_grad]
+        module = [weight for weight in module if all(weight is not gate for gate in gates)]
+        opening = Group(gates, rate=_GATE_RATE)
+        if self._chosen.lora_rank:
+            return [Group(backbone), Group(module, rate=10.0, clip=0.3), opening]
+        if self._chosen.form == "gated":
+            return [Group(backbone), Group(module, rate=_MODULE_RATE), opening]
+        return super()._groups()
 
     def _settings(self) -> dict[str, Any]:
         return asdict(self._chosen)
+
+    def _prepare(self, counts: Any, resumed: Mapping[str, Any] | None) -> None:
+        if self._released and resumed is not None and resumed.get("form") == "shifted":
+            self._chosen = replace(self._chosen, **self._released)
+            set_positions(self.backbone, self._chosen)
+            for summariser in self._summarisers:
+                summariser.register_parameter("head_gates", None)
 
     @classmethod
     def _build(cls, settings: Mapping[str, Any], tokenizer: Any) -> Self:
@@ -169,7 +198,7 @@ class HiCI(NeuralModel):
             raise Error(
                 f"{name!r} has the published form {self._chosen.form!r}, in which a token sees "
                 "summaries of the tokens after it, so its outputs are not next-token "
-                "probabilities; train one in the form 'shifted', which is the default"
+                "probabilities; train one in the form 'gated', which is the default, or 'shifted'"
             )
         return HiCISource(self._parts, self._read_tokenizer(name, unit), prompt)
 
@@ -201,7 +230,7 @@ def base_settings(name: str, length: int | None, changes: Mapping[str, Any]) -> 
     chosen = Settings(
         **shape_of(config) | module_sizes(config.hidden_size) | recipe | dict(changes)
     )
-    if "interpolation" in changes:
+    if "interpolation" in changes or chosen.form == "gated":
         return chosen
     reach = min(length, chosen.segment) if chosen.positions == "segment" else length
     return replace(chosen, interpolation=-(-reach // chosen.window))

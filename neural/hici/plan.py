@@ -66,7 +66,8 @@ class Plan:
         most_rows: int,
     ) -> None:
         self._lineage, self._cached, self._summarised = lineage, cached, summarised
-        self._size, self._slots, self._most_rows = settings.segment, settings.slots, most_rows
+        self._size, self._most_rows = settings.segment, most_rows
+        self._carried = settings.slots + settings.earlier_tokens  # the entries of a summary
         self.rows: dict[Context, None] = {}
         self.columns: dict[Context, int] = {}
         self.openers: dict[Context, int] = {}
@@ -86,7 +87,7 @@ class Plan:
                     self.openers[node] = len(self.openers)
 
     def _full(self) -> bool:
-        seen = len(self.columns) + self._slots * len(self.openers)
+        seen = len(self.columns) + self._carried * len(self.openers)
         summarised = self._size * len(self.closers)
         most = _COLUMNS_PER_ROW * self._most_rows + 2 * self._size
         return len(self.rows) >= self._most_rows or seen >= most or summarised >= 4 * most
@@ -106,7 +107,7 @@ class Plan:
             unseen.append(node)
             node = self._lineage.parent(node)
         else:
-            path = _Path(len(self.columns), np.arange(0), node if self._slots else None)
+            path = _Path(len(self.columns), np.arange(0), node if self._carried else None)
         if path.opener is not None:
             if not self._has_summary(path.opener):
                 waiting.appendleft(Goal(path.opener, closes=True))
@@ -130,13 +131,15 @@ class Plan:
         path = self._paths[column]
         return np.concatenate([path.above, np.arange(path.first, column + 1)])
 
-    def mask(self) -> NDArray[np.bool_]:
-        """What each row sees of the columns, and then of the openers' slots."""
-        tokens = len(self.columns)
-        sees = np.zeros((len(self.rows), tokens + self._slots * len(self.openers)), bool)
+    def columns_seen(self) -> NDArray[np.bool_]:
+        """(rows, columns)"""
+        sees = np.zeros((len(self.rows), len(self.columns)), bool)
         for row, node in zip(sees, self.rows, strict=True):
             row[self.seen_by(node)] = True
-            if (opener := self.opener(node)) is not None:
-                first = tokens + self._slots * self.openers[opener]
-                row[first : first + self._slots] = True
+        return sees
+
+    def openers_seen(self) -> NDArray[np.bool_]:
+        """(rows, openers)"""
+        own = [-1 if (x := self.opener(node)) is None else self.openers[x] for node in self.rows]
+        sees: NDArray[np.bool_] = np.array(own)[:, None] == np.arange(len(self.openers))
         return sees

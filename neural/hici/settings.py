@@ -13,7 +13,7 @@ FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 _MOST_POSITIONS = 1 << 31
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
-    "form": ("shifted", "cumulative", "whole"),
+    "form": ("gated", "shifted", "cumulative", "whole"),
     "prefix": ("both", "local", "global", "none"),
     "positions": ("text", "segment"),
     "family": FAMILIES,
@@ -28,7 +28,7 @@ class Hierarchy:
     """What can be chosen for any backbone."""
 
     segment: int = 32  # S
-    form: str = "shifted"
+    form: str = "gated"
     prefix: str = "both"
     positions: str = "text"
     interpolation: float = 1.0
@@ -102,8 +102,13 @@ class Settings(Hierarchy):
         return {"both": local + overall, "local": local, "global": overall, "none": 0}[self.prefix]
 
     @property
+    def earlier_tokens(self) -> int:
+        """That a segment sees: the first token of the text, and the previous segment."""
+        return 1 + self.segment if self.form == "gated" else 0
+
+    @property
     def leaks(self) -> bool:
-        return self.form != "shifted" and self.prefix != "none"
+        return self.form in ("cumulative", "whole") and self.prefix != "none"
 
 
 def _llama2(layers: int, width: int, feed_forward: int) -> dict[str, Any]:
@@ -125,7 +130,7 @@ def module_sizes(width: int) -> dict[str, Any]:
 
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "tiny": {"positions": "segment"},  # ours: it holds up on texts longer than its rows
+    "tiny": {"positions": "segment"},  # so that the shifted form holds up on long texts
     "llama2-7b": _llama2(32, 4096, 11008),
     "llama2-13b": _llama2(40, 5120, 13824),
 }

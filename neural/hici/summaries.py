@@ -69,8 +69,8 @@ class _Integration(nn.Module):
 class Summariser(nn.Module):
     """`embeddings` start the global queries.
 
-    A `faint` G starts near zero, as published, which spares a pretrained model. From scratch that
-    start leaves G almost unused.
+    A `faint` G starts near zero, as published, which spares a pretrained model that has no gates.
+    From scratch that start leaves G almost unused.
     """
 
     def __init__(self, settings: Settings, embeddings: Tensor, *, faint: bool) -> None:
@@ -82,6 +82,14 @@ class Summariser(nn.Module):
         self.integrate = (
             None if self._prefix == "local" else _Integration(settings, embeddings, faint=faint)
         )
+        is_gated = settings.form == "gated"
+        self.head_gates = nn.Parameter(torch.zeros(settings.heads)) if is_gated else None
+
+    def gated(self, read: Tensor) -> Tensor:
+        """What the heads read from the slots, as (..., heads * head width), times their gates."""
+        assert self.head_gates is not None
+        heads = torch.unflatten(read, -1, (len(self.head_gates), -1))
+        return (heads * self.head_gates[:, None]).flatten(-2)
 
     def prefix(self, local: Tensor, totals: Tensor, segments: Tensor) -> Tensor:
         """[G; L], where `totals` cover so many segments."""

@@ -1,8 +1,9 @@
 """Incremental decoding of many contexts at once, in bounded memory.
 
 A token needs the tokens before it in its segment, and the *summary* that the segment before left:
-the prefix's keys and values, and the running totals behind G. Both are cached. A summary belongs
-to the context that closes its segment, so every branch from there shares it.
+the keys and values of the slots and of the earlier tokens that stay visible, and the running totals
+behind G. Both are cached. A summary belongs to the context that closes its segment, so every branch
+from there shares it.
 """
 
 from collections import OrderedDict, deque
@@ -13,7 +14,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fstlm.neural.hici.layers import Parts, as_bias, attention, run_layers, slot_entries
+from fstlm.neural.hici.layers import (
+    Parts,
+    Projected,
+    as_bias,
+    attention,
+    first_entries,
+    run_layers,
+    slot_entries,
+)
 from fstlm.neural.hici.plan import Goal, Lineage, Plan
 from fstlm.neural.hici.summaries import joined, totals_of
 from fstlm.sources.device import Counts, running_on
@@ -23,7 +32,8 @@ from fstlm.sources.torch_source import Evaluated
 
 
 class _Summary(NamedTuple):
-    entries: Tensor  # layers, slots, ...
+    slots: Tensor  # their entries: layers, slots, ...
+    tokens: Tensor  # the entries of the first token and of the segment, in the gated form
     totals: list[Tensor]  # for each layer: 4, d
 
 
@@ -36,7 +46,8 @@ class SegmentTree:
         settings, size = parts.settings, parts.backbone.lm_head.weight.element_size()
         entry = 2 * settings.kv_heads * settings.head_width
         token = settings.layers * size * (entry + settings.width)
-        summary = settings.layers * (size * entry * settings.slots + 32 * settings.width)
+        carried = settings.slots + settings.earlier_tokens
+        summary = settings.layers * (size * entry * carried + 32 * settings.width)
         room = sizes.key_bytes // 2  # for tokens, and as much for summaries
         self._room_for_tokens = min(room // token, 4 * sizes.shared_symbols)
         self._room_for_summaries = min(room // summary, sizes.shared_symbols // 2)
@@ -52,6 +63,7 @@ class SegmentTree:
         settings, weight = self._parts.settings, self._parts.backbone.lm_head.weight
         entry = 2, settings.kv_heads, settings.head_width
         self._entries: Tensor = weight.new_empty(settings.layers, 0, *entry)  # at each place
+        self._first: Tensor = weight.new_empty(settings.layers, 1, *entry)  # every text's is BOS
         self._inputs: Tensor = weight.new_empty(settings.layers, 0, settings.width)
 
     def logits(self, contexts: Sequence[Context]) -> Iterator[Evaluated]:
@@ -77,7 +89,7 @@ class SegmentTree:
             yield Evaluated(wanted, logits)
 
     def _run(self, plan: Plan, wanted: list[Context]) -> Tensor:
-        backbone, _, settings = self._parts
+        backbone, summarisers, settings = self._parts
         self._counts.add_pass(len(plan.rows))
         fresh = self._claim(plan)
         places = {
@@ -88,37 +100,73 @@ class SegmentTree:
             self._tensor([places[x] for x in plan.rows]),
         )
         closed = reads[self._tensor(np.array([plan.seen_by(node) for node in plan.closers]))]
-        bias = as_bias(torch.from_numpy(plan.mask()), self._inputs)
+        bias, slot_bias, has_slots = self._masks(plan)
+        positions = np.array([self._lineage.position(node) for node in plan.rows])
+        gated = settings.form == "gated"
+
+        def room(entries: int) -> Tensor:
+            return self._entries.new_empty(settings.layers, entries, *self._entries.shape[2:])
+
         made = {
-            node: _Summary(
-                self._entries.new_empty(settings.layers, settings.slots, *self._entries.shape[2:]),
-                [],
-            )
+            node: _Summary(room(settings.slots), room(settings.earlier_tokens), [])
             for node in plan.closers
         }
         summaries = {node: made.get(node) or self._summaries[node] for node in plan.openers}
 
-        def attend(layer: int, x: Tensor, queries: Tensor, entries: Tensor) -> Tensor:
+        def attend(layer: int, projected: Projected) -> Tensor:
             # A summary needs only this layer's inputs, so one pass can cross any boundaries.
+            x, queries, unrotated, entries = projected
             self._inputs[layer, writes], self._entries[layer, writes] = x[0], entries[0]
-            if made:
+            if positions.min() == 0:
+                self._first[layer] = entries[0, int(positions.argmin())]
+            if made and settings.slots:
                 self._summarise(plan, layer, self._inputs[layer, closed], summaries)
-            prefixes = (summary.entries[layer] for summary in summaries.values())
-            seen = torch.cat([self._entries[layer].index_select(0, reads), *prefixes])
-            return attention(queries, seen[None], bias)
+            if made and gated:
+                self._carry_tokens(plan, layer, self._entries[layer, closed], summaries)
+            earlier = ((x.tokens if gated else x.slots)[layer] for x in summaries.values())
+            seen = torch.cat([self._entries[layer].index_select(0, reads), *earlier])
+            read = attention(queries, seen[None], bias)
+            if gated and settings.slots and summaries:
+                slots = torch.cat([summary.slots[layer] for summary in summaries.values()])
+                recalled = attention(unrotated, slots[None], slot_bias)
+                read = read + summarisers[layer].gated(recalled) * has_slots
+            return read
 
         ids = self._tensor([[self._lineage.id(node) for node in plan.rows]])
-        positions = np.array([self._lineage.position(node) for node in plan.rows])
         states = run_layers(backbone, settings, ids, positions, attend)[0]
         self._keep(fresh, summaries)
         number = {node: row for row, node in enumerate(plan.rows)}
         logits: Tensor = backbone.lm_head(states[self._tensor([number[node] for node in wanted])])
         return logits
 
+    def _masks(self, plan: Plan) -> tuple[Tensor, Tensor, Tensor]:
+        """The biases of attention and of that behind the gates, and which rows have slots."""
+        settings, openers = self._parts.settings, plan.openers_seen()
+        earlier = slots = openers.repeat(settings.slots, 1)
+        if settings.earlier_tokens:
+            earlier = openers.repeat(settings.earlier_tokens, 1)
+            for node, number in plan.openers.items():
+                if self._lineage.position(node) < settings.segment:  # which holds the first token
+                    earlier[:, number * settings.earlier_tokens] = False
+        has_slots = openers.any(1, keepdims=True)
+        masks = np.hstack([plan.columns_seen(), earlier]), slots | ~has_slots
+        bias, slot_bias = (as_bias(torch.from_numpy(mask), self._inputs) for mask in masks)
+        return bias, slot_bias, torch.from_numpy(has_slots).to(self._inputs)
+
+    def _carry_tokens(
+        self, plan: Plan, layer: int, segments: Tensor, summaries: dict[Context, _Summary]
+    ) -> None:
+        """Fills in one layer of the closers' earlier tokens, from their segments' entries."""
+        settings = self._parts.settings
+        following = np.array([self._lineage.position(node) + 1 for node in plan.closers])
+        firsts = first_entries(settings, self._first[layer], following // settings.segment)
+        for node, first, segment in zip(plan.closers, firsts, segments, strict=True):
+            summaries[node].tokens[layer] = torch.cat([first[None], segment])
+
     def _summarise(
         self, plan: Plan, layer: int, segments: Tensor, summaries: dict[Context, _Summary]
     ) -> None:
-        """Fills in one layer of the closers' summaries."""
+        """Fills in one layer of the closers' slots."""
         backbone, summarisers, settings = self._parts
         local = summarisers[layer].construct(segments)
         for node, own in zip(plan.closers, totals_of(local), strict=True):
@@ -129,7 +177,7 @@ class SegmentTree:
         counts = [self._lineage.position(node) // settings.segment + 1 for node in plan.closers]
         slots = summarisers[layer].prefix(local, totals, self._tensor(counts))
         for node, entries in zip(plan.closers, slot_entries(backbone, layer, slots), strict=True):
-            summaries[node].entries[layer] = entries
+            summaries[node].slots[layer] = entries
 
     def _claim(self, plan: Plan) -> dict[Context, int]:
         """A place for each column that has none, sparing those that the pass reads."""

@@ -1,4 +1,4 @@
-"""NumValue: a marker before each number, whose embedding carries the number's value."""
+"""NumValue: a marker beside each number, whose embedding carries the number's value."""
 
 from fstlm.neural.numvalue.grading import grade
 from fstlm.neural.numvalue.markers import insert_markers, remove_markers

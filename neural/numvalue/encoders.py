@@ -56,8 +56,12 @@ class Encoder(nn.Module, ABC):
     def forward(self, numbers: Sequence[str]) -> torch.Tensor:
         """A row for each, of which there is at least one."""
 
+    def too_long(self, text: str) -> str | None:
+        """The first run of digits in the text that cannot be encoded."""
+        return None
+
     def check(self, text: str) -> None:
-        """Raises if the text has a number that cannot be encoded."""
+        """Raises if there is such a run."""
 
     def _features(self, values: Sequence[Value]) -> torch.Tensor:
         return self.output.weight.new_tensor([value.features() for value in values])
@@ -78,15 +82,17 @@ class MLPEncoder(Encoder):
         # The usual weights suit dense inputs, and would leave all numbers nearly alike at first.
         nn.init.normal_(self.hidden.weight[:, :-_FEATURES], std=0.5)
 
-    def check(self, text: str) -> None:
+    def too_long(self, text: str) -> str | None:
         # As written, so that no piece of a number that passes can fail at the edge of a row.
-        for run in re.findall("[0-9]+", text):
-            if len(run) > self._digits:
-                shown = run if len(run) <= 40 else f"{run[:40]}..."
-                raise Error(
-                    f"{shown} has {len(run):,} digits, and the MLP encoder takes {self._digits} in "
-                    "each part of a number; train with the GRU encoder, or with a larger max_digits"
-                )
+        return next((run for run in re.findall("[0-9]+", text) if len(run) > self._digits), None)
+
+    def check(self, text: str) -> None:
+        if run := self.too_long(text):
+            shown = run if len(run) <= 40 else f"{run[:40]}..."
+            raise Error(
+                f"{shown} has {len(run):,} digits, and the MLP encoder takes {self._digits} in "
+                "each part of a number; train with the GRU encoder, or with a larger max_digits"
+            )
 
     def forward(self, numbers: Sequence[str]) -> torch.Tensor:
         self.check(" ".join(numbers))

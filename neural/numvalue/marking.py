@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from fstlm.sources.tokenizer import Tokenizer
 
 # The numbers of `insert_markers`. A pattern also says where each ends.
 NUMBER = re.compile(rb"(?:(?<![0-9A-Za-z)\]])[+-])?\d+(?:/\d+|(?:\.\d+)?(?:[eE][+-]?\d+)?)")
+_IN_NUMBERS = frozenset(b"0123456789+-./eE")
 
 
 class Marked(NamedTuple):
@@ -33,13 +34,19 @@ class Marking:
         self._data = dict(zip(tokenizer.ids, tokenizer.vocabulary.data, strict=True))
 
     def numbers(self, ids: Sequence[int]) -> dict[int, str]:
-        """The first number that starts in each token, by the token's index."""
-        data = [self._data.get(i, b"\n") for i in ids]  # a special token ends a number
+        """The number of each marker, by the index of the token that follows the marker.
+
+        If two numbers start in one token, only the first is marked.
+        """
+        data = list(map(self._spelled, ids))
         ends = list(accumulate(map(len, data)))
         found: dict[int, str] = {}
         for match in NUMBER.finditer(b"".join(data)):
             found.setdefault(bisect_right(ends, match.start()), match[0].decode())
         return found
+
+    def _spelled(self, token: int) -> bytes:
+        return self._data.get(token, b"\n")  # a special token ends a number
 
     def batch(self, batch: Batch) -> Marked:
         rows, numbers = [], list[str]()
@@ -61,3 +68,39 @@ class Marking:
         padded = [row + [(row[0][0], IGNORE, 0)] * (width - len(row)) for row in rows]
         table = torch.from_numpy(np.array(padded, np.int64)).to(batch.ids.device)
         return Marked(table[..., 0], table[..., 1], table[..., 2], numbers)
+
+
+class ClosingMarking(Marking):
+    """The marker comes after the token in which a number ends, so its value reveals nothing.
+
+    A number that is `too_long` for the encoder gets none.
+    """
+
+    def __init__(
+        self, tokenizer: Tokenizer, marker: int, too_long: Callable[[str], object]
+    ) -> None:
+        super().__init__(tokenizer, marker)
+        self._too_long = too_long
+
+    def numbers(self, ids: Sequence[int]) -> dict[int, str]:
+        """A number in the last token gets no marker, since it may go on."""
+        data = list(map(self._spelled, ids))
+        ends = list(accumulate(map(len, data)))
+        found: dict[int, str] = {}
+        for match in NUMBER.finditer(b"".join(data)):
+            # A marker carries the last number before it, which must be finished.
+            found.pop(bisect_right(ends, match.start()) + 1, None)
+            found[bisect_right(ends, match.end() - 1) + 1] = match[0].decode()
+        return {k: x for k, x in found.items() if k < len(ids) and not self._too_long(x)}
+
+    def last_number(self, backwards: Iterator[int]) -> str | None:
+        """What a marker would carry after these ids, given last first. None if it cannot come."""
+        data = [self._spelled(next(backwards))]
+        if not NUMBER.search(data[0]):
+            return None
+        for token in backwards:
+            data.append(b"" if token == self._marker else self._spelled(token))
+            if not _IN_NUMBERS.issuperset(data[-1]):  # nothing before it can change the number
+                break
+        number: str = NUMBER.findall(b"".join(reversed(data)))[-1].decode()
+        return None if self._too_long(number) else number

@@ -19,35 +19,41 @@ from fstlm.neural.numvalue.backbone import (
     stored_config,
     tapped,
 )
+from fstlm.neural.numvalue.closing import ClosingSource
 from fstlm.neural.numvalue.encoders import Encoder, GRUEncoder, MLPEncoder
 from fstlm.neural.numvalue.markers import MARKER
-from fstlm.neural.numvalue.marking import Marked, Marking
+from fstlm.neural.numvalue.marking import ClosingMarking, Marked, Marking
+from fstlm.neural.numvalue.projecting import ProjectingSource
 from fstlm.neural.numvalue.source import MarkedPretrained, NumValueSource
 from fstlm.neural.tokenizers import dump_tokenizer, encode_texts, ends, restore_tokenizer
 from fstlm.sources.huggingface.architecture import Architecture
 from fstlm.sources.huggingface.source import Pretrained
 from fstlm.sources.prompt import Prompt
+from fstlm.sources.tokenizer import Tokenizer
 from fstlm.strings import Unit
 
 _MAX_DIGITS = 1000
 
 
 class NumValue(NeuralModel):
-    """A decoder-only model that writes `<num>` before each number.
+    """A decoder-only model that writes a marker, `<num>`, whose embedding is a number's value.
 
-    The marker's embedding is f(x) where the number x is given, and proj(h), from the hidden state
-    before it, where the number is still to come. Batches are plain; the model adds the markers.
+    Batches are plain, since the model adds the markers itself.
 
     Args:
         backbone: A causal model of transformers'. It gains a token and is trained in place.
         tokenizer: The backbone's own, which is copied.
-        encoder: The form of f.
+        encoder: The kind of network that f is.
         max_digits: How many digits the MLP takes in each part of a number.
-        alignment: The weight in the loss of the cosine distance between proj(h) and f(x).
+        alignment: The weight in the loss of the cosine distance between proj(h) and f(x). Only
+            the published form has that term, so any weight but 1 selects it.
         window: The most tokens that it sees as a source, if fewer than the backbone's positions.
+        form: With "closing", the default, the marker follows a number x and has the embedding
+            f(x). With "published" it precedes the number. It then has f(x) in a prompt, and
+            elsewhere proj(h), a guess from the hidden state before it.
     """
 
-    _kind, _format = "numvalue", 1
+    _kind, _format = "numvalue", 2
     scale: torch.Tensor
 
     def __init__(
@@ -59,13 +65,18 @@ class NumValue(NeuralModel):
         max_digits: int = 16,
         alignment: float = 1.0,
         window: int | None = None,
+        form: Literal["closing", "published"] | None = None,
     ) -> None:
+        if form not in ("closing", "published", None):
+            raise Error(f"form={form!r:.60} must be 'closing' or 'published'")
         if encoder not in ("gru", "mlp"):
             raise Error(f"encoder={encoder!r:.60} must be 'gru' or 'mlp'")
         if (max_digits := whole_number("max_digits", max_digits, least=1)) > _MAX_DIGITS:
             raise Error(f"max_digits={max_digits} is over {_MAX_DIGITS:,}; use the GRU encoder")
         if not isinstance(alignment, int | float) or not 0 <= alignment < math.inf:
             raise Error(f"alignment={alignment!r:.60} must be a number, at least 0")
+        if form == "closing" and alignment != 1:
+            raise Error("the alignment has no use in the closing form; drop one of the two")
         window = None if window is None else whole_number("window", window, least=2)
         require_decoder(backbone)
         bos, _ = ends(tokenizer)
@@ -95,26 +106,40 @@ class NumValue(NeuralModel):
         if not known or self._marker >= embeddings.num_embeddings:
             add_row(backbone, self._marker)
 
-        width, hidden = embeddings.embedding_dim, backbone.get_output_embeddings().in_features
+        width = embeddings.embedding_dim
         self.encoder: Encoder = (
             MLPEncoder(width, max_digits) if encoder == "mlp" else GRUEncoder(width)
         )
-        self.projection = nn.Sequential(
-            nn.LayerNorm(hidden, elementwise_affine=False), nn.Linear(hidden, width)
-        )
+        self._form, self._is_form_given = "closing", form is not None
+        if form == "published" or alignment != 1:
+            self._use_published_form()
         # Both give vectors of order one, which would drown out the backbone's small embeddings.
         ids = torch.arange(max(self._marker, len(ordinary)), device=backbone.device)
         self.register_buffer("scale", backbone.get_input_embeddings()(ids).detach().std())
         self.to(backbone.device)
 
+    def _use_published_form(self) -> None:
+        hidden = self.backbone.get_output_embeddings().in_features
+        self._form = "published"
+        self.projection = nn.Sequential(
+            nn.LayerNorm(hidden, elementwise_affine=False),
+            nn.Linear(hidden, self.encoder.output.out_features),
+        ).to(self.backbone.device)
+        vars(self).pop("_marking", None)
+
     def loss(self, batch: Batch) -> torch.Tensor:
-        """L_LM with f(x), L_LM with proj(h), and their weighted cosine distance: two passes."""
+        """The cross entropy with f(x).
+
+        The published form adds that with proj(h), from a second pass, and the cosine distance.
+        """
         marked = self._mark(batch)
         rows, columns = (marked.ids == self._marker).nonzero().T
         scored = marked.targets[rows, columns] != IGNORE
         values = self._encode(marked.numbers)
         logits, hidden = self._run(marked.ids, values)
         with_values = cross_entropy(logits.flatten(0, 1), marked.targets.flatten())
+        if self._form == "closing":
+            return with_values
         if not scored.any():
             return 2 * with_values
         guesses = self._project(hidden[rows, columns - 1])
@@ -125,10 +150,11 @@ class NumValue(NeuralModel):
         return with_values + with_guesses + self._alignment * distance
 
     def token_losses(self, batch: Batch) -> torch.Tensor:
-        """With the projection for every number that is scored. A token's includes its marker's."""
+        """A token's loss includes that of the marker before it."""
         marked = self._mark(batch)
         markers = marked.ids == self._marker
-        waiting = markers & (marked.targets != IGNORE)
+        # Before a scored number, f(x) would reveal its digits.
+        waiting = markers & (marked.targets != IGNORE) & (self._form == "published")
         table = self.scale.new_zeros(*markers.shape, self.encoder.output.out_features)
         given = zip(marked.numbers, waiting[markers].tolist(), strict=True)
         table[markers & ~waiting] = self._encode([number for number, later in given if not later])
@@ -191,15 +217,26 @@ class NumValue(NeuralModel):
         """Reading the model also shows that the backbone does not see the future."""
         name = self.backbone.name_or_path or type(self.backbone).__name__
         read = Pretrained(name, self.backbone, self.tokenizer, "byte", borrowed=True, revision=None)
-        return Marking(read.tokenizer, self._marker)
+        return self._marking_for(read.tokenizer)
+
+    def _marking_for(self, tokenizer: Tokenizer) -> Marking:
+        if self._form == "published":
+            return Marking(tokenizer, self._marker)
+        return ClosingMarking(tokenizer, self._marker, self.encoder.too_long)
 
     def _settings(self) -> dict[str, Any]:
         config = stored_config(self.backbone)
-        return {**self._options, "alignment": self._alignment, "backbone": config}
+        form = {"form": "closing"} if self._form == "closing" else {}  # version 1 names none
+        return {**self._options, **form, "alignment": self._alignment, "backbone": config}
+
+    def _prepare(self, counts: Any, resumed: Mapping[str, Any] | None) -> None:
+        is_published = resumed is not None and "form" not in resumed
+        if is_published and self._form == "closing" and not self._is_form_given:
+            self._use_published_form()
 
     @classmethod
     def _build(cls, settings: Mapping[str, Any], tokenizer: Any) -> Self:
-        options = dict(settings)
+        options = {"form": "published", **settings}
         model = cls(build_backbone(options.pop("backbone")), tokenizer, **options)
         forget_origin(model)  # those weights were nobody's choice
         return model
@@ -207,8 +244,16 @@ class NumValue(NeuralModel):
     def _source(self, name: str, unit: Unit, prompt: Prompt) -> NumValueSource:
         plain = Pretrained(name, self.backbone, self.tokenizer, unit, borrowed=False, revision=None)
         positions = min(self._positions, self._window or self._positions)
-        pretrained = MarkedPretrained(plain, self._marker, positions, self._encode, self._project)
-        return NumValueSource(pretrained, prompt)
+        is_closing = self._form == "closing"
+        pretrained = MarkedPretrained(
+            plain,
+            self._marker,
+            self._marking_for(plain.tokenizer),
+            positions,
+            self._encode,
+            None if is_closing else self._project,
+        )
+        return (ClosingSource if is_closing else ProjectingSource)(pretrained, prompt)
 
 
 def positions_of(model: NumValue) -> int:

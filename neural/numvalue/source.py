@@ -1,6 +1,7 @@
 """NumValue as a source. The marker is a token that spells nothing, so the search sums it out."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any, NoReturn, TypeAlias, cast
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -16,7 +17,6 @@ from fstlm.sources.huggingface.source import DecoderSource, Pretrained
 from fstlm.sources.logprob_cache import Columns
 from fstlm.sources.prompt import Opening, Prompt, read_prompt
 from fstlm.sources.source import Context
-from fstlm.sources.torch_source import Evaluated
 from fstlm.sources.vocabulary import Vocabulary
 
 Projection: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
@@ -25,10 +25,11 @@ Projection: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
 class _MarkedNetwork(Network):
     """Lets the ordinary evaluators and their caches serve, though they know only ids and logits.
 
-    A negative id is a marker with a vector of its own, and each row of logits ends with proj(h).
+    A negative id is a marker with a vector of its own. In the published form each row of logits
+    ends with proj(h).
     """
 
-    def __init__(self, model: Any, marker: int, project: Projection) -> None:
+    def __init__(self, model: Any, marker: int, project: Projection | None) -> None:
         super().__init__(model, borrowed=False)
         self.width: int = model.get_input_embeddings().embedding_dim
         self._marker, self._project = marker, project
@@ -46,7 +47,8 @@ class _MarkedNetwork(Network):
         vectors = torch.stack(given) if given else torch.empty(0)
         with self.running(), tapped(self.model, markers, vectors) as hidden:
             output = super().__call__(input_ids=ids.masked_fill(markers, self._marker), **inputs)
-            output.logits = torch.cat([output.logits, self._project(hidden[0])], -1)
+            if self._project is not None:
+                output.logits = torch.cat([output.logits, self._project(hidden[0])], -1)
         return output
 
 
@@ -57,13 +59,14 @@ class MarkedPretrained:
         self,
         plain: Pretrained,
         marker: int,
+        marking: Marking,
         positions: int,
         encode: Callable[[Sequence[str]], torch.Tensor],
-        project: Projection,
+        project: Projection | None,
     ) -> None:
         self.plain, self.marker, self.positions, self.encode = plain, marker, positions, encode
         self.network = _MarkedNetwork(plain.network.model, marker, project)
-        self.marking = Marking(plain.tokenizer, marker)
+        self.marking = marking
         ordinary, ids = plain.tokenizer.vocabulary, [*plain.tokenizer.ids, marker]
         self.vocabulary = Vocabulary(
             [*ordinary.names, MARKER], [*ordinary.data, b""], ordinary.unit
@@ -71,6 +74,11 @@ class MarkedPretrained:
         self.ids = [ids[index] for index in self.vocabulary.order]
         self.tokens = {i: token for token, i in enumerate(self.ids)}
         self.columns = Columns(plain.name, self.ids, plain.tokenizer.eos)
+
+    def marked_tokens(self, ids: list[int], before: Sequence[int] = ()) -> list[int]:
+        """The tokens for the network's ids, with the markers that training would give them."""
+        places = (k - len(before) for k in self.marking.numbers([*before, *ids]))
+        return [self.tokens[i] for i in _inserted(ids, dict.fromkeys(places, self.marker))]
 
 
 class _Marker(int):
@@ -82,40 +90,43 @@ class _Marker(int):
 class _Ids:
     """The network's id for a context's token."""
 
-    def __init__(self, pretrained: MarkedPretrained) -> None:
+    def __init__(
+        self, pretrained: MarkedPretrained, vector_after: Callable[[Context], torch.Tensor]
+    ) -> None:
         self._ids, self._network = pretrained.ids, pretrained.network
-        self.projections: WeakKeyDictionary[Context, torch.Tensor] = WeakKeyDictionary()
+        self._vector_after = vector_after
 
     def __getitem__(self, token: int) -> int:
         if isinstance(token, _Marker):
-            return self._network.id_of(self.projections[token.before])
+            return self._network.id_of(self._vector_after(token.before))
         return self._ids[token]
 
 
 class NumValueSource(DecoderSource):
-    """A marker may come anywhere but after another, so that sums over markers are finite.
+    """What the two forms share.
 
-    Every marker of the text has the projection. Those of the prompt, which is not scored, have
-    their numbers' values.
+    No marker follows another, so sums over markers are finite. The prompt is not scored, so its
+    markers always have their numbers' values.
     """
 
     def __init__(self, pretrained: MarkedPretrained, prompt: Prompt) -> None:
         self.pretrained, self._marker = pretrained, pretrained.tokens[pretrained.marker]
         network, plain = pretrained.network, pretrained.plain
-        opening = self._with_values(read_prompt(prompt, plain.tokenizer, None))
+        opening = read_prompt(prompt, plain.tokenizer, None)
+        self._plain_opening, opening = opening.ids, self._with_values(opening)
         positions, taken = pretrained.positions, len(opening.ids)
         if taken >= positions:
             raise Error(
                 f"with its markers the prompt takes {taken:,} tokens, and {plain.name!r} has room "
                 f"for {positions - 1:,}; shorten it"
             )
-        self._marked_ids = _Ids(pretrained)
+        self._vectors: WeakKeyDictionary[Context, torch.Tensor] = WeakKeyDictionary()
         super().__init__(
             network,
             plain.abilities,
             pretrained.vocabulary,
             pretrained.columns,
-            cast(Sequence[int], self._marked_ids),
+            cast(Sequence[int], _Ids(pretrained, self._vector_after)),
             opening,
             positions - taken,
         )
@@ -139,17 +150,14 @@ class NumValueSource(DecoderSource):
         return opening._replace(ids=_inserted(opening.ids, markers))
 
     def with_prompt(self, prompt: Prompt) -> "NumValueSource":
-        return NumValueSource(self.pretrained, prompt)
+        return type(self)(self.pretrained, prompt)
 
     def forget(self) -> None:
         super().forget()
-        self._marked_ids.projections.clear()
+        self._vectors.clear()
 
     def _from_tokenizer(self, tokens: list[int]) -> list[int]:
-        pretrained = self.pretrained
-        ids = [self.tokenizer.ids[token] for token in tokens]
-        markers = dict.fromkeys(pretrained.marking.numbers(ids), pretrained.marker)
-        return [pretrained.tokens[i] for i in _inserted(ids, markers)]
+        return self.pretrained.marked_tokens([self.tokenizer.ids[token] for token in tokens])
 
     def extend(self, context: Context, token: int) -> Context:
         if token == context.token == self._marker:
@@ -162,43 +170,9 @@ class NumValueSource(DecoderSource):
             token.before = parent
         return super()._child(parent, token)
 
-    def _logits(self, contexts: dict[Context, int]) -> Iterator[Evaluated]:
-        for wave in self._waves(contexts):
-            for found, logits in super()._logits(wave):
-                yield self._keep_projections(found, logits, contexts)
-
-    @torch.inference_mode()
-    def _keep_projections(
-        self, found: list[Context], logits: torch.Tensor, wanted: Container[Context]
-    ) -> Evaluated:
-        """Also forbids a second marker, and leaves out what ran only for its projection."""
-        projections = logits[:, -self.pretrained.network.width :]
-        for context, projection in zip(found, projections, strict=True):
-            # A copy, since a view would keep the logits of the whole pass.
-            self._marked_ids.projections.setdefault(context, projection.float().clone())
-        marked = [row for row, context in enumerate(found) if context.token == self._marker]
-        logits[marked, self.pretrained.marker] = -torch.inf
-        keep = [row for row, context in enumerate(found) if context in wanted]
-        return Evaluated([found[row] for row in keep], logits[keep])
-
-    def _waves(self, wanted: dict[Context, int]) -> list[dict[Context, int]]:
-        """Groups to run in turn, since a marker needs the last layer of the token before it."""
-        known, needed = self._marked_ids.projections, dict(wanted)
-        turns: dict[Context, int] = {}
-        for context, text in wanted.items():
-            unseen = []
-            while context.parent and context not in turns and context not in known:
-                unseen.append((context, context.parent))
-                context = context.parent
-            for node, parent in reversed(unseen):
-                waits = node.token == self._marker and parent not in known
-                turns[node] = turns.get(parent, 0) + waits
-                if waits:
-                    needed.setdefault(parent, text)
-        waves: list[dict[Context, int]] = [{} for _ in range(max(turns.values(), default=0) + 1)]
-        for context, text in needed.items():
-            waves[turns.get(context, 0)][context] = text
-        return waves
+    @abstractmethod
+    def _vector_after(self, context: Context) -> torch.Tensor:
+        """The embedding of a marker that follows the context. `_vectors` must keep it."""
 
 
 def _inserted(ids: list[int], markers: dict[int, int]) -> list[int]:

@@ -59,7 +59,7 @@ def test_a_trained_model_scores_through_treebank_and_samples(train, command):
 def test_a_run_on_a_base_resumes_and_scores(train):
     tiny.save("base", "llama")
     Path("corpus").write_text("ab a abba b\n" * 40)
-    options = "--base", "base", "--length", "100", *SHORT
+    options = "--base", "base", "--length", "100", "--interpolation", "2", *SHORT
     assert train(*options, steps=1)[0] == train(*options, "--resume")[0] == 0
     assert train(*options, folder="unbroken")[0] == 0
     resumed, unbroken = (HiCI.open(name).state_dict() for name in ("model", "unbroken"))

@@ -1,18 +1,14 @@
-"""fstlm train numvalue, what the other commands do with its folder, and the benchmark's decoder."""
+"""fstlm train numvalue, and what the other commands do with its folder."""
 
 import json
 import math
 
-import numvalue as benchmark
-import pandas as pd
 import pytest
-import torch
 
 import fstlm
 from fstlm.cli import main
 from fstlm.neural import learn_tokenizer
 from fstlm.neural.numvalue import NumValue
-from fstlm.neural.training import seeded
 from tests import tiny
 
 SMALL = ["--width", "16", "--layers", "1", "--batch-size", "16"]
@@ -29,9 +25,10 @@ def train(*options, steps=2, output="model"):
     return main(["train", "numvalue", "-o", output, "--steps", str(steps), *options])
 
 
-def test_training_on_tasks_and_using_the_result(capsys, tmp_path):
+@pytest.mark.parametrize("form", [[], ["--form", "published"]], ids=str)
+def test_training_on_tasks_and_using_the_result(form, capsys, tmp_path):
     options = [*SMALL, "--task", "max/integer", "--digits", "1", "--learning-rate", "0.02"]
-    assert train(*options, steps=10) == 0
+    assert train(*options, *form, steps=10) == 0
     reports = json.loads((tmp_path / "model/fstlm.json").read_text())["fields"]["training"]
     assert reports["reports"][-1]["held_out"] < reports["reports"][0]["held_out"] - 1
     assert train(*options, "--resume", steps=11) == 0
@@ -55,7 +52,7 @@ def test_wrapping_a_checkpoint_on_a_corpus(capsys):
     assert train("rooms.txt", "--model", "base", "--length", "32", "--encoder", "mlp") == 0
     trained = NumValue.open("model").backbone.model.embed_tokens.weight[:280]
     assert 0 < (trained - base.model.embed_tokens.weight[:280]).abs().max() < 1e-3
-    assert fstlm.load("model", unit="token").transform("Room 1")[1:] == ("<num>", "Ġ1")
+    assert fstlm.load("model", unit="token").transform("Room 1.")[1:] == ("Ġ1", "<num>", ".")
 
     again = "rooms.txt", "--model", "base", "--length", "32", "--encoder", "mlp", "--resume"
     assert train(*again, steps=3) == 0
@@ -72,6 +69,7 @@ def test_wrapping_a_checkpoint_on_a_corpus(capsys):
         (["--length", "3"], "--length has no use without a CORPUS"),
         (["--model", "base", "--width", "32"], "--width has no use with --model"),
         (["--max-digits", "3"], "--max-digits has no use without --encoder mlp"),
+        (["--form", "closing", "--alignment", "2"], "alignment has no use in the closing form"),
         (["--width", "20"], "multiple of 16"),
         (["--width", "1600000"], "at most 8,192"),
         (["--layers", "0"], "--layers=0"),
@@ -85,39 +83,3 @@ def test_bad_options_write_nothing(options, message, capsys, tmp_path):
     assert train(*options) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "model").exists()
-
-
-def test_the_benchmark_decodes_as_the_source_does():
-    tokenizer = benchmark.characters()
-    with seeded(0):
-        model = NumValue(benchmark.new_backbone(tokenizer, 16, 1, 64), tokenizer).eval()
-        model.backbone.lm_head.weight.data[-1] = 3 * torch.randn(16)  # so that it writes markers
-    questions = ["12 + 3 =", "4 + 56 =", "sci 1.5 ="]
-    lm, written = fstlm.load(model, unit="token"), []
-    for question, reply in zip(questions, benchmark.greedy(model, questions), strict=True):
-        tokens = lm.with_prompt(question).sample(top_k=1, max_symbols=benchmark.MAX_TOKENS)
-        assert reply == "".join(tokens).replace("<num>", "")
-        written += tokens
-    assert "<num>" in written
-    assert benchmark.with_counts("42 + 3.14e-5 - 1/20") == "2:42 + 1.2e-1:3.14e-5 - 1/2:1/20"
-
-
-def test_the_benchmark_leaves_room_for_long_answers_and_compares_only_equal_runs(monkeypatch):
-    def knowing(model, questions, limit):
-        """The right replies, as far as there is room for them."""
-        problems = benchmark.SortedTasks(model.tokenizer, 9, str).test_problems(2)
-        return [f" {benchmark.with_counts(problem.answer)}"[:limit] for problem in problems]
-
-    def command(line):
-        monkeypatch.setattr("sys.argv", ["numvalue.py", *line.split()])
-        benchmark.main()
-
-    monkeypatch.setattr(benchmark, "greedy", knowing)
-    monkeypatch.setattr(benchmark, "train", lambda *_, **__: None)
-    run = "run results --variants numerologic --digits 9 --problems 2"
-    command(run)
-    table = pd.read_json("results/numerologic-0.json", dtype=False)
-    assert table.exact_match.all() and table.reply.str.len().max() > benchmark.MAX_TOKENS
-    command(f"{run} --seed 1 --steps 5")
-    with pytest.raises(SystemExit, match="differ in --steps"):
-        command("report results")

@@ -4,7 +4,6 @@ import itertools
 import math
 from copy import copy
 
-import forward as oracle
 import numpy as np
 import pytest
 from sources import dna_model

@@ -3,7 +3,6 @@
 import math
 import random
 
-import forward as oracle
 import numpy as np
 import pynini
 import pytest
@@ -13,6 +12,7 @@ from sources import bigram_model, dna_model
 import fstlm
 from fstlm import EOS, grammars
 from tests.conftest import starve
+from tests.inference import forward as oracle
 
 # Model-written.
 TEXTS = [

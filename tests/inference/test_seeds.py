@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 
-import forward as oracle
 import numpy as np
 import pynini
 import pytest

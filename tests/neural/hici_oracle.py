@@ -66,7 +66,7 @@ class Equations:
 
     def prefix(self, layer, segments, i):
         s, name = self.s, f"_summarisers.{layer}"
-        own = i - 1 if s["form"] == "shifted" else i
+        own = i - 1 if s["form"] in ("gated", "shifted") else i
         if s["prefix"] == "none" or own < 0:
             return []
         covered = segments if s["form"] == "whole" else segments[: own + 1]
@@ -78,7 +78,8 @@ class Equations:
 
     def rotate(self, x, t):
         s, half, turned = self.s, len(x) // 2, x.copy()
-        position = (t % s["segment"] if s["positions"] == "segment" else t) / s["interpolation"]
+        restarts = s["positions"] == "segment" and s["form"] != "gated"
+        position = (t % s["segment"] if restarts else t) / s["interpolation"]
         for j in range(half):
             angle = position * s["rope_base"] ** (-j / half)
             turned[j] = x[j] * math.cos(angle) - x[j + half] * math.sin(angle)
@@ -108,12 +109,38 @@ class Equations:
                 ]
                 yield self.linear(f"{name}.o_proj", np.concatenate(found))
 
+    def attend_gated(self, layer, inputs):
+        """The visible tokens are numbered from 0, whatever their places in the text."""
+        name, size = f"backbone.model.layers.{layer}.self_attn", self.s["segment"]
+        group = self.s["heads"] // self.s["kv_heads"]
+        segments = [inputs[first : first + size] for first in range(0, len(inputs), size)]
+
+        def read(queries, keys, values):
+            return np.array(
+                [
+                    weighted(query, [k[h // group] for k in keys], [v[h // group] for v in values])
+                    for h, query in enumerate(queries)
+                ]
+            )
+
+        for t, x in enumerate(inputs):
+            seen = [inputs[u] for u in range(t + 1) if u == 0 or u // size >= t // size - 1]
+            keys = [self.heads(name, "k", y, place) for place, y in enumerate(seen)]
+            values = [self.heads(name, "v", y) for y in seen]
+            found = read(self.heads(name, "q", x, len(seen) - 1), keys, values)
+            if slots := self.prefix(layer, segments, t // size):
+                keys, values = ([self.heads(name, letter, y) for y in slots] for letter in "kv")
+                gates = self.w[f"_summarisers.{layer}.head_gates"]
+                found += gates[:, None] * read(self.heads(name, "q", x, 0), keys, values)
+            yield self.linear(f"{name}.o_proj", found.ravel())
+
     def logits(self, ids):
         states = [self.w["backbone.model.embed_tokens.weight"][i] for i in ids]
+        attend = self.attend_gated if self.s["form"] == "gated" else self.attend
         for layer in range(self.s["layers"]):
             name = f"backbone.model.layers.{layer}"
             inputs = [self.rms(f"{name}.input_layernorm", x) for x in states]
-            for t, read in enumerate(self.attend(layer, inputs)):
+            for t, read in enumerate(attend(layer, inputs)):
                 x = self.rms(f"{name}.post_attention_layernorm", states[t] + read)
                 gate, up = (self.linear(f"{name}.mlp.{part}_proj", x) for part in ("gate", "up"))
                 fed = self.linear(f"{name}.mlp.down_proj", gate / (1 + np.exp(-gate)) * up)

@@ -13,7 +13,8 @@ from tests import tiny
 from tests.neural.hici_models import TOKENIZER, scramble, small, some_ids
 from tests.neural.hici_oracle import Equations
 
-FORMS, PREFIXES = ("shifted", "cumulative", "whole"), ("both", "local", "global", "none")
+FORMS = "gated", "shifted", "cumulative", "whole"
+PREFIXES = "both", "local", "global", "none"
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,7 @@ FORMS, PREFIXES = ("shifted", "cumulative", "whole"), ("both", "local", "global"
     [
         *({"form": form, "prefix": prefix} for form in FORMS for prefix in PREFIXES),
         {"positions": "segment"},
+        {"positions": "segment", "form": "shifted"},
         {"interpolation": 2.5, "rope_base": 50},
         {"segment": 1, "local_slots": 1},
         {"segment": 40},
@@ -47,9 +49,10 @@ def changed_by(model, place, length=19):
     return (model(ids) != model(other)).any(-1)[0].nonzero().flatten().tolist()
 
 
+@pytest.mark.parametrize("form", ["gated", "shifted"])
 @pytest.mark.parametrize("prefix", PREFIXES)
-def test_a_later_token_never_changes_an_earlier_output(prefix):
-    model, ids = small(prefix=prefix), some_ids(1, 19)
+def test_a_later_token_never_changes_an_earlier_output(form, prefix):
+    model, ids = small(form=form, prefix=prefix), some_ids(1, 19)
     for place in range(19):
         assert changed_by(model, place)[0] == place
         torch.testing.assert_close(model(ids[:, : place + 1]), model(ids)[:, : place + 1])
@@ -62,7 +65,10 @@ def test_a_later_token_never_changes_an_earlier_output(prefix):
         ({"prefix": "global"}, 6, 18),
         ({"prefix": "local"}, 6, 15),  # a segment further for each layer
         ({"prefix": "local", "layers": 1}, 6, 11),
-        ({"prefix": "none"}, 6, 7),
+        ({"prefix": "none"}, 6, 15),
+        ({"prefix": "none", "layers": 1}, 6, 11),
+        ({"form": "shifted", "prefix": "local"}, 6, 15),
+        ({"form": "shifted", "prefix": "none"}, 6, 7),
         ({"form": "cumulative"}, 4, 18),
         ({"form": "whole"}, 0, 18),
     ],
@@ -126,7 +132,7 @@ def size(module):
 
 def test_it_adds_five_and_a_half_percent_to_llama_2_7b():
     with torch.device("meta"):
-        model = HiCI(TOKENIZER, "llama2-7b", rows=32_000)
+        model = HiCI(TOKENIZER, "llama2-7b", rows=32_000, form="shifted")
     assert size(model.backbone) == 6_738_415_616
     layer = model._summarisers[0]
     assert (size(layer.construct), size(layer.integrate)) == (8_421_376, 3_738_881)
@@ -136,7 +142,7 @@ def test_it_adds_five_and_a_half_percent_to_llama_2_7b():
 
 def test_on_a_base_g_starts_faint_and_its_queries_from_the_largest_embeddings(tmp_path):
     tiny.save(tmp_path, "llama")
-    model = HiCI.from_base(tmp_path, global_slots=2)
+    model = HiCI.from_base(tmp_path, global_slots=2, form="shifted")
     integrate = model._summarisers[1].integrate
     largest = sorted(model.backbone.model.embed_tokens.weight, key=lambda x: -x.norm())[:2]
     torch.testing.assert_close(integrate.select.slots, integrate.compress(torch.stack(largest)))
@@ -158,12 +164,12 @@ LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_fr
         ("qwen3", {"head_dim": 6}),
     ],
 )
-def test_on_a_base_the_first_segment_is_the_base_and_the_folder_stands_alone(
+def test_on_a_base_the_first_two_segments_are_the_base_and_the_folder_stands_alone(
     family, config, tmp_path
 ):
     base, ids = tiny.save(tmp_path / "base", family, **config), some_ids(2, 20)
     model = HiCI.from_base(tmp_path / "base", segment=8)
-    torch.testing.assert_close(model(ids)[:, :8], base(ids).logits[:, :8], atol=1e-4, rtol=0)
+    torch.testing.assert_close(model(ids)[:, :16], base(ids).logits[:, :16], atol=1e-4, rtol=0)
     scramble(model).save(tmp_path / "model")
     (tmp_path / "base").rename(tmp_path / "gone")
     opened = HiCI.open(tmp_path / "model")
@@ -176,14 +182,32 @@ def test_positions_are_interpolated_to_fit_the_base(tmp_path):
     tiny.save(tmp_path, "llama")
     stretched = tiny.network("llama", rope_scaling={"rope_type": "linear", "factor": 3.0})
     ids = some_ids(1, 30)
-    found = HiCI.from_base(tmp_path, length=129)(ids)  # it was made for 64
-    torch.testing.assert_close(found, stretched(ids).logits, atol=1e-4, rtol=0)
+    for asked in {"form": "shifted"}, {"segment": 32, "interpolation": 3}:
+        found = HiCI.from_base(tmp_path, length=129, **asked)(ids)  # it was made for 64
+        torch.testing.assert_close(found, stretched(ids).logits, atol=1e-4, rtol=0)
+
+
+def test_the_gated_form_interpolates_only_if_asked_and_its_gates_start_shut(tmp_path):
+    tiny.save(tmp_path, "llama")
+    model, ids = HiCI.from_base(tmp_path, length=200, segment=8), some_ids(1, 200)
+    assert model._settings()["interpolation"] == 1
+    assert torch.equal(model(ids), HiCI.from_base(tmp_path, segment=8, prefix="none")(ids))
+    with pytest.warns(UserWarning, match="two segments of 33 tokens, and .* made for 64 in all"):
+        HiCI.from_base(tmp_path, segment=33)
+
+
+def test_no_distance_grows_with_the_text():
+    model, period = small(prefix="none"), some_ids(1, 4)
+    logits = model(torch.cat([torch.zeros(1, 4, dtype=int), period.repeat(1, 5000)], 1))
+    torch.testing.assert_close(logits[:, -4:], logits[:, 16:20], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("segment", "expected"), [(64, 1), (65, 2)])
 def test_positions_that_start_again_need_only_a_segment_to_fit(segment, expected, tmp_path):
     tiny.save(tmp_path, "llama")
-    model = HiCI.from_base(tmp_path, length=1000, segment=segment, positions="segment")
+    model = HiCI.from_base(
+        tmp_path, length=1000, segment=segment, positions="segment", form="shifted"
+    )
     assert model._settings()["interpolation"] == expected
 
 
@@ -192,7 +216,7 @@ def test_positions_that_start_again_need_only_a_segment_to_fit(segment, expected
 )
 def test_the_backbone_alone_has_full_attention_over_the_longer_window(family, config, tmp_path):
     tiny.save(tmp_path / "base", family, **config)
-    model = HiCI.from_base(tmp_path / "base", length=128)
+    model = HiCI.from_base(tmp_path / "base", length=128, form="shifted")
     model.save(tmp_path / "model")
     stretched = tiny.network(family, rope_scaling={"rope_type": "linear", "factor": 2.0})
     ids, allowed = some_ids(120).tolist(), [4, 5, 6, 7, 8, 1, 2]
@@ -220,10 +244,38 @@ def test_a_run_resumes_only_from_the_same_base(tmp_path):
     assert [report.step for report in run("base", 2)] == [1, 2]
 
 
+def test_a_run_in_the_shifted_form_resumes_when_no_form_is_asked_for(tmp_path):
+    tiny.save(tmp_path / "base", "llama")
+
+    def run(folder, steps, **settings):
+        with seeded(0):
+            model = HiCI.from_base(tmp_path / "base", length=100, segment=4, **settings)
+        data = Corpus(["ab a b abba"] * 30, model.tokenizer, 12)
+        train(model, data, Schedule(steps=steps), tmp_path / folder, resume=True)
+        return model(some_ids(1, 20))
+
+    run("run", 1, form="shifted")
+    with pytest.raises(fstlm.Error, match="had form='shifted', not 'gated'"):
+        run("run", 3, form="gated")
+    assert torch.equal(run("run", 3), run("unbroken", 3, form="shifted"))
+
+
+def test_training_opens_the_gates_and_then_reaches_the_slots():
+    with seeded(0):
+        model = HiCI(TOKENIZER, segment=4)
+    module, data = model._summarisers[0], Corpus(["ab a b abba"] * 30, TOKENIZER, 12)
+    before = module.construct.value.weight.clone()
+    schedule = Schedule(steps=1, warmup=1, weight_decay=0)
+    train(model, data, schedule)
+    assert module.head_gates.all() and torch.equal(module.construct.value.weight, before)
+    train(model, data, schedule)
+    assert not torch.equal(module.construct.value.weight, before)
+
+
 def test_the_recipe_trains_lora_embeddings_and_norms_and_the_module_faster(tmp_path):
     tiny.save(tmp_path, "llama")
     with seeded(0):
-        model = HiCI.from_base(tmp_path, segment=4)
+        model = HiCI.from_base(tmp_path, segment=4, form="shifted")
     before = {name: x.clone() for name, x in model.named_parameters()}
     data = Corpus(["ab a b abba"] * 30, model.tokenizer, 12)
     train(model, data, Schedule(steps=1, warmup=1, learning_rate=1e-3, weight_decay=0))
@@ -235,7 +287,7 @@ def test_the_recipe_trains_lora_embeddings_and_norms_and_the_module_faster(tmp_p
             assert 0 < moved <= 1.001e-2, name
         else:
             assert moved == pytest.approx(1e-3 * slow, 0.01), name
-    assert [(group.rate, group.clip) for group in model._groups()] == [(1, 1), (10, 0.3)]
+    assert [(group.rate, group.clip) for group in model._groups()[:2]] == [(1, 1), (10, 0.3)]
 
 
 @pytest.mark.parametrize(
@@ -246,7 +298,7 @@ def test_the_recipe_trains_lora_embeddings_and_norms_and_the_module_faster(tmp_p
         (lambda: HiCI(TOKENIZER, segments=3), "no setting 'segments'; choose from segment,"),
         (lambda: HiCI(TOKENIZER, segment=0), "segment=0 must be a whole number"),
         (lambda: HiCI(TOKENIZER, heads=0), "heads=0 must be a whole number"),
-        (lambda: HiCI(TOKENIZER, form="causal"), "form='causal' must be one of 'shifted'"),
+        (lambda: HiCI(TOKENIZER, form="causal"), "form='causal' must be one of 'gated'"),
         (lambda: HiCI(TOKENIZER, width=30), "width=30 must be a multiple of heads=4"),
         (lambda: HiCI(TOKENIZER, bottleneck=9), "multiple of slot_heads=8"),
         (lambda: HiCI(TOKENIZER, head_width=3), "must be even"),

@@ -51,7 +51,10 @@ def full_pass(model, source, context, prompt=()):
     [
         ({}, []),
         ({}, [4, 5, 6]),
-        ({"positions": "segment"}, [4, 5, 6, 7]),
+        ({"form": "shifted"}, [4, 5, 6]),
+        ({"form": "shifted", "positions": "segment"}, [4, 5, 6, 7]),
+        ({"prefix": "none"}, [4, 5]),
+        ({"family": "qwen2", "rope_gain": 1.3}, []),
         ({"prefix": "local"}, [4, 8] * 5),
         ({"prefix": "global", "segment": 1}, [5]),
         ({"prefix": "none", "form": "whole"}, [4, 8] * 3),
@@ -156,8 +159,9 @@ def test_a_text_is_summed_over_its_tokenizations_after_any_prompt(caches):
     assert lm.with_prompt("bab a").logprob(text) == pytest.approx(expected, abs=1e-4)
 
 
-def test_the_source_checks_pass():
-    lm = fstlm.load(small())
+@pytest.mark.parametrize("form", ["gated", "shifted"])
+def test_the_source_checks_pass(form):
+    lm = fstlm.load(small(form=form))
     for checked in lm, lm >> grammars.replace({"ab": "b"}):
         testing.check_sums_to_one(checked, trials=4, max_length=12)
         testing.check_no_lookahead(checked, trials=4, max_length=12)
@@ -173,8 +177,9 @@ def test_a_published_form_fails_the_check_and_is_refused(form):
         fstlm.load(leaky)
 
 
-def test_half_precision_is_close():
-    model = small()
+@pytest.mark.parametrize("form", ["gated", "shifted"])
+def test_half_precision_is_close(form):
+    model = small(form=form, width=16)  # at a width of 8, one rounding can cost most of a nat
     half = fstlm.load(model, dtype=torch.bfloat16).logprob("ab abba ab")
     assert half == pytest.approx(by_the_equations(model, "ab abba ab"), abs=0.3)
 
@@ -205,7 +210,7 @@ def test_a_base_whose_padding_has_no_embedding_opens_again(tmp_path):
     tokenizer = tiny.byte_level()
     tokenizer.add_special_tokens({"pad_token": "[PAD]"})
     tokenizer.save_pretrained(tmp_path / "base")
-    HiCI.from_base(tmp_path / "base").save(tmp_path / "model")
+    HiCI.from_base(tmp_path / "base", segment=8).save(tmp_path / "model")
     found, expected = (fstlm.load(tmp_path / name).logprob("ab a") for name in ("model", "base"))
     assert found == pytest.approx(expected, abs=1e-4)
 

@@ -1,4 +1,4 @@
-"""The model and its source, against plain passes with `inputs_embeds` and against enumeration."""
+"""The published form, against plain passes with `inputs_embeds` and against enumeration."""
 
 import itertools
 import math
@@ -38,10 +38,10 @@ def tokenizer(**moved):
     return PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>", eos_token="</s>")
 
 
-def make(row="gpt2", **options):
+def make(row="gpt2", form="published", **options):
     backbone = tiny.network(TABLE[row][0], vocab_size=10, **TABLE[row][1])
     with seeded(0):
-        model = NumValue(backbone, tokenizer(), **options).eval()
+        model = NumValue(backbone, tokenizer(), form=form, **options).eval()
         backbone.get_output_embeddings().weight.data[NUM].normal_(std=0.3)
     return model
 
@@ -326,7 +326,7 @@ def test_only_the_mlp_has_a_longest_number():
 
 def test_a_text_that_spells_the_marker_is_text():
     bytewise = learn_tokenizer([], 257)
-    model = NumValue(tiny.network(vocab_size=257, eos_token_id=0), bytewise)
+    model = NumValue(tiny.network(vocab_size=257, eos_token_id=0), bytewise, form="published")
     assert len(bytewise) == 257
     tokens = fstlm.load(model, unit="token").transform("<num>1")
     assert tokens == (*"<num>", "<num>", "1")
@@ -359,7 +359,7 @@ def test_a_source_starts_as_the_rows_of_training_do(tmp_path):
     without = PreTrainedTokenizerFast(
         tokenizer_object=tokenizer().backend_tokenizer, eos_token="</s>"
     )
-    model = NumValue(tiny.network(vocab_size=10), without).eval()
+    model = NumValue(tiny.network(vocab_size=10), without, form="published").eval()
     first = Corpus(["a"], without, 4, ["a"]).draw(np.random.default_rng(0), 1).ids[0, 0].item()
     model.save(tmp_path)
     expected = enumerated(model, (first,))("a1", True)
@@ -372,7 +372,7 @@ def test_a_source_starts_as_the_rows_of_training_do(tmp_path):
 def test_a_folder_keeps_an_end_that_only_generation_declares(tmp_path):
     backbone = tiny.network(vocab_size=10, eos_token_id=1)
     backbone.generation_config.eos_token_id = [1, 2]
-    model = NumValue(backbone, tokenizer()).eval()
+    model = NumValue(backbone, tokenizer(), form="published").eval()
     model.save(tmp_path)
     found = fstlm.load(tmp_path, threshold=0).logprob("a")
     assert math.exp(found) == pytest.approx(enumerated(model)("a", True), rel=1e-4)
@@ -415,6 +415,7 @@ def test_version_1_still_opens():
     ("call", "message"),
     [
         (lambda: make(encoder="rnn"), "encoder='rnn'"),
+        (lambda: make(form="open"), "form='open' must be 'closing' or 'published'"),
         (lambda: make(max_digits=0), "max_digits=0"),
         (lambda: make(max_digits=10**9), "use the GRU"),
         (lambda: make(alignment=math.nan), "alignment=nan"),

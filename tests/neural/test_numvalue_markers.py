@@ -54,7 +54,7 @@ def test_against_regular_expressions():
 
 def test_a_model_marks_bytes_as_the_transducer_does():
     tokenizer = learn_tokenizer([], 257)
-    model = NumValue(tiny.network(vocab_size=257, eos_token_id=0), tokenizer)
+    model = NumValue(tiny.network(vocab_size=257, eos_token_id=0), tokenizer, form="published")
     source = pipeline_of(fstlm.load(model)).source
     for text in texts():
         tokens = source.tokenize(text.encode())

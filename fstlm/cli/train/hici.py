@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--segment", metavar="N", type=int, help="tokens in a segment")
     group.add_argument(
         "--form",
-        choices=["shifted", "cumulative", "whole"],
-        help="the last two, as published, see the future and cannot score (default: shifted)",
+        choices=["gated", "shifted", "cumulative", "whole"],
+        help="all but the first are as published; the last two see the future (default: gated)",
     )
     group.add_argument(
         "--prefix",
@@ -37,13 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--positions",
         choices=["text", "segment"],
-        help="where they count from (default: segment for the tiny preset, else text)",
+        help="where they count from in a published form (default: segment if tiny, else text)",
     )
     group.add_argument(
         "--interpolation",
         metavar="F",
         type=float,
-        help="divide positions by F (default: enough for --length to fit the base model)",
+        help="divide positions by F (default: 1; in a published form, enough to fit --length)",
     )
     loop.add_corpus_arguments(parser)
     loop.add_loop_arguments(parser)

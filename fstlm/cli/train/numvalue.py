@@ -17,6 +17,11 @@ _VOCABULARY = 1024  # learned from a corpus
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the model")
+    group.add_argument(
+        "--form",
+        choices=["closing", "published"],
+        help="whether the marker follows a number, or precedes it (default: closing)",
+    )
     group.add_argument("--encoder", choices=["gru", "mlp"], default="gru", help="(default: gru)")
     group.add_argument(
         "--max-digits", metavar="N", type=int, help="in each part of a number, for the MLP"
@@ -26,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="W",
         type=float,
         default=1.0,
-        help="the weight of the cosine distance in the loss (default: 1)",
+        help="the weight of the cosine distance in the published form's loss (default: 1)",
     )
     group.add_argument("--model", metavar="NAME", help="wrap this pretrained decoder-only model")
     group.add_argument("--width", metavar="N", type=int, help="of a new model (default: 64)")
@@ -82,6 +87,7 @@ def run(arguments: argparse.Namespace) -> None:
             max_digits=sizes["max_digits"],
             alignment=arguments.alignment,
             window=None if pretrained else window,
+            form=arguments.form,
         )
     if not pretrained:
         forget_origin(model)  # random weights, which another version of torch may draw otherwise

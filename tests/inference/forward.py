@@ -1,4 +1,4 @@
-"""Forward algorithms, each written for one case. They use nothing of fstlm; tests share them."""
+"""Forward algorithms, each written for one case. They use nothing of fstlm."""
 
 import itertools
 import math
