@@ -8,11 +8,11 @@ import random
 import statistics
 
 from common import read_paragraphs, timed
-from sources import bigram_model, dna_model
 
 from fstlm import grammars
 from fstlm.grammars import _treebank
 from tests.inference.forward import bigram_logprob, byte_bigram, protein_logprob, random_dna_model
+from tests.inference.forward_models import bigram_model, dna_model
 
 MEMORY, RESIDUES, PARAGRAPHS = 5, 2000, 10
 

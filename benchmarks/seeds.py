@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 from common import read_paragraphs
-from sources import bigram_model, dna_model
 
 import fstlm
 from fstlm import grammars
 from fstlm.inference.settings import Settings
 from fstlm.model import pipeline_of
 from tests.inference.forward import byte_bigram, random_dna_model
+from tests.inference.forward_models import bigram_model, dna_model
 
 
 def measure(lm: fstlm.LanguageModel, target: bytes, exact: float, settings: Settings, seeds: int):

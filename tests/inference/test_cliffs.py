@@ -6,7 +6,6 @@ from copy import copy
 
 import numpy as np
 import pytest
-from sources import dna_model
 
 import fstlm
 from fstlm import EOS, grammars
@@ -17,6 +16,8 @@ from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.model import pipeline_of
 from fstlm.sources.backoff import BackoffTable
+from tests.inference import forward as oracle
+from tests.inference.forward_models import dna_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*may be far off")
 

@@ -7,12 +7,12 @@ import numpy as np
 import pynini
 import pytest
 from pynini.lib import byte
-from sources import bigram_model, dna_model
 
 import fstlm
 from fstlm import EOS, grammars
 from tests.conftest import starve
 from tests.inference import forward as oracle
+from tests.inference.forward_models import bigram_model, dna_model
 
 # Model-written.
 TEXTS = [

@@ -9,7 +9,6 @@ import numpy as np
 import pynini
 import pytest
 from pynini.lib import byte, pynutil
-from sources import bigram_model, dna_model
 
 import fstlm
 from fstlm import EOS, grammars
@@ -17,6 +16,8 @@ from fstlm.inference import policy, search
 from fstlm.model import pipeline_of, settings_of
 from fstlm.testing.cases import RandomSource
 from fstlm.testing.oracle import Oracle
+from tests.inference import forward as oracle
+from tests.inference.forward_models import bigram_model, dna_model
 
 DELETE_B = fstlm.Transducer(pynini.cdrewrite(pynutil.delete("b"), "", "", byte.BYTE.star))
 DNA = oracle.random_dna_model(5)

@@ -1,4 +1,4 @@
-"""The tables of tests/inference/forward.py as models, with their finite memory declared or hidden."""
+"""The tables of the forward algorithms as models, with their memory declared or hidden."""
 
 from typing import Any
 
