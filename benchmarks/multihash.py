@@ -17,8 +17,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from common import timed
 from torch.nn.functional import cross_entropy, pad
 
+import fstlm
+from fstlm.model import pipeline_of
 from fstlm.neural import Corpus, Schedule, learn_tokenizer, train
 from fstlm.neural.data import in_rows, split_texts
 from fstlm.neural.model import IGNORE, NeuralModel
@@ -114,6 +117,17 @@ def distribution_seconds(model, texts):
     return min(times) / ids.numel()
 
 
+def surprisal_seconds(model, texts):
+    """A token, as the source works, and when it is made to score the whole vocabulary."""
+    tokens, found = sum(map(len, encode_texts(model.tokenizer, texts))), []
+    for by_ranges in True, False:
+        lm = fstlm.load(model)
+        lm.surprisal(["A first call is slow."])
+        pipeline_of(lm).source._is_normalised = by_ranges  # noqa: SLF001
+        found.append(timed(partial(lm.surprisal, texts))[1] / tokens)
+    return found
+
+
 def size(model):
     return sum(weight.numel() for weight in model.parameters())
 
@@ -190,6 +204,9 @@ def main():
             f"{rare.sum():,} rare tokens; {distribution_seconds(model, held) * 1e3:.2f} ms a row",
             flush=True,
         )
+        if name == "chain":
+            own, whole = surprisal_seconds(model, [x[:300] for x in held if len(x) > 300][:10])
+            print(f"  surprisal: {own * 1e3:.2f} ms a token, or {whole * 1e3:.2f} with whole rows")
         if foreign and seed == arguments.seeds[0]:
             expand(model, foreign, trained, held, Schedule(steps=40, warmup=5, seed=seed))
 

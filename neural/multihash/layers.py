@@ -124,6 +124,32 @@ class HashDecoder(nn.Module):
             state = state + self.mixers[k](torch.cat([state, passed], -1))
         return found
 
+    def after_first(
+        self, states: torch.Tensor, rows: torch.Tensor, signatures: torch.Tensor
+    ) -> torch.Tensor:
+        """In the chain form, each signature's log probability given its first bucket.
+
+        `rows` names the state before each. Only the buckets that compete with its own are scored.
+        """
+        trie, logs = self.table.trie(), _precise(states.new_zeros(len(rows)))
+        nodes = trie.follow(0, torch.zeros_like(rows), signatures[:, 0])
+        for k, head in enumerate(self._heads()[1:], 1):
+            above, level = trie.levels[k - 1], trie.levels[k]
+            shared, rows = torch.unique(rows * len(above.keys) + nodes, return_inverse=True)
+            states = states.index_select(0, shared // len(above.keys))
+            parents = shared % len(above.keys)
+            passed = _normalised(self.table.weight[k - 1].index_select(0, above.buckets[parents]))
+            states = states + self.mixers[k - 1](torch.cat([states, passed], -1))
+            owners, edges = trie.edges(k, parents)
+            rivals = head.index_select(0, level.buckets[edges])
+            logits = torch.linalg.vecdot(states.index_select(0, owners), rivals)
+            logits = _precise(logits) + level.priors[edges]
+            sums = log_sums(logits[:, None], owners, len(parents))[rows, 0]
+            chosen = trie.follow(k, nodes, signatures[:, k])
+            places = torch.searchsorted(owners, rows) + chosen - level.starts[nodes]
+            logs, nodes = logs + logits[places] - sums, chosen
+        return logs
+
     def forward(self, state: torch.Tensor) -> torch.Tensor:
         """The log probability of each token's signature. As published, they sum to less than 1."""
         table, states = self.table, state.flatten(0, -2)
@@ -151,7 +177,10 @@ class HashDecoder(nn.Module):
                 logits = torch.linalg.vecdot(own, head.index_select(0, buckets)[:, None])
             else:
                 logits = head[buckets] @ state.T
-            logits = _among(_precise(logits) + level.priors[level.rivals, None], parents, len(logs))
+            logits = _precise(logits) + level.priors[level.rivals, None]
+            _, groups = torch.unique_consecutive(parents, return_inverse=True)
+            count = int(groups[-1]) + 1 if len(groups) else 0
+            logits = logits - log_sums(logits, groups, count).index_select(0, groups)
             logs = logs.index_select(0, level.parents).index_add(0, level.rivals, logits)
             if k < len(self.mixers):
                 states = states.index_select(
@@ -168,12 +197,11 @@ class HashDecoder(nn.Module):
         return (self.table.weight if self.heads is None else self.heads).unbind()
 
 
-def _among(logits: torch.Tensor, groups: torch.Tensor, count: int) -> torch.Tensor:
-    """A log softmax over the rows of each group."""
-    empty, index = logits.new_zeros(count, logits.shape[1]), groups[:, None].expand_as(logits)
-    tops = empty.scatter_reduce(0, index, logits.detach(), "amax", include_self=False)
-    logits = logits - tops.index_select(0, groups)
-    return logits - empty.index_add(0, groups, logits.exp()).index_select(0, groups).log()
+def log_sums(logs: torch.Tensor, groups: torch.Tensor, count: int) -> torch.Tensor:
+    """The log of the summed exponentials of each group's rows, and -inf for a group with none."""
+    empty, index = logs.new_zeros(count, logs.shape[1]), groups[:, None].expand_as(logs)
+    tops = empty.scatter_reduce(0, index, logs.detach(), "amax", include_self=False)
+    return tops + empty.index_add(0, groups, (logs - tops.index_select(0, groups)).exp()).log()
 
 
 def _normalised(embeddings: torch.Tensor) -> torch.Tensor:

@@ -27,6 +27,7 @@ from fstlm.neural.multihash.signatures import (
     token_names,
     written_ids,
 )
+from fstlm.neural.multihash.source import ChainSource
 from fstlm.neural.tokenizers import dump_tokenizer, ends, restore_tokenizer
 from fstlm.sources.huggingface.source import Pretrained, TransformerSource
 from fstlm.sources.huggingface.tokenizer import HuggingFaceTokenizer
@@ -213,7 +214,8 @@ class MultiHashFormer(NeuralModel):
         # Casting to half precision has also rounded the rotary frequencies.
         inner.rotary_emb = type(inner.rotary_emb)(network.config).to(self.table.weight.device)
         pretrained = Pretrained(name, network, self.tokenizer, unit, borrowed=False, revision=None)
-        return TransformerSource(pretrained, prompt)
+        kind = ChainSource if self.shape.form == "chain" else TransformerSource
+        return kind(pretrained, prompt)
 
 
 def backbone(shape: Shape, tokens: int) -> Any:

@@ -94,6 +94,8 @@ def _by_spelling(name: str, rank: int, k: int, hashes: int, buckets: int) -> Ite
     """Half of the buckets are each for one of the commonest tokens.
 
     The others are shared: by a token's class in the first hash, and then by ever more of its start.
+    In the first hash, tokens that start with a space get the odd ones, and other tokens the even
+    ones. The probability that a word ends is then a sum over first buckets.
     """
     owned = (buckets - 1) // 2
     if rank % hashes == k and rank // hashes < owned:
@@ -105,7 +107,10 @@ def _by_spelling(name: str, rank: int, k: int, hashes: int, buckets: int) -> Ite
         feature = word[: 2 * k + 1].lower()
     else:
         feature = f"{word != name} {word[:1].isupper()} {word[-2:].lower()}"
-    yield owned + _bucket(feature, k, buckets - owned)
+    bucket = _bucket(feature, k, buckets - owned)
+    if k == 0 and bucket % 2 != (word != name) and buckets - owned > 2:
+        bucket += 1 if bucket == 1 else -1
+    yield owned + bucket
     yield from (owned + _bucket(name, hashes + x, buckets - owned) for x in range(_SHARED_TRIES))
 
 

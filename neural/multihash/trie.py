@@ -40,14 +40,17 @@ class SignatureTrie:
         """The edges of level k that leave some nodes with some buckets."""
         return torch.searchsorted(self.levels[k].keys, nodes * self._buckets + buckets)
 
-    def priors(self, k: int, nodes: torch.Tensor) -> torch.Tensor:
-        """A row for each node, with -inf for the buckets that do not follow it."""
+    def edges(self, k: int, nodes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """All the edges of level k that leave some nodes, as indices into `nodes` and edges."""
         level = self.levels[k]
         firsts = level.starts[nodes]
         sizes = level.starts[nodes + 1] - firsts
         rows = torch.repeat_interleave(sizes)
-        edges = (
-            torch.arange(len(rows), device=rows.device) + (firsts + sizes - sizes.cumsum(0))[rows]
-        )
+        places = torch.arange(len(rows), device=rows.device)
+        return rows, places + (firsts + sizes - sizes.cumsum(0))[rows]
+
+    def priors(self, k: int, nodes: torch.Tensor) -> torch.Tensor:
+        """A row for each node, with -inf for the buckets that do not follow it."""
+        level, (rows, edges) = self.levels[k], self.edges(k, nodes)
         found = level.priors.new_full((len(nodes), self._buckets), -torch.inf)
         return found.index_put((rows, level.buckets[edges]), level.priors[edges])

@@ -1,8 +1,11 @@
 """The default form of MultiHashFormer: the chain rule over signatures, with a unigram prior."""
 
 import math
+import pickle
 from collections import Counter
 from dataclasses import replace
+from functools import reduce
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -12,11 +15,14 @@ from scipy.special import logsumexp
 import fstlm
 from fstlm import testing
 from fstlm.cli import main
+from fstlm.model import pipeline_of
 from fstlm.neural import Corpus, Schedule, learn_tokenizer, train
 from fstlm.neural.data import pad
 from fstlm.neural.multihash import UNASSIGNED, MultiHashFormer, Shape, extend_tokenizer, layers
+from fstlm.neural.multihash import source as chain_source
 from fstlm.neural.tokenizers import encode_texts
 from fstlm.neural.training import seeded
+from fstlm.sources.source import Queries
 from tests import tiny
 from tests.neural.test_multihash import ENGLISH, RUSSIAN, TINY, Equations, random_model
 
@@ -98,6 +104,57 @@ def test_the_source_checks_pass_also_in_half_precision():
         check(model.hash_ids(), trials=4, max_length=10)
     found = fstlm.load(model, unit="token", dtype="bfloat16").next_logprobs(())
     assert dict(found) == pytest.approx(oracle_next(model, ()), abs=0.2, rel=0.03)
+
+
+@pytest.mark.parametrize("changes", SHAPES)
+@pytest.mark.parametrize("cost", [0, 3, 100])
+def test_the_mass_of_every_range_follows_the_equations(changes, cost, monkeypatch):
+    """By signatures alone, by both ways in one call, and by whole distributions."""
+    monkeypatch.setattr(chain_source, "_TOKENS_A_SIGNATURE", cost)
+    monkeypatch.setattr(chain_source, "_SIGNATURES_AT_ONCE", 7)
+    model = chain_model(**changes)
+    lm = pickle.loads(pickle.dumps(fstlm.load(model, unit="token")))
+    source = pipeline_of(lm).source
+    names = [*source.vocabulary.names, fstlm.EOS]
+    histories = [(), ("b",), ("b", "ab")]
+    contexts = [reduce(source.extend, map(names.index, x), source.start) for x in histories]
+    ranges = [(0, 1, 2), *((k, *x) for k in (1, 2) for x in combinations(range(len(names) + 1), 2))]
+    slots = np.arange(len(ranges))
+    found = source.log_masses(
+        Queries(contexts, np.zeros(3, int), *np.array(ranges).T, slots, len(ranges) + 1)
+    )
+    rows = [[oracle_next(model, history)[name] for name in names] for history in histories]
+    expected = [logsumexp(rows[k][low:high]) for k, low, high in ranges]
+    assert found == pytest.approx([*expected, -math.inf], abs=1e-4)
+    assert source.top_tokens(contexts[0], 0, len(names), 1)[0] == np.argmax(rows[0])
+
+
+def test_words_are_scored_without_the_whole_vocabulary():
+    generator = np.random.default_rng(0)
+    words = ["".join(generator.choice(list("abcdefghijklmnop"), 5)) for _ in range(1500)]
+    texts = [" ".join(generator.choice(words, 8)) for _ in range(900)]
+    with seeded(0):
+        model = MultiHashFormer(learn_tokenizer(texts, 2000), replace(SMALL, buckets=64))
+    lm, whole = fstlm.load(model), fstlm.load(model)
+    pipeline_of(whole).source._is_normalised = False
+    expected = whole.surprisal(texts[:2]).surprisal_bits
+    assert lm.surprisal(texts[:2]).surprisal_bits.tolist() == pytest.approx(
+        list(expected), abs=1e-3
+    )
+    source = pipeline_of(lm).source
+    assert 3 * len(source._logprobs.rows) < len(source._states)
+
+
+def test_temperature_and_damaged_weights_take_the_whole_distribution(monkeypatch):
+    monkeypatch.setattr(chain_source, "_TOKENS_A_SIGNATURE", 0)
+    model = chain_model()
+    logs = {name: value / 2 for name, value in oracle_next(model, ()).items()}
+    found = fstlm.load(model, unit="token", temperature=2).prefix_logprob(("b",))
+    assert found == pytest.approx(logs["b"] - logsumexp(list(logs.values())), abs=1e-4)
+    lm = fstlm.load(model, unit="token")
+    pipeline_of(lm).source._decoder.table.weight.data.fill_(math.nan)
+    with pytest.raises(fstlm.Error, match="nan"):
+        lm.prefix_logprob(("b",))
 
 
 def test_a_special_token_is_no_target():
