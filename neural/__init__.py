@@ -1,4 +1,4 @@
-"""Neural models and probes, a package each, and the loop that trains them. This loads torch."""
+"""Trainable models, probes, and the loop that trains the models. Importing this loads torch."""
 
 from fstlm.neural.data import Corpus
 from fstlm.neural.tokenizers import learn_tokenizer

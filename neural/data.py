@@ -1,4 +1,4 @@
-"""What the loop trains on: texts packed into rows of tokens, and a part held out."""
+"""The training data: texts packed into rows of tokens, and a part that is held out."""
 
 import hashlib
 import warnings
@@ -17,31 +17,46 @@ from fstlm.neural.tokenizers import encode_texts, ends, listed_texts, skipped_sh
 
 _HELD_OUT_SHARE = 0.05
 _HELD_OUT_TOKENS = 8192  # scored at each report
-_UNKNOWN_SHARE = 0.01  # that is worth a warning
+_UNKNOWN_SHARE = 0.01  # a greater share of unknown tokens or skipped characters gets a warning
 
 
 class Data(ABC):
-    digest: str  # of all that decides the batches, so that a run resumes only on the same data
+    """What `train` takes its batches from."""
+
+    digest: str  # a hash of all that decides the batches, so a run resumes only on the same data
     counts: NDArray[np.int64] | None = None  # how often each id is a target, if that is known
 
     @abstractmethod
     def draw(self, random: np.random.Generator, size: int) -> Batch:
-        """Rows to train on, decided by `random` alone."""
+        """Returns `size` rows to train on, which depend on `random` alone."""
 
     @abstractmethod
     def held_out(self, size: int) -> Iterator[Batch]:
-        """Always the same rows, which training never sees."""
+        """Yields the same batches at each call, of `size` rows that training never sees."""
 
 
 class Corpus(Data):
-    """Texts end to end, each followed by EOS. A row is BOS and then a stretch of them.
+    """Texts as rows of tokens, for `train`.
 
-    Rows begin where a text does, and inside one that is longer than a row.
+    The texts are held in memory and laid end to end, each followed by EOS. A row is BOS and then a
+    stretch of them. It is drawn at random from the stretches that begin where a text does, or a
+    whole number of rows into a text. Text that spells a special token is treated as ordinary text.
+
+    BOS is the token that the tokenizer puts before a text, or else the one that it declares, or
+    else EOS. There is a warning if the tokenizer skips over 1% of the characters, or if over 1% of
+    the tokens are its unknown token.
 
     Args:
-        texts: To train on.
-        length: The tokens in a row.
-        held_out: Other texts. By default the last twentieth of `texts` is set aside.
+        texts: The texts to train on.
+        tokenizer: The result of `learn_tokenizer`, or any fast tokenizer from transformers.
+        length: The number of tokens in a row.
+        held_out: The texts on which the held-out loss is measured. The default is the last
+            twentieth of `texts`, which is then not trained on. Only the first 8,192 tokens are
+            scored, or one row if that is longer.
+
+    Raises:
+        Error: There is too little text, or the tokenizer has no EOS or puts several tokens before a
+            text.
     """
 
     def __init__(
@@ -68,7 +83,7 @@ class Corpus(Data):
         ):
             warnings.warn(
                 f"{lost:.0%} of the tokens are {tokenizer.unk_token}, which hides their text and "
-                "flatters the loss; use another tokenizer, or learn one",
+                "lowers the loss; use another tokenizer, or learn one",
                 stacklevel=2,
             )
         if (skipped := skipped_share(tokenizer, texts)) > _UNKNOWN_SHARE:
@@ -92,7 +107,7 @@ class Corpus(Data):
 
 
 def split_texts(texts: Iterable[str]) -> tuple[list[str], list[str]]:
-    """All but the last twentieth, and that. The cut is between texts unless one is very long."""
+    """Splits off the last twentieth. The cut is between texts unless one is very long."""
     trained, held = listed_texts("texts", texts), list[str]()
     wanted = max(round(sum(map(len, trained)) * _HELD_OUT_SHARE), 1)
     while wanted > 0:
@@ -109,13 +124,13 @@ def split_texts(texts: Iterable[str]) -> tuple[list[str], list[str]]:
 
 
 def in_rows(tokens: list[int], bos: int, length: int, size: int) -> Iterator[Batch]:
-    """Batches in which each token is a target once."""
+    """Returns batches in which each token is a target once."""
     rows = [[bos, *tokens[first : first + length]] for first in range(0, len(tokens), length)]
     return (pad(rows[first : first + size]) for first in range(0, len(rows), size))
 
 
 def pad(rows: Sequence[list[int]]) -> Batch:
-    """Each id after a row's first is a target."""
+    """Makes a batch of rows of any lengths. Each id after a row's first is a target."""
     width = max(map(len, rows))
     ids = [row[:-1] + row[:1] * (width - len(row)) for row in rows]
     targets = [row[1:] + [IGNORE] * (width - len(row)) for row in rows]

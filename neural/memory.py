@@ -1,4 +1,4 @@
-"""Refusing what cannot fit: Linux grants any memory, and then kills the process that uses it."""
+"""Refusing a model that cannot fit in memory, before Linux kills the process for using too much."""
 
 from contextlib import suppress
 from functools import cache
@@ -13,7 +13,7 @@ _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def require_memory(needed: int, parameters: int, purpose: str, way_out: str) -> None:
-    """`needed` is all that a model of so many parameters holds at once, in bytes."""
+    """Raises `LimitError` unless `needed` bytes, all that the model holds at once, will fit."""
     needed += _LIBRARIES
     if needed > (total := total_memory()):
         raise LimitError(
@@ -24,7 +24,7 @@ def require_memory(needed: int, parameters: int, purpose: str, way_out: str) -> 
 
 @cache
 def total_memory() -> int:
-    """The machine's bytes, or the lower limit of a container or a cluster's job."""
+    """Returns the machine's memory in bytes, or the lower limit of a container or cluster job."""
     limits = [int(psutil.virtual_memory().total)]
     with suppress(OSError):
         for line in _MEMBERSHIP.read_text().splitlines():

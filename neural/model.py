@@ -22,9 +22,9 @@ Folder: TypeAlias = str | os.PathLike[str]
 
 
 class Batch(NamedTuple):
-    """Rows are padded on the right, where a causal model cannot see it."""
+    """Rows of token ids. They are padded on the right, where a causal model cannot see it."""
 
-    ids: torch.Tensor  # rows, positions
+    ids: torch.Tensor  # (rows, positions)
     targets: torch.Tensor  # the id that follows each, or IGNORE
 
     def to(self, device: torch.device) -> "Batch":
@@ -40,7 +40,13 @@ class Group(NamedTuple):
 
 
 class NeuralModel(torch.nn.Module, ABC):
-    """A PyTorch model with its tokenizer. Not for users to subclass."""
+    """A `torch.nn.Module` with its tokenizer, which `train` can train. Do not subclass it.
+
+    `fstlm.load` takes such a model's folder, or the model itself, which it copies.
+
+    Attributes:
+        tokenizer: The model's tokenizer, from transformers.
+    """
 
     _kind: ClassVar[str]
     _format: ClassVar[int]  # the version of its folders
@@ -52,33 +58,36 @@ class NeuralModel(torch.nn.Module, ABC):
 
     @abstractmethod
     def loss(self, batch: Batch) -> torch.Tensor:
-        """What training minimises."""
+        """Returns the loss that training minimises."""
 
     @abstractmethod
     def token_losses(self, batch: Batch) -> torch.Tensor:
-        """Each target's negative log probability in nats, and 0 where it is IGNORE."""
+        """Returns each target's negative log probability in nats, and 0 for padding."""
 
     @abstractmethod
     def _settings(self) -> dict[str, Any]:
-        """All that `_build` needs, as JSON values."""
+        """Returns all that `_build` needs, as JSON values."""
 
     @classmethod
     @abstractmethod
     def _build(cls, settings: Mapping[str, Any], tokenizer: Any) -> Self:
-        """A model of that shape, whose weights will be overwritten."""
+        """Makes a model with these settings, whose weights will be overwritten."""
 
     @abstractmethod
     def _source(self, name: str, unit: Unit, prompt: Prompt) -> Source:
-        """It may keep the model, which nothing else will change."""
+        """Makes a source from the model. It may keep the model, which nothing else will change."""
 
     def _prepare(self, counts: Any, resumed: Mapping[str, Any] | None) -> None:
-        """Before training, with the data's `counts`, and the settings of a run that goes on."""
+        """Is called before training, with the data's `counts` or a resumed run's settings."""
 
     def _groups(self) -> list[Group]:
         return [Group([weight for weight in self.parameters() if weight.requires_grad])]
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Rotary frequencies keep their precision, as `from_pretrained` leaves them."""
+        """Moves or casts the model as in PyTorch, but rotary frequencies keep their precision.
+
+        `from_pretrained` treats them in the same way.
+        """
         buffers = self.named_buffers(remove_duplicate=False)
         kept = {name: buffer for name, buffer in buffers if name.endswith("inv_freq")}
         super().to(*args, **kwargs)
@@ -88,13 +97,29 @@ class NeuralModel(torch.nn.Module, ABC):
         return self
 
     def save(self, folder: Folder) -> None:
-        """Writes a folder that `fstlm.load` and `open` take, whole or not at all."""
+        """Writes the model and its tokenizer to a folder that `fstlm.load` and `open` can read.
+
+        The model is written whole or not at all, and other files beside it are left alone. The
+        optimiser's state, which `train` also stores, is left out. That state is twice the size of
+        the trained weights, so to share a model, `open` it and `save` it elsewhere.
+
+        Args:
+            folder: A new or empty folder, or one with a model of the same kind, which is replaced.
+        """
         path = os.path.expanduser(as_path(folder))
         write_folder(path, self._kind, self._format, self._contents())
 
     @classmethod
     def open(cls, folder: Folder) -> Self:
-        """The model in a folder, on the CPU and in float32."""
+        """Reads the model in a folder, on the CPU, in float32 and in evaluation mode.
+
+        It needs no file outside the folder, and runs no code from it. Folders from every earlier
+        version of fstlm can be opened.
+
+        Raises:
+            Error: The folder is damaged, or holds no model of this kind.
+            LimitError: The model does not fit in this machine's memory.
+        """
         path = os.path.expanduser(as_path(folder))
         kind = kind_of(path)
         if kind != cls._kind:
@@ -119,7 +144,7 @@ class NeuralModel(torch.nn.Module, ABC):
 
 
 class Internals(NamedTuple):
-    """What the training loop needs to know of a model. No user sees it."""
+    """The private parts of a model that the training loop needs."""
 
     kind: str
     version: int
@@ -136,7 +161,7 @@ def internals_of(model: NeuralModel) -> Internals:
 
 
 def mark_origin(model: NeuralModel) -> None:
-    """Says that the weights are a user's choice, so a run from others is not this model's."""
+    """Records a hash of the weights, so that a run that began from others cannot be resumed."""
     digest = hashlib.sha256()
     for _, tensor in sorted(_tensors(model).items()):
         digest.update(as_array(tensor))
@@ -160,12 +185,12 @@ def restore_weights(model: NeuralModel, arrays: Mapping[str, Any]) -> None:
 
 
 def _tensors(model: NeuralModel) -> dict[str, torch.Tensor]:
-    """Tied weights come once, under their first name."""
+    """Returns the model's tensors by name. Tied weights come once, under their first name."""
     named = {id(x): (name, x) for name, x in reversed(model.state_dict(keep_vars=True).items())}
     return dict(named.values())
 
 
 def as_array(tensor: torch.Tensor) -> Any:
-    """In a type that NumPy has."""
+    """Converts a tensor to a NumPy array. Every floating-point type becomes float32."""
     tensor = tensor.detach().cpu().contiguous()
     return (tensor.float() if tensor.is_floating_point() else tensor).numpy()

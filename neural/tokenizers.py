@@ -23,7 +23,19 @@ _LONG_RUN = re.compile(r"\S{256}(?=\S)|\s{256}(?=\s)")
 
 
 def learn_tokenizer(texts: Iterable[str], size: int) -> Any:
-    """Byte-level BPE of at most `size` tokens, so that it spells any text. 257 gives bytes."""
+    """Learns a byte-level BPE tokenizer, which can spell any text.
+
+    A word of over 256 characters, such as a genome, is cut into parts for learning, since the time
+    grows with the square of a word's length.
+
+    Args:
+        texts: The texts to learn from.
+        size: The greatest number of tokens, from 257 to 16,777,216. With 257, the tokens are the
+            bytes and `<|endoftext|>`, which is both BOS and EOS.
+
+    Returns:
+        A fast tokenizer from transformers.
+    """
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
     from transformers import PreTrainedTokenizerFast
 
@@ -41,7 +53,7 @@ def learn_tokenizer(texts: Iterable[str], size: int) -> Any:
 
 
 def borrow_tokenizer(name: str) -> Any:
-    """That of a Hugging Face model, by its name or folder."""
+    """Opens the tokenizer of a Hugging Face model, by its name or folder."""
     if kind_of(name) is not None:
         raise Error(
             f"{name!r} is from fstlm train, not Hugging Face; open the model in Python, and give "
@@ -57,7 +69,7 @@ def borrow_tokenizer(name: str) -> Any:
 
 
 def ends(tokenizer: Any) -> tuple[int, int]:
-    """The ids that start and end a text. EOS stands in for a missing BOS."""
+    """Returns the ids that start and end a text. EOS is used in place of a missing BOS."""
     if not hasattr(tokenizer, "added_tokens_decoder"):
         raise Error(f"tokenizer={tokenizer!r:.60} must be one of transformers'")
     eos = next((i for i in (tokenizer.eos_token_id, tokenizer.sep_token_id) if i is not None), None)
@@ -68,7 +80,7 @@ def ends(tokenizer: Any) -> tuple[int, int]:
 
 
 def _put_first(tokenizer: Any) -> list[int]:
-    """What its template puts before a text. A source starts with that, whatever BOS is declared."""
+    """Returns the ids that its template puts before a text, which override a declared BOS."""
     from tokenizers import Tokenizer, models
 
     template = getattr(getattr(tokenizer, "backend_tokenizer", None), "post_processor", None)
@@ -87,7 +99,7 @@ def _put_first(tokenizer: Any) -> list[int]:
 
 
 def encode_texts(tokenizer: Any, texts: list[str]) -> list[list[int]]:
-    """With nothing added or cut. Text that spells a special token is text."""
+    """Returns each text's ids, with nothing added or cut, and no text read as a special token."""
     backend = _backend(tokenizer)
     backend.encode_special_tokens = True
     # Some models, such as T5's, have the special tokens among their ordinary pieces too.
@@ -112,7 +124,7 @@ def encode_texts(tokenizer: Any, texts: list[str]) -> list[list[int]]:
 
 
 def skipped_share(tokenizer: Any, texts: list[str]) -> float:
-    """Of the characters. A BPE with no unknown token passes over what it lacks, without a sign."""
+    """Returns the share of the characters that a BPE with no unknown token silently skips."""
     from tokenizers import models
 
     backend = tokenizer.backend_tokenizer
@@ -133,7 +145,7 @@ def skipped_share(tokenizer: Any, texts: list[str]) -> float:
 
 
 def dump_tokenizer(tokenizer: Any) -> NDArray[np.uint8]:
-    """JSON as an array, so that the checksum of a folder covers it."""
+    """Returns the tokenizer as an array of JSON bytes, so that a folder's checksum covers it."""
     roles = {role: str(token) for role in _ROLES if (token := getattr(tokenizer, role, None))}
     stored = {
         "pipeline": json.loads(_backend(tokenizer).to_str()),
@@ -156,7 +168,7 @@ def restore_tokenizer(array: NDArray[np.uint8]) -> Any:
 
 
 def _backend(tokenizer: Any) -> Any:
-    """A copy that neither cuts nor pads."""
+    """Returns a copy of the tokenizer's back end that neither truncates nor pads."""
     try:
         backend = tokenizer.backend_tokenizer
         backend = type(backend).from_str(backend.to_str())
@@ -171,7 +183,7 @@ def _backend(tokenizer: Any) -> Any:
 
 
 def short_runs(texts: Iterable[str]) -> Iterator[str]:
-    """Cut inside very long words, such as a genome: BPE's training is quadratic in their length."""
+    """Cuts texts inside very long words, since BPE's training is quadratic in a word's length."""
     for text in texts:
         cuts = [0, *(run.end() for run in _LONG_RUN.finditer(text)), len(text)]
         yield from (text[start:end] for start, end in pairwise(cuts))
@@ -192,5 +204,5 @@ def listed_texts(name: str, texts: Iterable[str], *, or_empty: bool = False) -> 
 
 
 def table_rows(tokenizer: Any) -> int:
-    """How many embeddings its ids need."""
+    """Returns how many embeddings the tokenizer's ids need."""
     return int(max(tokenizer.get_vocab().values())) + 1

@@ -40,14 +40,25 @@ _SAVE_SECONDS = 60.0
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """The rate rises for `warmup` steps, then stays, or falls along a cosine to a tenth."""
+    """How long and how fast `train` trains.
+
+    Attributes:
+        steps: The number of updates in all, counting those before a run was resumed.
+        batch_size: The number of rows in a step.
+        learning_rate: The peak learning rate, from 0 to 1.
+        warmup: The number of steps over which the rate rises linearly to its peak.
+        decay: After the warm-up, `"cosine"` lowers the rate to a tenth at the last step, and
+            `"constant"` keeps it.
+        weight_decay: AdamW's weight decay, from 0 to 1. It applies to matrices only.
+        seed: The seed for each step's rows and dropout.
+    """
 
     steps: int
     batch_size: int = 8
     learning_rate: float = 3e-3
     warmup: int = 20
     decay: Literal["cosine", "constant"] = "cosine"
-    weight_decay: float = 0.1  # of matrices only
+    weight_decay: float = 0.1
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -62,7 +73,7 @@ class Schedule:
             raise Error(f"decay={self.decay!r:.60} must be 'cosine' or 'constant'")
 
     def rate(self, step: int) -> float:
-        """For the step with this number, from 1."""
+        """Returns the learning rate for a step. Steps are counted from 1."""
         if step <= self.warmup:
             return self.learning_rate * step / self.warmup
         if self.decay == "constant":
@@ -72,9 +83,17 @@ class Schedule:
 
 
 class Report(NamedTuple):
+    """The losses at one step of training.
+
+    Attributes:
+        step: The number of updates so far.
+        loss: The mean of the model's own training loss since the last report.
+        held_out: The loss on the held-out data, in nats a token.
+    """
+
     step: int
-    loss: float  # the mean of the model's own loss since the last report
-    held_out: float  # nats a token
+    loss: float
+    held_out: float
 
 
 def train(
@@ -88,14 +107,40 @@ def train(
     device: Any = None,
     progress: bool = False,
 ) -> list[Report]:
-    """Trains `model` in place, and returns about ten reports.
+    """Trains a model in place, and leaves it in evaluation mode.
+
+    The optimiser is AdamW, with betas 0.9 and 0.95. Gradients are clipped to norm 1 unless the
+    model says otherwise. Training is in float32 on one device, and has not been run on a GPU.
+
+    A step's rows and dropout depend only on the seed and the step's number, so on one CPU a resumed
+    run equals an unbroken one bit for bit. Ctrl-C waits for an update, a report or a save that is
+    under way; a second Ctrl-C does not.
 
     Args:
-        folder: Receives the model and the optimiser's state every minute, and on stopping.
-        resume: Go on from the folder's last step, if it has one. Only `steps` may have changed.
-        overwrite: Replace a model that the folder holds. An interrupt in the first minute keeps it.
-        device: As in PyTorch. The default is a GPU if there is one.
-        progress: Show a bar and the reports on standard error.
+        model: A `MultiHashFormer`, `HiCI` or `NumValue`.
+        data: A `Corpus`, or NumValue's `Tasks`.
+        schedule: The number of steps, the learning rate and the seed.
+        folder: Receives the model and the optimiser's state every minute, at the end and on Ctrl-C.
+            One that already holds a model needs `resume` or `overwrite`. One whose `fstlm.json`
+            cannot be read is never overwritten, so delete it first. Other files beside a model are
+            left alone.
+        resume: Whether to continue the run in `folder`. If there is none, a new one starts. The
+            data, tokenizer, settings and starting model must be the same. Only the schedule's
+            `steps` may change, and the rate then follows the new schedule.
+        overwrite: Whether to replace the model in `folder`. Ctrl-C in the first minute keeps the
+            old model.
+        device: A device, as in PyTorch. The default is a GPU if there is one.
+        progress: Whether to show a progress bar and the reports on standard error.
+
+    Returns:
+        About ten reports, as named tuples. `step` is the number of updates so far, `loss` is the
+            mean training loss since the last report, and `held_out` is the held-out loss in nats a
+            token.
+
+    Raises:
+        Error: The folder cannot be used or resumed, or a loss is not finite. Such a step is never
+            saved.
+        LimitError: Training ran out of memory.
     """
     if not isinstance(model, NeuralModel) or not isinstance(data, Data):
         raise Error("train takes a model of fstlm.neural's, then data such as a Corpus")
@@ -104,15 +149,15 @@ def train(
     if folder is None and resume:
         raise Error("resume needs the folder of the run")
     path = None if folder is None else os.path.expanduser(as_path(folder))
-    going_on = path is not None and check_output(path, internals_of(model).kind, resume, overwrite)
+    is_resumed = path is not None and check_output(path, internals_of(model).kind, resume, overwrite)
     place = chosen_device(device)
-    if path is not None and going_on:
+    if path is not None and is_resumed:
         run = _resumed(model, data, schedule, place, path)
     else:
         run = _Run(model, data, schedule, place)
         internals_of(model).prepare(data.counts, None)
-    # An --overwrite that is stopped at once was a slip, and must not cost the old model.
-    spare = path is not None and overwrite and os.path.exists(os.path.join(path, MANIFEST))
+    # An overwrite that is stopped at once was probably a mistake, so the old model is kept.
+    keeps_old = path is not None and overwrite and os.path.exists(os.path.join(path, MANIFEST))
     saved, saved_step = time.monotonic(), run.step
     every = math.ceil(schedule.steps / _REPORTS)
     with (
@@ -138,9 +183,9 @@ def train(
                     due = run.step == schedule.steps or time.monotonic() - saved >= _SAVE_SECONDS
                     if path is not None and due:
                         run.save(path)
-                        saved, saved_step, spare = time.monotonic(), run.step, False
+                        saved, saved_step, keeps_old = time.monotonic(), run.step, False
         except KeyboardInterrupt:
-            if path is not None and run.whole and run.step > saved_step and not spare:
+            if path is not None and run.whole and run.step > saved_step and not keeps_old:
                 run.save(path)
             raise
         if not run.reports or run.reports[-1].step < run.step:  # resumed with no step left
@@ -150,7 +195,7 @@ def train(
 
 
 def check_output(folder: str, kind: str, resume: bool, overwrite: bool) -> bool:
-    """Refuses a folder where something would be lost. True if there is a run to go on with."""
+    """Refuses a folder where something would be lost. Returns whether it has a run to resume."""
     if resume and overwrite:
         raise Error("resume and overwrite contradict each other; give one")
     taken = os.path.exists(os.path.join(folder, MANIFEST))
@@ -179,7 +224,7 @@ def seeded(*seeds: int) -> Iterator[np.random.Generator]:
 
 
 def held_out_loss(model: NeuralModel, batches: Iterator[Any]) -> float:
-    """In nats a token."""
+    """Returns the mean loss over the batches, in nats a token."""
     device = next(model.parameters()).device
     total, count = 0.0, 0
     model.eval()
@@ -192,7 +237,7 @@ def held_out_loss(model: NeuralModel, batches: Iterator[Any]) -> float:
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Holds one Ctrl-C back until the block ends. A second comes at once."""
+    """Delays one Ctrl-C until the block ends. A second one interrupts at once."""
     usual = signal.getsignal(signal.SIGINT)
     if not callable(usual) or threading.current_thread() is not threading.main_thread():
         yield
@@ -216,15 +261,14 @@ def _uninterrupted() -> Iterator[None]:
 def _memory_errors() -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:  # the CPU's allocator has no kind of its own
+    except RuntimeError as error:  # the CPU's allocator has no exception class of its own
         if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(error):
             raise
         raise LimitError("training ran out of memory; use fewer or shorter rows") from error
 
 
 class _Run:
-    """A step's batch and dropout depend only on the seed and its number, so no random state is
-    stored, and a resumed run equals an unbroken one."""
+    """The state of a run. It holds no random state, since each step is seeded by its number."""
 
     def __init__(
         self, model: NeuralModel, data: Data, schedule: Schedule, device: torch.device

@@ -14,10 +14,10 @@ class MapEntry(Row):
 
 @layout
 class Map(Fields):
-    """From integers to integers. Setting `entries.size` to 0 empties it at no cost."""
+    """A hash map of integers. Setting `entries.size` to 0 empties it at no cost."""
 
     entries: Table[MapEntry]
-    chains: Table[int]  # the last entry of each; stale unless that entry says so too
+    chains: Table[int]  # each chain's last entry; stale unless that entry names the chain
 
 
 @layout
@@ -28,19 +28,19 @@ class HeapItem(Row):
 
 @compiled
 def uniform(digest: int) -> float:
-    """A number in [0, 1) from a result of `mix`."""
+    """Turns a result of `mix` into a number in [0, 1)."""
     return (digest & (1 << 53) - 1) / (1 << 53)
 
 
 @compiled
 def pair(first: int, second: int) -> int:
-    """One key for two numbers."""
+    """Packs two numbers into one key."""
     return (first << 32) + second
 
 
 @compiled
 def mix(digest: int, value: int) -> int:
-    """A hash of both, with the steps of SplitMix64."""
+    """Hashes two numbers together, with the steps of SplitMix64."""
     x = digest * 0x2545F4914F6CDD1D + value - 0x61C8864680B583EB
     x = (x ^ (x >> 30 & 0x3FFFFFFFF)) * -0x40A7B892E31B1A47
     x = (x ^ (x >> 27 & 0x1FFFFFFFFF)) * -0x6B2FB644ECCEEE15
@@ -73,7 +73,7 @@ def get(mapping: Map, key: int) -> int:
 
 @compiled
 def put(mapping: Map, key: int, value: int) -> int:
-    """Returns the value."""
+    """Stores a value under a key, and returns the value."""
     first = add(mapping.entries, key, value)
     if 2 * first >= len(mapping.chains):
         resize(mapping.chains, 4 * len(mapping.chains) or 64)
@@ -103,7 +103,7 @@ def push(heap: Table[HeapItem], key: float, value: int) -> None:
 
 @compiled
 def pop(heap: Table[HeapItem]) -> int:
-    """The value with the least key, and of those the least."""
+    """Removes and returns the value with the least key. Ties go to the least value."""
     least, last = heap[0].value, len(heap) - 1
     key, value = heap[last].key, heap[last].value
     hole, child = 0, 1

@@ -1,8 +1,4 @@
-"""Compiling functions with Numba when the first is called, and loading them from its cache after.
-
-A `kernel` can be called from Python and from compiled code, and a `compiled` function only from
-compiled code. Their annotations are their signatures. Constants are fixed when they are compiled.
-"""
+"""Compiling functions with Numba at the first call, or loading them from its cache."""
 
 import gc
 import hashlib
@@ -72,16 +68,18 @@ class _Function:
 
 
 def kernel(function: F) -> F:
+    """Marks a function to be compiled, which both Python and compiled code can call."""
     return cast("F", _Function(function, is_kernel=True))
 
 
 def compiled(function: F) -> F:
+    """Marks a function to be compiled, which only compiled code can call."""
     return cast("F", _Function(function, is_kernel=False))
 
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """For work that makes millions of objects, which each garbage collection would read again."""
+    """Pauses garbage collection, which would scan millions of new objects again and again."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:
@@ -94,7 +92,7 @@ def without_collection() -> Iterator[None]:
 @cache
 @without_collection()
 def load_kernels() -> None:
-    """All at once, so that a user waits for the compiler only one time."""
+    """Compiles or loads all the kernels at once, so that a user waits only one time."""
     for function in _FUNCTIONS:
         if function.is_kernel:
             function.dispatcher()
@@ -102,7 +100,7 @@ def load_kernels() -> None:
 
 @cache
 def _digest() -> str:
-    """Numba would notice a change only to a kernel's own file, not to what the kernel calls."""
+    """Hashes all compiled source, since Numba would notice a change only to a kernel's own file."""
     classes = (kind for kind in KINDS.values() if kind not in SCALARS)
     files = {Path(inspect.getfile(x)) for x in (*classes, *(f.function for f in _FUNCTIONS))}
     files.update(Path(__file__).parent.glob("*.py"))

@@ -28,7 +28,7 @@ _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, None: t
 
 
 class _Type(types.Type):
-    """The digest of all compiled source is in its name, so that no stale kernel is ever loaded."""
+    """A Numba type. Its name holds the digest of all compiled source, so no stale kernel loads."""
 
     def __init__(self, kind: Any, digest: str) -> None:
         self._kind, self.digest = kind.__name__, digest
@@ -36,7 +36,7 @@ class _Type(types.Type):
 
     @property
     def kind(self) -> Any:
-        """Held by name: the cache pickles types, and must still open once a class is gone."""
+        """The class, looked up by name, since a cached type must still unpickle once it is gone."""
         return structs.KINDS[self._kind]
 
 
@@ -130,7 +130,7 @@ class _Attributes(AttributeTemplate):
 
 
 def _field(builder: Any, owner: Any, value: Any, name: str) -> tuple[Any, Any]:
-    """Its annotation and its address."""
+    """Returns a field's annotation and its address."""
     if isinstance(owner, _TableType):
         return int, value
     if isinstance(owner, _RowType):
@@ -154,7 +154,7 @@ def _set_field(context: Any, builder: Any, signature: Any, values: Any, name: st
 
 
 def _typed(function: Any) -> Any:
-    """Registers what gives the signature of a call whose first argument has one of our types."""
+    """Registers a function that types the calls whose first argument has one of our types."""
 
     def register(signature_of: Any) -> None:
         def generic(_: Any, given: Any, named: Any) -> Any:
@@ -222,7 +222,7 @@ def _set_size(context: Any, builder: Any, owner: Any, table: Any, size: Any) -> 
         allowed = builder.icmp_unsigned("<=", needed, _WORD(structs.MAX_BYTES))
         prototype = ir.FunctionType(_POINTER, [_POINTER, _WORD])
         reallocate = cgutils.get_or_insert_function(builder.module, prototype, "PyMem_RawRealloc")
-        # Asking for all of memory fails too, and leaves the table as it was.
+        # Past the limit it asks for an impossible size, which fails and leaves the table as it was.
         moved = builder.call(
             reallocate, [builder.load(data), builder.select(allowed, needed, _WORD(-1))]
         )

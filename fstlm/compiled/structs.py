@@ -23,7 +23,8 @@ TOO_LARGE: Final = (
 )
 
 SCALARS: Final[dict[Any, Any]] = {int: ctypes.c_int64, float: ctypes.c_double, bool: ctypes.c_bool}
-KINDS: Final[dict[str, Any]] = {kind.__name__: kind for kind in SCALARS}  # and all with a layout
+# `layout` adds its classes.
+KINDS: Final[dict[str, Any]] = {kind.__name__: kind for kind in SCALARS}
 
 _allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(
     ("PyMem_RawMalloc", ctypes.pythonapi)
@@ -36,7 +37,7 @@ T = TypeVar("T")
 class Fields(ctypes.Structure):
     """Annotated fields that compiled code can read and write. They start as zero."""
 
-    kinds: ClassVar[dict[str, Any]]  # of each such field
+    kinds: ClassVar[dict[str, Any]]  # the annotation of each such field
     buffers: ClassVar[list[int]]  # the offsets of its tables' pointers
 
 
@@ -114,7 +115,7 @@ class Table(_Buffer, Generic[T]):
         return first
 
     def _move(self, capacity: int) -> None:
-        """Copies before it frees, so that Ctrl-C between any two lines leaves the table whole."""
+        """Moves to a larger buffer. It copies before it frees, so Ctrl-C leaves the table whole."""
         width, old = self.dtype.itemsize, self.data
         if capacity * width > MAX_BYTES or not (new := _allocate(capacity * width)):
             raise LimitError(TOO_LARGE)

@@ -1,1 +1,1 @@
-"""A source run through a transducer: the trie walk, the hypothesis pool and the search."""
+"""The search, which sums a source's probabilities through a transducer, and combined sources."""

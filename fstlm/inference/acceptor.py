@@ -1,7 +1,7 @@
-"""What a traversal holds a machine's output against: a target, or a pattern.
+"""Acceptors, against which a traversal checks a machine's output: a target, or a pattern.
 
 An acceptor's state is a *position*: how much of the target has been written, or the number of the
-pattern's progress. The empty target that asks about every following symbol accepts anything.
+pattern's state. The empty target that asks about every following symbol accepts anything.
 """
 
 from collections.abc import Collection
@@ -50,8 +50,8 @@ class PositionRow(Row):
 class Acceptor(Struct):
     is_pattern: bool
     saw_end: bool  # something has depended on where the target ends
-    overhang: int  # the most pending symbols that have been kept beyond that, or for a pattern
-    # A target's.
+    overhang: int  # the most pending symbols kept beyond the target's end, or for a pattern
+    # Only for a target.
     first: int  # the position of the first row
     length: int
     is_open: bool
@@ -59,12 +59,12 @@ class Acceptor(Struct):
     following: Table[int]
     coreachable: Map  # whether a state can write the target from a position to the next goal
     queue: Map
-    # A pattern's.
+    # Only for a pattern: its transitions, by position and symbol.
     cells: Map
 
 
 class TargetAcceptor(Acceptor):
-    """For traversals that start at the position `first` or later."""
+    """A target's acceptor, for traversals that start at the position `first` or later."""
 
     def __init__(self, target: Target, codes: Codes, first: int) -> None:
         super().__init__()
@@ -103,7 +103,7 @@ class PatternAcceptor(Acceptor):
         self._numbers: dict[Progress, int] = {}
 
     def position(self, output: Collection[Label]) -> int:
-        """After some output."""
+        """Returns the position after some output."""
         return self._number(self._pattern.read(self._pattern.start, output))
 
     def fill_cell(self, position: int, code: int) -> int:
@@ -142,7 +142,7 @@ def is_boundary(symbol: int) -> bool:
 
 @compiled
 def is_event(acceptor: Acceptor, position: int, symbol: int) -> bool:
-    """Whether the target asks about this very symbol at a position."""
+    """Whether the target asks about exactly this symbol at a position."""
     row = at(acceptor, position)
     if row.has_rivals or symbol == row.symbol:
         return symbol != CUT
@@ -212,7 +212,7 @@ def _is_coreachable(acceptor: Acceptor, machine: MachineArrays, origin: int) -> 
                 if known == NONE and get(queue, key) == NONE:
                     put(queue, key, index)
         index += 1
-    # Failing shows that no entry can, and succeeding that those on the way can.
+    # After a failure, no entry can reach the goal. After a success, those on its path can.
     index -= 1
     while True:
         put(acceptor.coreachable, queue.entries[index].key, int(found))
@@ -272,7 +272,7 @@ def decide_pattern(acceptor: Acceptor, d: Determinizer, position: int, frontier:
 
 @compiled
 def _in_place_of(acceptor: Acceptor, position: int, symbol: int) -> int:
-    """One byte for all that leave the target on the same side, so that frontiers are shared."""
+    """Replaces a wrong byte by 0 or 255, on the same side of the target's, to share frontiers."""
     row = at(acceptor, position)
     asks_more = row.is_boundary or (position == acceptor.length and len(acceptor.following) > 0)
     if asks_more or not 0 <= symbol < FIRST_NAME:
@@ -282,11 +282,12 @@ def _in_place_of(acceptor: Acceptor, position: int, symbol: int) -> int:
 
 @compiled
 def cut(acceptor: Acceptor, d: Determinizer, position: int, frontier: int) -> int:
-    """The frontier with CUT in place of the pending output that can bring about no event.
+    """Returns the frontier with CUT in place of the pending output that can cause no event.
 
-    Without this, output that waits on the far future would make every frontier new. A path that has
-    left the target stays, since the others' output is not certain until it dies. Where outputs are
-    compared, it keeps the symbol that it left by, which orders it against those that stay.
+    Without this, output that depends on far later input would make every frontier new. A path that
+    has left the target stays, since the others' output is not certain until it dies. Where outputs
+    are compared, it keeps its first wrong symbol, which orders it against the paths that are on
+    target.
     """
     start, end, first = d.sequences[frontier].start, d.sequences[frontier].end, len(d.numbers)
     if longest_pending(d, frontier, False) <= 1:

@@ -1,4 +1,11 @@
-"""Searching each target once, with several seeds or to an error, and what the runs say."""
+"""Searching each target once, with several seeds or to a given error, and combining the runs.
+
+Several seeds' probabilities are averaged first, and only then divided and turned into logarithms.
+The standard error has two parts. The jackknife gives the seeds' spread, which shows only what they
+drew. A second term, from losses.py, stands for the hypotheses that were too light for any seed to
+draw, and shrinks as the seeds grow in number. The sum is still too small on a long output, once
+single runs differ by more than about a nat.
+"""
 
 import math
 import warnings
@@ -32,8 +39,8 @@ class Job(NamedTuple):
     raw: bytes | None = None
     progress: Callable[[int], None] | None = None
     salt: int = 0  # makes the draws of several seeds independent of another job's
-    label: str | None = None  # what a warning calls it, where its caller has `max_error`
-    rows: Sequence[Row] = ()  # whose mean error that bounds
+    label: str | None = None  # its name in a warning; given only if the caller takes `max_error`
+    rows: Sequence[Row] = ()  # `max_error` bounds their mean error
 
 
 class Quality(NamedTuple):
@@ -60,7 +67,7 @@ class Runs:
         self.reach = max(int(np.count_nonzero(run.prefixes > -math.inf)) for run in runs) - 1
 
     def between(self, start: int, end: int, then: Label | None = None) -> Quality:
-        """The target up to `end`, and `then` a symbol, given the target up to `start`."""
+        """Scores the target up to `end`, and `then` a symbol, given the target up to `start`."""
         runs, row = self.scores, Row(start, end, then)
         before, after = zip(*(row.logprobs(run, self.target) for run in runs), strict=True)
         if max(after) == -math.inf:
@@ -76,7 +83,7 @@ class Runs:
         return Quality(logprob, stderr, _compound(dropped, stretch), _compound(merged, stretch))
 
     def errors(self, rows: Sequence[Row]) -> list[float]:
-        """In nats. They are NaN if something approximate was not refined, such as the source."""
+        """Returns each row's error in nats, or NaN if something approximate was not refined."""
         if self._is_source_approximate:
             return [math.nan] * len(rows)
         return list(row_errors(self.scores[0], self.target, rows).tolist())
@@ -172,7 +179,7 @@ def _warn(message: str) -> None:
 
 
 def _ratio_of_means(after: NDArray[np.float64], before: NDArray[np.float64]) -> tuple[float, float]:
-    """Its logarithm, and the jackknife's standard error of that.
+    """Returns the log of the ratio of the means, and its standard error by the jackknife.
 
     One run often holds most of the weight. The delta method would then see no error at all.
     """

@@ -23,7 +23,8 @@ def run_searches(source: Source, searches: Iterable[Search]) -> Iterator[Scores]
     """The scores of each search, in order. A search begins when a batch has room for it."""
     upcoming = enumerate(searches)
     running: dict[int, Run] = {}
-    sizes: dict[int, tuple[Target, int]] = {}  # of those running; seeds share a target
+    # The running searches' targets and symbols left; seeds share a target.
+    sizes: dict[int, tuple[Target, int]] = {}
     finished: dict[int, Scores] = {}
     questions: dict[int, Queries] = {}
     contexts: set[Context] = set()
@@ -68,6 +69,7 @@ def run_search(source: Source, search: Search) -> Scores:
 
 
 def finish(source: Source, steps: Steps[T]) -> T:
+    """Runs `steps` to its end, with answers from the source, and returns its result."""
     try:
         question = next(steps)
         while True:
@@ -78,7 +80,7 @@ def finish(source: Source, steps: Steps[T]) -> T:
 
 
 def gather(works: Sequence[Steps[Any]]) -> Steps[list[Any]]:
-    """Runs them side by side, so that they share each call."""
+    """Runs several pieces of work side by side, so that they share each call to the source."""
     results: list[Any] = [None] * len(works)
     answers: Mapping[int, Any] = dict.fromkeys(range(len(works)))
     while answers:
@@ -95,7 +97,7 @@ def gather(works: Sequence[Steps[Any]]) -> Steps[list[Any]]:
 def _ask(
     questions: Mapping[int, Queries], targets: Mapping[int, Hashable]
 ) -> Steps[dict[int, NDArray[np.float64]]]:
-    """Each question's answer, from one call. Those with one target are about one text."""
+    """Answers all the questions in one call. Those with the same target are about one text."""
     if len(questions) < 2:
         answers = {}
         for index, question in questions.items():

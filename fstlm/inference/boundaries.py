@@ -30,7 +30,7 @@ def as_boundary(boundary: object) -> Boundary:
 
 @cache
 def marker() -> Core:
-    """Copies its input, with MARK before each other character that does not follow whitespace."""
+    """A transducer that writes MARK before each non-word character not preceded by whitespace."""
     kinds = character_kinds()
 
     def leaving(state: tuple[int, bool]) -> Iterator[tuple[Labels, String, tuple[int, bool], int]]:
@@ -46,7 +46,7 @@ def marker() -> Core:
 
 
 def marked(output: bytes, offsets: Sequence[int] = ()) -> tuple[bytes, list[int]]:
-    """An output with its marks, and where some offsets go: each to just before any mark there."""
+    """Adds the marks to an output, and moves each offset to just before any mark at its place."""
     places = sorted(set(offsets) - {0})
     path = run(marker().machine, output, set(places))
     assert path is not None
@@ -59,14 +59,14 @@ def without_marks(data: bytes) -> bytes:
 
 
 def word_length(word: bytes) -> int:
-    """Up to its last letter, mark or digit; all of it if it has none."""
+    """Returns a word's length up to its last letter, mark or digit, or all of it if it has none."""
     kinds = _kinds(word)
     last = max((at for at, is_word in kinds.items() if is_word), default=len(word))
     return next((at for at in kinds if at > last), len(word))
 
 
 def starts_with_other(data: bytes) -> bool:
-    """Whether its first character is sure to be no letter, mark or digit, however it goes on."""
+    """Whether the first character is sure to be no letter, mark or digit, whatever bytes follow."""
     machine = character_kinds()
     paths = {(output, state) for output, state, _ in machine.starts}
     for byte in data[:4]:

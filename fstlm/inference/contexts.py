@@ -12,27 +12,28 @@ COPIED_PROBABILITIES = 2_000_000
 class ContextRow(Row):
     parent: int  # NONE for the empty context
     token: int
-    digest: int  # of its tokens, so the same in any process
+    digest: int  # a hash of its tokens, which is the same in any process
 
 
 @layout
 class Contexts(Struct):
-    """It only grows, like a determinizer. `objects` has the source's own context for each index."""
+    """A table of contexts that only grows. `objects` has the source's context for each index."""
 
     rows: Table[ContextRow]
     successors: Map  # by context and token
     probabilities: Table[float]
-    distributions: Map  # where a context's starts in `probabilities`
+    distributions: Map  # where each context's distribution starts in `probabilities`
 
     def __init__(self, source: Source) -> None:
         super().__init__()
         self.source = source
         self.objects: list[Context] = []
         self._indices: dict[Context, int] = {}
-        self.longest_chain = 0  # of contexts that came in together, and would after a renewal too
+        # The most contexts that were added at once; a renewed table would need as many.
+        self.longest_chain = 0
 
     def index(self, context: Context) -> int:
-        """The caller holds the determinizer's lock, as it does for a sweep."""
+        """Returns a context's index, adding it if new. The caller holds the determinizer's lock."""
         unknown = []
         node: Context | None = context
         while node is not None and node not in self._indices:
@@ -68,7 +69,7 @@ def _add_context(contexts: Contexts, parent: int, token: int) -> int:
 
 @compiled
 def extend(contexts: Contexts, context: int, token: int) -> int:
-    """The context once a token has followed. With NO_TOKEN, the same one."""
+    """Returns the context after one more token. With NO_TOKEN, it is the same context."""
     if token < 0:
         return context
     found = get(contexts.successors, pair(context, token))

@@ -1,4 +1,4 @@
-"""Which outputs are possible at all, and by which tokens. No probability is looked at."""
+"""Which outputs are possible at all, and by which tokens. This ignores probabilities."""
 
 import heapq
 from collections import Counter
@@ -58,7 +58,7 @@ class Routes:
         self._origins = list(origins)
         self._previous: dict[Site, tuple[Site, int] | None] = dict.fromkeys(self._origins)
         self._last_tokens: Draft = {}
-        self.complete = True  # so an event that a full exploration did not find is impossible
+        self.complete = True  # if so, an event that a full exploration did not find is impossible
         self.found: dict[Event, Site] = {}
         self._leads_to: dict[Site, list[Site] | None] = {}  # None where the walk sees the end
 
@@ -74,7 +74,7 @@ class Routes:
             site = successor
 
     def explore(self, goals: Collection[Event] | None) -> None:
-        """Goes on until every goal is found; with None, until every site is."""
+        """Explores until every goal is found, or with None until every site is."""
         ties = count()
         # At one position, the suggestion's last site is the nearest to the goals.
         known = dict.fromkeys([*reversed(self._last_tokens), *self._previous])
@@ -99,7 +99,7 @@ class Routes:
                     heapq.heappush(heap, (-successor[0], next(ties), successor))
 
     def draft(self, events: Iterable[Event]) -> Draft:
-        """The suggestion, and a route to each of `events` that has been found."""
+        """Returns the suggested tokens, with a route to each of `events` that has been found."""
         draft = dict(self._last_tokens)
         for event in events:
             site = self.found.get(event)
@@ -114,7 +114,7 @@ class Routes:
         return draft
 
     def edge_of_target(self) -> list[Site]:
-        """After a full exploration, the origins from which to explore any longer target."""
+        """After a full exploration, returns the origins from which to explore a longer target."""
         sites = list(self._origins)
         seen = set(sites)
         for site in sites:  # grows as it is read

@@ -1,10 +1,10 @@
 """Light arrivals inside a word whose output is not yet certain, as under a lexicon.
 
 Thousands of tokens may start a word with the target's next phoneme. Each is silent and has its own
-frontier, and together they are much of that phoneme's probability. So one that is not kept is not
-dropped either: it is taken to write its frontier's *ending*, the output if the text stopped there.
-And its share is measured against its *peers*, the arrivals that have written as much of the target
-ahead, since only they compete with it for the later symbols.
+frontier, and together they are much of that phoneme's probability. So an arrival that is not kept
+is not dropped either. It is taken to write its frontier's *ending*, the output if the text stopped
+there. Its share is taken among its *peers*, the arrivals whose pending output follows the target at
+least as far, since only they compete with it for the later symbols.
 """
 
 from fstlm.automata.determinize import LENGTH, PENDING
@@ -25,13 +25,13 @@ class EventShare(Row):
 
 @layout
 class Endings(Fields):
-    """At one position. A *lead* is how many symbols of the target a path has written ahead."""
+    """One position's endings. A path's *lead* is how many of its pending symbols are on target."""
 
-    peers: Table[float]  # by lead, the share of the candidates that have at least so much
+    peers: Table[float]  # for each lead, the total share of the candidates with at least that
     events: Table[EventShare]  # what the light candidates are taken to bring about
     by_event: Map
     groups: Map  # by an ending that is all on target, the first group of candidates that has it
-    sees_end: bool  # so all this would differ for a longer target
+    sees_end: bool  # if so, these would differ for a longer target
 
 
 @compiled
@@ -53,7 +53,7 @@ def on_target(w: Walker, position: int, start: int, length: int) -> int:
 
 @compiled
 def lead_of(w: Walker, position: int, frontier: int) -> int:
-    """The greatest among a frontier's paths."""
+    """Returns the greatest lead among a frontier's paths."""
     d, lead = w.determinizer, 0
     start, end = d.sequences[frontier].start, d.sequences[frontier].end
     while start < end:
@@ -80,7 +80,7 @@ def _count(e: Endings, position: int, symbol: int, share: float) -> None:
 
 @compiled
 def count_ending(e: Endings, w: Walker, position: int, output: int, share: float) -> None:
-    """Gives a share to each event that an ending brings about, but for END itself."""
+    """Adds a share to each event that an ending causes, except END itself."""
     start, end = w.determinizer.sequences[output].start, w.determinizer.sequences[output].end
     for offset in range(on_target(w, position, start, end - start) + 1):
         symbol = w.determinizer.numbers[start + offset]

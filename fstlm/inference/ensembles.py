@@ -39,7 +39,7 @@ class _Bookmark(NamedTuple):
 
 
 class CombinedSource(Source):
-    """A chain of contexts that are asked for together costs each component one search."""
+    """Models combined into one source. A chain of contexts costs each component one search."""
 
     batch_size = 256
     max_live = 4096
@@ -118,20 +118,20 @@ class CombinedSource(Source):
                 )
 
     def complete(self, data: bytes) -> bytes:
-        """Only if every model would write the text alike, as models of words do."""
+        """Completes the text only if every model would do so alike, as models of words do."""
         pipelines = [component.pipeline for component in self._components]
         texts = {p.source.complete(data) if p.transducer is None else data for p in pipelines}
         return texts.pop() if len(texts) == 1 else data
 
     def edits(self, data: bytes) -> list[Edit]:
-        """Only if every model would make the same ones."""
+        """Returns the models' edits if they all make the same ones, and otherwise none."""
         first, *others = (
             p.source.edits(data) if p.transducer is None else [] for p, _, _ in self._components
         )
         return first if all(edits == first for edits in others) else []
 
     def reading(self, data: bytes) -> bytes:
-        """That of the first model whose tokenizer changes the text."""
+        """Returns the text as read by the first model whose tokenizer changes it."""
         for pipeline, _, _ in self._components:
             if pipeline.misreading(data, "", raw=False):
                 return pipeline.source.reading(data)
@@ -170,7 +170,7 @@ class CombinedSource(Source):
             self._bookmarks[chain[-1]] = _Bookmark(output, [end for _, end in results], possible)
 
     def _chains(self, contexts: list[Context]) -> Iterator[tuple[_Bookmark, list[Context]]]:
-        """Paths that cover the contexts, each from a bookmark."""
+        """Yields chains of contexts that cover `contexts`, each with the bookmark it starts at."""
         first = _Bookmark(
             pack((), self.vocabulary.unit), [Checkpoint()] * len(self._components), True
         )
@@ -188,7 +188,7 @@ class CombinedSource(Source):
         return pack((*bookmark.output, *more), self.vocabulary.unit)
 
     def _distribution(self, weights: list[Weights], output: Output, possible: bool) -> Distribution:
-        """Looking ahead also asks for impossible contexts, whose distributions are never used."""
+        """Combines the weights. Looking ahead also asks for impossible contexts, which get EOS."""
         if not possible:
             return np.eye(1, len(self._labels), self.vocabulary.eos).ravel()
         logs = self._combine(

@@ -1,7 +1,8 @@
-"""The hypotheses at one position, and what both ways of choosing them need.
+"""The hypotheses at one position, and what pruning.py and resampling.py both need to choose them.
 
-A *hypothesis* is source prefixes that end at a token, and are scored with one context from here on.
-Each arrival is a *candidate* for becoming one. Silent tokens add candidates on the way.
+A *hypothesis* is a set of source prefixes that end at a token, and are scored with one context from
+here on. Each arrival is a *candidate* for becoming one. A hypothesis's silent tokens add more
+candidates at the same position.
 """
 
 import math
@@ -70,11 +71,12 @@ class FrontierGroup(Row):
     heaviest_light: int
     other_light: int
     light_share: float
-    light_needed: float  # the share at which the heaviest is kept, to stand for all
+    light_needed: float  # the total share at which they are pooled into the heaviest
     light_home: int
-    light_group: int  # that lists its light candidates: itself, or the first that ends alike
+    # The group that lists its light candidates: itself, or the first with the same ending.
+    light_group: int
     # Only if the machine chooses.
-    scale: float  # for its shares; 0 until it is known
+    scale: float  # a factor for its shares; 0 until it is known
     gain: float
     covered: int  # how much of its ending is on target
     # Only if the hypotheses use endings.
@@ -84,7 +86,7 @@ class FrontierGroup(Row):
 
 @layout
 class Hypothesis(Row):
-    """Its weight is in the vertex of the same index."""
+    """A candidate that was kept. Its weight is in the graph's vertex with the same index."""
 
     context: int
     frontier: int
@@ -98,7 +100,7 @@ class Hypothesis(Row):
 
 @layout
 class SuffixNode(Row):
-    """In a trie of histories read backwards, each spelled out only as far as it is needed."""
+    """A node in a trie of contexts read backwards, each expanded only as far as is needed."""
 
     value: int  # the first that was added at or below it
     unread: int  # the rest of that one's history; or NONE
@@ -106,14 +108,14 @@ class SuffixNode(Row):
 
 @layout
 class DraftAhead(Fields):
-    """The draft's next site, beside the probability of the target so far. It is for shortcuts."""
+    """What the shortcuts need to know about the arrivals and the draft's next site."""
 
-    scale: float  # that probability over the weight of all that is still on target
-    arrivals_scale: float  # the same without the tokens that have passed the target's end
-    position: int  # of the next site after this position
-    token: int  # the heaviest that has reached it; or NO_TOKEN
-    logshare: float  # of all that have
-    is_asked: bool  # a prefix on the way there is
+    scale: float  # the probability of the target so far, over the weight that is still on target
+    arrivals_scale: float  # the same ratio, without the tokens that have passed the target's end
+    position: int  # of the draft's next site
+    token: int  # the heaviest token that has reached that site; or NO_TOKEN
+    logshare: float  # the log of the total share that has reached it
+    is_asked: bool  # whether a prefix between here and there is asked for
 
 
 @layout
@@ -133,7 +135,8 @@ class Hypotheses(Struct):
     dropped: float  # as shares
     merged: float
     risk: float  # of the candidates that were not kept
-    guessed: float  # the shares of rivals whose masses were, since the sweep began to look ahead
+    # The total share of the rivals whose masses are guessed, since the sweep began to look ahead.
+    guessed: float
     candidates: Table[Candidate]
     heap: Table[HeapItem]  # the heaviest first; an exact search needs no order
     groups: Table[FrontierGroup]
@@ -147,14 +150,14 @@ class Hypotheses(Struct):
     limits_arcs: bool
     first_lazy_arc: int  # how many had been made before this position
     chooses: bool
-    leaders: Table[float]  # if so, by lead, the greatest share that has at least so much
+    leaders: Table[float]  # if so, for each lead, the greatest share with at least that lead
     uses_endings: bool
     endings: Endings
 
     def __init__(self, policy: Policy, masses: Masses) -> None:
         super().__init__()
         self.policy, self.masses, self.graph = policy, masses, WeightGraph()
-        # A step function's user may have meant to pay for it.
+        # A step function gets no such limit, since its user may expect that much work.
         self.limits_arcs = policy.is_exact and masses.walker.determinizer.front.machine.is_finite
         is_plain = policy.is_seeded or policy.is_exact or masses.walker.holds_words
         self.chooses = masses.walker.determinizer.machine.chooses and not is_plain
@@ -237,7 +240,7 @@ def _propose(
 
 @compiled
 def gather(h: Hypotheses, pool: Pool, is_guessing: bool) -> None:
-    """Starts afresh, with the arrivals at the pool's position as the candidates."""
+    """Clears the hypotheses, and takes the arrivals at the pool's position as the candidates."""
     h.position, h.logprob = pool.position, pool.logprob
     most = max(h.gain, 1.0) * h.ahead.scale
     ignored = h.policy.ignored_share / most if is_guessing and not h.chooses else 0.0
@@ -269,7 +272,7 @@ def is_drafted(h: Hypotheses, x: Candidate) -> bool:
 
 @compiled
 def risk_of(h: Hypotheses, x: Candidate, share: float) -> float:
-    """Of not keeping a candidate, once `closest` has looked for one to merge it into."""
+    """Returns the risk of not keeping a candidate. `closest` must have been called for it."""
     gain = h.merge_gain if h.shared_tokens else h.gain
     return risk(h.policy, share, h.shared_tokens, is_drafted(h, x), gain)
 
@@ -309,7 +312,7 @@ def looks_beyond(h: Hypotheses, first_group: int, end_group: int, by_writing: bo
 
 @compiled
 def carry_draft(h: Hypotheses, home: int, group: FrontierGroup) -> None:
-    """Once from each site, since a text that ends in silent tokens drafts a loop."""
+    """Passes the draft to a hypothesis, once a site, since final silent tokens draft a loop."""
     h.drafted_context = NONE
     if group.drafted != NONE and not group.has_left_draft:
         h.drafted_context = h.kept[home].context
@@ -358,10 +361,11 @@ def keep(h: Hypotheses, x: Candidate, logweight: float) -> int:
 
 @compiled
 def closest(h: Hypotheses, x: Candidate, value: int) -> int:
-    """Of the values filed under the same frontier and last token, the one that ends most like it.
+    """Finds the value filed under the same frontier whose tokens end most like the candidate's.
 
-    Its time does not grow with their number. It sets `shared_tokens`, and unless `value` is NONE it
-    files that under the candidate.
+    It returns NONE unless one shares at least the last token. Its time does not grow with the
+    number of values. It sets `shared_tokens`, and unless `value` is NONE it files that under the
+    candidate.
     """
     rows, children = h.masses.contexts.rows, h.suffix_children
     key, rest, node = pair(-1 - x.group, x.token), x.context, NONE

@@ -87,7 +87,7 @@ class WeightGraph(Struct):
 def total_weights(
     inflow: ArrayLike, leaks: ArrayLike, counts: ArrayLike, successors: ArrayLike, logps: ArrayLike
 ) -> NDArray[np.float64]:
-    """`follow_links` on arrays. The links are in the order of their vertices, so many for each."""
+    """Runs `follow_links` on arrays. Links are in the order of vertices, `counts` for each."""
     graph, sizes = WeightGraph(), np.asarray(counts)
     vertices, ends = np.zeros(len(sizes), graph.vertices.dtype), sizes.cumsum()
     vertices["logweight"], vertices["leak"] = inflow, leaks
@@ -142,7 +142,7 @@ def _find_components(graph: WeightGraph) -> None:
 
 @compiled
 def _go_round(graph: WeightGraph, size: int) -> bool:
-    """Sends the weight round until the rest is lost in rounding. It gives up if that is slow."""
+    """Sums a loop round by round until it converges. Returns False if that is too slow."""
     rows, steps = graph.equations, graph.steps
     affordable = size * size * size // (12 * len(steps))  # a quarter of an elimination's work
     for _ in range(min(affordable, _MAX_ROUNDS)):
@@ -166,8 +166,8 @@ def _go_round(graph: WeightGraph, size: int) -> bool:
 def _eliminate(graph: WeightGraph, size: int) -> None:
     """Gaussian elimination that never subtracts (Grassmann, Taksar and Heyman 1985).
 
-    A general solver is accurate only relative to the largest weight, and a rare one may be the
-    only one that goes on.
+    A general solver is accurate only relative to the largest weight, and a tiny weight may be the
+    only one that stays on target.
     """
     if size > MAX_LOOP:
         ask(graph, "refuse", size)

@@ -15,24 +15,27 @@ from fstlm.inference.hypotheses import Hypotheses
 from fstlm.inference.policy import RISK, is_large_network
 from fstlm.inference.settings import Settings
 
-MOST_RISK = 2.0  # thresholds at one position; beyond that they are a crowd's, whose errors cancel
+# A position's risk counts up to this many thresholds; more comes from a crowd, whose errors cancel.
+MOST_RISK = 2.0
 # A word's mean error is about 40 times the risks taken in it, since a rival would have changed
 # later words too; with 70, errors cover 95% of words. Those of a longer stretch partly cancel.
 ERROR_OF_RISK, WORD_LENGTH = 70.0, 6
-# With seeds, the risks of what none has drawn count so many times that. With 4 seeds and none of
-# it, two words in three were over five standard errors off, and with it one in fifty.
+# With seeds, the risks of what no seed has drawn count this many times more. With 4 seeds, two
+# words in three were over five standard errors off without this term, and one in fifty with it.
 UNDRAWN_FACTOR = 2.5
-# Unless the source is a large network, a hypothesis that was lost may have expected a surprise. It
-# is taken to have gained all but so many nats of it.
+# Unless the source is a large network, a lost hypothesis may have predicted what surprised the
+# others. It is assumed to have gained the whole surprise, less this many nats.
 UNEXPECTED_NATS = 14.0
-# Values are probably far off from this risk a symbol, which is about 0.2 bits a word. For that a
-# crowd counts so many times more, and a text as so many symbols longer, since every start is risky.
+# Values are probably far off once the risk is MUCH_RISK a symbol, which is about 0.2 bits a word.
+# For this test a position's risk counts up to CROWD_RISK times MOST_RISK, and a text counts as
+# START_SYMBOLS longer, since the start of every text is risky.
 MUCH_RISK, CROWD_RISK, START_SYMBOLS = 7e-4, 5, 30
-MUCH_DROPPED, DROPPED_SYMBOLS = 0.2, 20  # or once this share has been dropped within so many
+# They are also far off once this share is dropped within this many symbols.
+MUCH_DROPPED, DROPPED_SYMBOLS = 0.2, 20
 
 
 class Losses:
-    """From a sweep's rows of `PositionScore`, which start at the position `first`."""
+    """The errors predicted from a sweep's rows of `PositionScore`, which start at `first`."""
 
     def __init__(self, rows: NDArray[Any], first: int, h: Hypotheses, settings: Settings) -> None:
         self._rows, self._first = rows, first
@@ -47,11 +50,11 @@ class Losses:
         return float(np.minimum(self._rows["risk"], self._most_risk).mean())
 
     def error(self, length: float) -> float:
-        """In nats, what a stretch of so many symbols may be off by, though no sweep shows it."""
+        """Returns the error in nats of `length` symbols that comparing two sweeps does not show."""
         return ERROR_OF_RISK * self._mean_risk * length / math.cbrt(max(length / WORD_LENGTH, 1.0))
 
     def undrawn_error(self, length: int) -> float:
-        """The same for what no seed has drawn. Where that was not measured, it is their share."""
+        """Returns the error from what no seed has drawn; if not calibrated, its share."""
         if self._is_calibrated:
             return UNDRAWN_FACTOR * self.error(length)
         return self._mean_risk / RISK * length

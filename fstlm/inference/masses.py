@@ -62,7 +62,7 @@ class Masses(Struct):
     draft: DraftTable
     thinner: Thinner
     batch_size: int  # 0 for a cheap source
-    budget: float  # of evaluations, for a cheap source
+    budget: float  # the evaluations that are left, for a cheap source
     logs: Table[float]
     evaluations: Table[Evaluation]
     by_context_and_walk: Map
@@ -75,7 +75,7 @@ class Masses(Struct):
     max_ranges: int
     chains: Map  # for a requested context, how many in a row lead to it
     longest_chain: int
-    last_requests: int  # how many were answered last
+    last_requests: int  # how many requests the last answer covered
     states: Table[int]  # what is to become of each request
     queries: Table[QueryRow]
     answers: Table[float]
@@ -94,7 +94,10 @@ class Masses(Struct):
         return [objects[index] for index in self.requested_contexts.read().tolist()]
 
     def question(self, allowed: Container[Context] | None, also: Iterable[Context] = ()) -> Queries:
-        """What to ask the source. Contexts that are not `allowed` wait. `also` are only cached."""
+        """Builds the question for the source.
+
+        Contexts that are not `allowed` wait. Those in `also` are only evaluated and cached.
+        """
         contexts, is_cached = self.requested(), self.contexts.source.is_cached
         states = [KNOWN if allowed is None or x in allowed else WAITING for x in contexts]
         certain = zip(contexts[: self.certain_requests], states, strict=False)
@@ -119,7 +122,7 @@ class Masses(Struct):
         )
 
     def forget_thinned(self) -> None:
-        """So that a finer sweep asks for them again. It keeps all the other masses."""
+        """Forgets the thinned masses, so that a finer sweep asks for them again."""
         rows = self.evaluations.read().copy()
         rows["state"][rows["walk"] != rows["whole_walk"]] = DECLINED
         self.evaluations.size = 0
@@ -173,7 +176,7 @@ def _sum(m: Masses, evaluation: Evaluation, walk: WalkRow) -> None:
 
 @compiled
 def _guess(m: Masses, evaluation: Evaluation) -> None:
-    """It acts like the known context that ends most like it; without one, as the draft expects."""
+    """Guesses masses from the known context that ends most alike, or else from the draft."""
     w, drafted, like = m.walker, evaluation.drafted, evaluation.whole_walk
     similar, shared, index = NONE, -1, evaluation.previous
     while index != NONE:

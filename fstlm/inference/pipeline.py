@@ -48,17 +48,17 @@ _SPACE = 0x20
 
 
 class Pipeline:
-    """`transducer` is the composition of all that follows the source, if anything does.
+    """A source and the transducers that follow it.
 
-    It reads the text, without the spaces that only mark words, unless it is `verbatim`. `machine`
-    always reads what the tokens spell.
+    `transducer` is their composition, or None. It reads the text without the spaces that only mark
+    words, unless the pipeline is `verbatim`. `machine` always reads what the tokens spell.
     """
 
     def __init__(
         self, source: Source, transducer: Core | None = None, *, verbatim: bool = False
     ) -> None:
         self.source, self.transducer = source, transducer
-        self.has_grammar = transducer is not None  # so many texts may have one output
+        self.has_grammar = transducer is not None  # if so, many texts may have one output
         self.steps: tuple[Core, ...] = ()  # what `transducer` was composed from
         unit = source.vocabulary.unit
         letters = tuple((label,) for label in source.vocabulary.alphabet)
@@ -78,7 +78,7 @@ class Pipeline:
         self._numbering: Numbering | None = None
 
     def numbering(self) -> Numbering:
-        """The frontiers and contexts that searches share. When they are many, it starts afresh."""
+        """Returns the tables of frontiers and contexts that searches share, renewed if full."""
         if self._numbering is None:
             letters, reads = self.source.vocabulary.alphabet, self.source.vocabulary.unit
             monitor = Monitor(self.machine, letters, reads, self.unit, self.is_function)
@@ -114,14 +114,15 @@ class Pipeline:
         try:
             return reduce(Pipeline.then, last.parts, self) if in_parts else self._then(last)
         except Error as error:
-            # Each machine was asked to take any input, and together they may need less.
+            # Each lazy part was checked on every input, but whole machines need only accept what
+            # they can be given.
             if (is_lazy or in_parts) and self.machine.is_finite and last.is_finite:
                 with suppress(LimitError):
                     return self._made_whole()._then(last.with_machine(last.whole))  # noqa: SLF001
             raise error
 
     def ending_words_at(self, boundary: Boundary) -> "Pipeline":
-        """One whose output has whitespace at each such boundary."""
+        """Returns a pipeline whose output has whitespace at each such boundary."""
         return self if as_boundary(boundary) == "whitespace" else self._marked
 
     @cached_property
@@ -160,7 +161,7 @@ class Pipeline:
         return longer
 
     def _find_rejected(self, last: Core, longer: "Pipeline") -> str | None:
-        """An input of `last` that has no output, for a message."""
+        """Finds an input of `last` that has no output, and quotes it for a message."""
         domain, work = last.domain, MAX_WORK // 2
         if not isinstance(domain.machine, Machine):
             rejected = domain.find_rejected(work)
@@ -177,7 +178,7 @@ class Pipeline:
         return None if rejected is None else quote(rejected, last.input_unit)
 
     def covering(self, f: Core, target: Output) -> tuple["Pipeline", Sequence[Label]]:
-        """A total pipeline, and a prefix that it writes just when `f` would write `target`."""
+        """Returns a total pipeline, and a prefix that it writes exactly if `f` writes `target`."""
         longer = self._with_function(f)
         if not isinstance(longer.machine, Machine):
             anything = f.input_unit == self.unit and f.alphabet == spellings_of(None, self.unit)
@@ -198,7 +199,7 @@ class Pipeline:
         return Pipeline(self.source, reporting, verbatim=True), (*target, YES)
 
     def _rejected(self, machine: Machine, work: int = MAX_WORK) -> String | None:
-        """A shortest string of the source's that has no output. Its letters usually settle that."""
+        """Finds a shortest source string with no output. Trying any letters first is cheaper."""
         rejected = shortest_rejected(machine, self._letters, work)
         if rejected is None or self._is_spelled(rejected):
             return rejected
@@ -210,12 +211,12 @@ class Pipeline:
 
     @cached_property
     def _strings(self) -> Machine:
-        """Accepts what the source can write."""
+        """A machine that accepts what the source can write."""
         spellings = self.source.vocabulary.spellings
         return identity(spellings, MAX_STATES + sum(map(len, spellings)))
 
     def _with_function(self, last: Core, *, is_guarded: bool = False) -> "Pipeline":
-        """If `is_guarded`, a symbol that `last` does not know raises when it is met."""
+        """Appends `last`, checked as a function. If `is_guarded`, unknown symbols raise errors."""
         guarded = last.with_machine(last.within_alphabet()) if is_guarded else last
         longer = self._with(guarded if guarded.machine is not last.machine else last)
         longer.steps = (*self.steps, last)
@@ -257,7 +258,7 @@ class Pipeline:
         )
 
     def _speller(self) -> Core:
-        """From tokens to their bytes, which a byte-level tokenizer's names only stand for."""
+        """Returns a transducer from tokens to their bytes, which may differ from their names."""
         self.source.require_one_spelling()
         vocabulary = self.source.vocabulary
         data: dict[Label, bytes] = dict(zip(vocabulary.names, vocabulary.data, strict=True))
@@ -279,7 +280,7 @@ class Pipeline:
         return tuple(vocabulary.names[token] for token in self.require_spelling(as_bytes(text)))
 
     def require_spelling(self, data: bytes, what: str = "the text") -> list[int]:
-        """The tokens for a raw text, or an error that names the character where they give out."""
+        """Returns a raw text's tokens, or raises an error at a character they cannot spell."""
         return require_spelling(self.source, data, what)
 
     def warn_if_misread(self, data: bytes, what: str, *, raw: bool) -> None:
@@ -300,17 +301,18 @@ class Pipeline:
                 typed, read = (self.output_for(x).output for x in (text, reading))
             except Error:
                 return None
-            # Of an output, only one that the grammar leaves as it is says what the text was.
+            # An output shows what the text was only if the grammar leaves that output unchanged.
             if typed == read or not (raw or typed[: len(text)] == list(text)):
                 return None
-        # Its value shows that it is impossible, or else the grammar is there to make it possible.
+        # A text that cannot be spelled needs no warning: its probability of zero shows the problem,
+        # or else the grammar makes it possible.
         is_spelled = self.source.text(self.source.tokenize(text)) == text
         if not is_spelled and (self.transducer is None or lacks_characters(text, reading)):
             return None
         return describe_misreading(self.source, data, text, reading, what)
 
     def edits(self, raw: bytes) -> list[Edit]:
-        """The source's, but a word that it lacks stays if listed words give the same output."""
+        """Returns the source's edits, but keeps an unknown word if known ones give its output."""
         edits = self.source.edits(raw)
         if self.transducer is None or self.source.unknown is None:
             return edits
@@ -337,7 +339,7 @@ class Pipeline:
         return Path(path.output, [written[offset] for offset in offsets])
 
     def output_for(self, string: Output, marks: Container[int] = ()) -> Path:
-        """`apply` for a text that is in the source's own form."""
+        """Like `apply`, for a text that already has the source's edits."""
         if self.transducer is None:
             return Path(list(string), [i for i in range(1, len(string) + 1) if i in marks])
         if not (self.is_function and self.spacing.is_plain):
@@ -350,13 +352,13 @@ class Pipeline:
         return path or self.transducer.run(string, marks)
 
     def describe_drift(self) -> str:
-        """For a message about a search that has gone wrong; empty if no drift is found."""
+        """Returns a sentence for an error if the delay may be unbounded, or an empty string."""
         drift = next(filter(None, (step.describe_drift() for step in self.steps)), "")
         return drift and f". The transducer's delay may be unbounded{drift}"
 
 
 def _respacer(spacing: Spacing, alphabet: Iterable[Label]) -> Core:
-    """From what tokens spell to the text."""
+    """Returns a transducer from what the tokens spell to the text."""
     letters = tuple((label,) for label in alphabet)
 
     def leaving(place: Place) -> Iterator[LabelledArc]:
@@ -369,7 +371,7 @@ def _respacer(spacing: Spacing, alphabet: Iterable[Label]) -> Core:
 
 
 def _within(f: Core, letters: tuple[String, ...]) -> Core:
-    """`f` on these letters only. Unlike composing, it costs nothing if `f` reads no others."""
+    """Restricts `f` to these letters. Unlike composing, it is free if `f` reads no others."""
     machine = f.machine
     if isinstance(machine, Machine):
         machine = restrict(machine, {letter for (letter,) in letters})

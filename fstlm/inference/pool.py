@@ -1,4 +1,4 @@
-"""What the hypotheses before one position of a target have sent on to it and beyond."""
+"""The arrivals and events that hypotheses have sent on to a position of the target or beyond."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -18,7 +18,12 @@ CACHED_CONTEXTS = 200_000
 
 
 class Numbering(NamedTuple):
-    """What the indices of frontiers and contexts refer to. A pipeline renews it to bound it."""
+    """The tables that the indices of frontiers and contexts refer to.
+
+    They only grow, so a pipeline starts them afresh once they pass 200,000 contexts or 64 MB. That
+    is 512 MB for a lexicon or a machine that chooses. A search or a checkpoint that holds old
+    indices renumbers them. The tests also run the oracle with these bounds at zero.
+    """
 
     determinizer: Determinizer
     contexts: Contexts
@@ -73,14 +78,14 @@ class Pool(Struct):
     position: int
     logprob: float  # of the target up to `position`
     arrivals: Table[Arrival]
-    events: Table[EventMass]  # each has been brought about, and is complete once its position is
+    events: Table[EventMass]  # an event's mass is complete once the sweep leaves its position
     drafted_context: int  # with the token, the arrival that carries the draft on; or NONE
     drafted_token: int
     is_approximate: bool  # something has been dropped, or merged with what it is not
 
     @classmethod
     def at(cls, position: int, sites: Iterable[Site], context: int) -> "Pool":
-        """For a source that is known to be in a context."""
+        """Makes a pool at some sites, for a source that is known to be in one context."""
         pool = cls()
         pool.position, pool.drafted_context = position, NONE
         pool.arrivals.extend([(*site, context, NO_TOKEN, 0.0) for site in sites])
@@ -111,7 +116,7 @@ class Pool(Struct):
         return pool
 
     def sites(self) -> list[Site]:
-        """Where hypotheses have arrived: the nearest first, and there the heaviest."""
+        """Returns the arrivals' sites, by position and then with the heaviest first."""
         rows = self.arrivals.read()
         rows = rows[np.lexsort((-rows["logweight"], rows["position"]))]
         sites = zip(rows["position"].tolist(), rows["frontier"].tolist(), strict=True)

@@ -52,7 +52,7 @@ _ANYTHING = Target((), following=None, is_open=True)
 
 
 class Prefix:
-    """An output, with `branches` that share out all that can follow it. Get one from `find`."""
+    """An output, with `branches` that partition all that can follow it. `find` fills them in."""
 
     def __init__(self, pipeline: Pipeline, settings: Settings, output: Output) -> None:
         self.pipeline, self.source, self.output = pipeline, pipeline.source, output
@@ -102,7 +102,7 @@ class Prefix:
     def _precover(
         self, target: Target, scores: Scores, contexts: list[Context]
     ) -> Iterator[Branch]:
-        """Each source string is in the branch that first writes all of the prefix."""
+        """Yields the branches. A source string is in the one that first writes the whole prefix."""
         opening, frontier = self.determinizer.start
         if len(opening) >= target.length:
             yield Branch(1.0, self.source.start, frontier, opening[target.length :])
@@ -134,7 +134,7 @@ class Prefix:
         self.distributions.update(self.source.distributions(missing))
 
     def split(self, branch: Branch) -> Iterator[Branch]:
-        """The branch's parts once they write more or end a token. Its context must be evaluated."""
+        """Splits a branch where it writes more or ends a token. Its context must be evaluated."""
         mass, context, frontier, output, node, tokens = branch
         distribution = self.distributions[context]
         if node != ROOT:
@@ -150,7 +150,7 @@ class Prefix:
     def tokens_that_start_with(
         self, labels: Container[Label], frontier: Frontier
     ) -> NDArray[np.bool_]:
-        """For each token and the end, whether the first output that it makes certain is one."""
+        """For each token and the end, whether its first certain output symbol is in `labels`."""
         self._anything.make_room()
         found = np.zeros(self.source.vocabulary.eos + 1, np.bool_)
         for _, low, high, _, _, output, _ in self._anything.walk((0, frontier)).ranges.tolist():
@@ -175,7 +175,7 @@ class Prefix:
         generator: np.random.Generator,
         what: str,
     ) -> list[String]:
-        """The outputs of branches between tokens, each sampled on until it is done."""
+        """Samples tokens after branches that stand between tokens, until each output is done."""
         paths = list(branches)
         live = list(range(len(paths)))
         for _ in range(MAX_TOKENS):

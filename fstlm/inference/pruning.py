@@ -1,7 +1,7 @@
-"""Choosing a position's hypotheses without chance: merge before dropping.
+"""Choosing a position's hypotheses without a seed, by the rules of policy.py.
 
-Candidates are taken heaviest first. The draft's own is never dropped, nor is the heaviest at any of
-the draft's sites. An exact search merges only equals, and drops nothing.
+Candidates are taken heaviest first, and are merged if possible before they are dropped. An exact
+search merges only those with equal contexts, and drops nothing.
 """
 
 import math
@@ -75,7 +75,7 @@ def _among_peers(h: Hypotheses, group: FrontierGroup, share: float) -> float:
 
 @compiled
 def _risks_too_much(h: Hypotheses, loss: float, threshold: float) -> bool:
-    """If not, the risk is taken."""
+    """Whether a candidate must be kept. If not, its `loss` is added to the position's risk."""
     if loss >= threshold and _has_room(h):
         return True
     h.risk += loss
@@ -128,7 +128,7 @@ def _set_aside(h: Hypotheses, index: int, group: FrontierGroup, factor: float) -
 
 @compiled
 def _count_endings(h: Hypotheses) -> None:
-    """Once the hypotheses have their weights."""
+    """Counts the endings of the candidates not kept. The hypotheses must have their weights."""
     for index in range(len(h.candidates)):
         x = h.candidates[index]
         if x.is_ended:

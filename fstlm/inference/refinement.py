@@ -1,4 +1,4 @@
-"""Sweeping a target finer and finer, and what the last two sweeps say of the error in each row."""
+"""Sweeping a target at ever lower thresholds, and estimating errors from the last two sweeps."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,9 +19,10 @@ from fstlm.strings import Label
 
 # A sweep errs by about a third as much as the one before, at two or three times the work.
 THRESHOLD_STEP, LIMIT_STEP = 10, 3
-# In bits, and at most a quarter of what is asked for: two sweeps often miss the same light rival.
+# Every error includes this many bits, or a quarter of `max_error` if that is less, since two sweeps
+# often miss the same light rival.
 LEAST_ERROR = 0.002
-# After a sweep that kept so many hypotheses, and so many more for each symbol, there is no finer.
+# Refining stops after a sweep that kept this many hypotheses, plus this many for each symbol.
 MOST_WORK, MOST_WORK_A_SYMBOL = 3_000, 30
 
 
@@ -37,7 +38,7 @@ class Row(NamedTuple):
         return self.end - self.start + (self.then is not None)
 
     def logprobs(self, scores: Scores, target: Target) -> tuple[float, float]:
-        """Of the condition, and of the whole."""
+        """Returns the log probabilities of the condition, and of the condition with the row."""
         before = scores.prefixes.item(self.start)
         if self.then is None:
             return before, scores.prefixes.item(self.end)
@@ -45,7 +46,7 @@ class Row(NamedTuple):
 
 
 def row_errors(scores: Scores, target: Target, rows: Sequence[Row]) -> NDArray[np.float64]:
-    """In nats. A row that both sweeps find impossible has none."""
+    """Returns each row's error in nats. It is 0 for a row that both sweeps find impossible."""
     if not scores.approximate or not rows:
         return np.zeros(len(rows))
     if scores.other is None:
@@ -65,7 +66,7 @@ def row_errors(scores: Scores, target: Target, rows: Sequence[Row]) -> NDArray[n
 
 
 def is_settled(errors: NDArray[np.float64], max_error: float) -> bool:
-    """`max_error` is in bits."""
+    """Whether the mean of `errors`, which are in nats, is at most `max_error` bits."""
     return bool(errors.sum() <= len(errors) * max_error * math.log(2))
 
 
@@ -83,7 +84,7 @@ def _coarser(settings: Settings) -> Settings:
 
 
 class RowSearch(Search):
-    """A search for some rows of a table, whose caller warns. It heeds `settings.max_error`."""
+    """A search for rows of a table, which refines to `settings.max_error`. Its caller warns."""
 
     def __init__(
         self,

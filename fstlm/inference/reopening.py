@@ -27,16 +27,16 @@ class PositionScore(Row):
     boundary: float  # the log probability of that event here
     kept: int
     risk: float
-    gain: float  # that the risk was worked out with
+    gain: float  # the gain with which the risk was computed
     surprise: float  # the nats that the last symbols, with this one, have cost beyond the usual
 
 
 @layout
 class Reopening(Fields):
-    """Positions count from where the sweep began."""
+    """The state of reopening in one sweep. Positions count from where the sweep began."""
 
-    gains: Table[float]  # the least for each position
-    earliest: int  # that may still be reopened
+    gains: Table[float]  # the least gain for each position
+    earliest: int  # the earliest position that may still be reopened
     wanted: int  # the earliest that the last surprise has reopened
 
 

@@ -1,7 +1,20 @@
-"""Choosing a position's hypotheses by chance, so that every expected weight stays what it was.
+"""Choosing a position's hypotheses by chance, so that the probabilities stay unbiased.
 
-After Fearnhead and Clifford (2003) and, for transduced models, Snæbjarnarson et al. (arXiv
+It follows Fearnhead and Clifford (2003) and, for transduced models, Snæbjarnarson et al. (arXiv
 2608.27428). It works in generations: the arrivals, what their silent tokens lead to, and so on.
+
+- Candidates that a search without a seed would merge form a *cluster*. One of them, drawn in
+  proportion to its weight, goes on with the cluster's total.
+- A cluster whose share is below the threshold survives with probability share / threshold, and its
+  weight is divided by that probability. Shares have the same gains as without a seed.
+- `max_hypotheses` raises the threshold until that many survive.
+- Many clusters, or those under `max_hypotheses`, are thinned by systematic sampling without
+  replacement. A few are thinned independently, which lets the search look ahead.
+- The draft is always kept, and a run never starts again. A source with zeros can therefore give an
+  estimate of zero for a possible output.
+
+policy.py says how many a large network draws, and how the threshold rises so that a sum with
+infinitely many terms ends with probability one.
 
 Each draw is a hash of the seed and of where it is made. So every sweep draws the same, and a sweep
 with guessed masses mostly keeps the hypotheses that the real one will.
@@ -60,7 +73,7 @@ def _uniform(r: Resampler, h: Hypotheses, purpose: int, cluster: Cluster) -> flo
 
 @compiled
 def _cluster(r: Resampler, h: Hypotheses, threshold: float) -> None:
-    """Takes the candidates off the heap, by the rule that a search without a seed merges by."""
+    """Groups the heap's candidates by the rule with which a search without a seed merges."""
     policy = h.policy
     r.clusters.size = h.suffixes.size = h.suffix_children.entries.size = 0
     while len(h.heap):
@@ -116,7 +129,7 @@ def _cutoff(r: Resampler, limit: int) -> float:
 
 @compiled
 def _thin(r: Resampler, h: Hypotheses, threshold: float) -> None:
-    """Keeps each light cluster with a chance in proportion to its weight, and makes up for it."""
+    """Keeps each light cluster with a chance in proportion to its weight, and reweights it."""
     limit = seeded_limit(h.policy, len(h.kept))
     cutoff = _cutoff(r, limit)
     is_limited = cutoff > 0 and limit == h.policy.max_hypotheses
@@ -124,7 +137,7 @@ def _thin(r: Resampler, h: Hypotheses, threshold: float) -> None:
     r.order.size = 0
     for index in range(len(r.clusters)):
         if r.clusters[index].priority < cutoff:
-            # Like clusters are neighbours, so one draw for all keeps about its due of each kind.
+            # Similar clusters are neighbours, so one draw keeps about the expected number of each.
             x = h.candidates[r.clusters[index].heaviest]
             push(r.order, float(pair(x.group, x.token)), index)
             h.is_approximate, places = True, places + r.clusters[index].priority / cutoff
@@ -146,7 +159,7 @@ def _thin(r: Resampler, h: Hypotheses, threshold: float) -> None:
 
 @compiled
 def _survivor(r: Resampler, h: Hypotheses, cluster: Cluster) -> int:
-    """A member, drawn in proportion to its weight."""
+    """Draws a member of the cluster in proportion to its weight."""
     index, total = cluster.heaviest, 0.0
     top = h.candidates[index].logweight
     while index != NONE:

@@ -17,7 +17,8 @@ from fstlm.inference.traversal import Site
 from fstlm.sources.source import SMALLEST
 from fstlm.strings import BOUNDARY, Label
 
-_FALL, _TOKEN = 650.0, 16  # nats within symbols that show a token at the smallest probability
+# A fall of this many nats within this many symbols shows a token at the smallest probability.
+_FALL, _TOKEN = 650.0, 16
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class Scores:
         rows["logprob"] = rows["boundary"] = -math.inf
         rows[: len(found)] = found
         self.prefixes: NDArray[np.float64] = rows["logprob"]
-        self.dropped: NDArray[np.float64] = rows["dropped"]  # as shares of each prefix's own
+        # As shares of each prefix's probability.
+        self.dropped: NDArray[np.float64] = rows["dropped"]
         self.merged: NDArray[np.float64] = rows["merged"]
         self.losses = Losses(rows, first, sweep.hypotheses, settings)
         self.work = int(rows["kept"].sum())  # in hypotheses
@@ -67,7 +69,7 @@ class Scores:
 
     @property
     def numbering(self) -> Numbering:
-        """That of `last`."""
+        """The numbering that the indices in `last` refer to."""
         assert self.checkpoint.numbering is not None
         return self.checkpoint.numbering
 

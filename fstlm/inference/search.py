@@ -29,27 +29,27 @@ from fstlm.sources.source import Queries
 Run: TypeAlias = Generator[Queries, NDArray[np.float64], Scores]
 """Yields what it asks of the source, and is sent the log masses."""
 
-STRIDE = 1024  # positions between looks at the size of the numbering, and reports of progress
+STRIDE = 1024  # positions between checks of the numbering's size, and reports of progress
 
 
 def walker_for(
     numbering: Numbering, target: Target, first: int = 0, *, keeps_nodes: bool = False
 ) -> Walker:
-    """For sites at the position `first` or later."""
+    """Makes a walker for sites at the position `first` or later."""
     determinizer, trie = numbering.determinizer, trie_of(numbering.contexts.source.vocabulary)
     acceptor = TargetAcceptor(target, determinizer.codes, first)
     return Walker(determinizer, trie, acceptor, keeps_nodes)
 
 
 class Search:
-    """`batching.run_searches` runs it.
+    """The search for one target's probabilities. `batching.run_searches` runs it.
 
     Args:
         raw: A text whose output starts with the target, if one is known.
-        resume: From the search of a prefix of the target.
-        thorough: Whether a next symbol that seems impossible must be shown to be.
-        progress: Told now and then of a position that is finished.
-        max_live: A work limit below the source's own.
+        resume: The checkpoint from the search of a prefix of the target.
+        thorough: Whether it reopens after a surprise, and searches wider for what seems impossible.
+        progress: Is called now and then with a position that is finished.
+        max_live: A limit on the hypotheses at a position, below the source's own.
     """
 
     warns = True
@@ -103,7 +103,7 @@ class Search:
         return scores
 
     def _finish(self, scores: Scores) -> Run:
-        """What is done last with an approximate result that has no seed."""
+        """Warns if the result is far off. It is the last step of an unseeded approximate search."""
         if self.warns and (doubt := scores.doubt()):
             warnings.warn(
                 f"{doubt}, so its results may be far off; lower the threshold, raise "
@@ -115,7 +115,11 @@ class Search:
         return scores
 
     def _find_draft(self, pool: Pool) -> Draft:
-        """Tokens that write the target. Many grammars leave their own output as it is."""
+        """Finds tokens that write the target.
+
+        Without a raw text it tries the target's own tokens, since many grammars leave their output
+        as it is.
+        """
         source, target = self._source, self.target
         origins = pool.sites()
         if not origins or (self._settings.exact and not source.batch_size):
@@ -132,7 +136,7 @@ class Search:
         return routes.draft(event for event in routes.found if event[0] == last)
 
     def _explore_all(self) -> Routes:
-        """Finds every event that tokens can bring about, and where to go on from with that."""
+        """Finds every event that tokens can cause, and the sites where a longer target resumes."""
         origins, sees_end = self._resume.sites, False
         if not origins:
             if self.walker.acceptor.first:
@@ -189,7 +193,7 @@ class Search:
         return scores
 
     def _sweep_again(self, settings: Settings) -> Run:
-        """From the start, with the masses that are known."""
+        """Sweeps again from the start, and reuses the masses that are known."""
         if self._masses is not None:
             self._masses.forget_thinned()
             self._masses.budget = self._budget
@@ -198,7 +202,7 @@ class Search:
     def _sweep(
         self, pool: Pool | None, settings: Settings, *, drafts: bool, masses: Masses | None = None
     ) -> Run:
-        """From a pool, or from the start."""
+        """Sweeps from a pool, or with None from the start."""
         target, sees_end = self.target, False
         if pool is None:
             start = self.walker.start()

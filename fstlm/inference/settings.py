@@ -13,8 +13,8 @@ class Settings:
     threshold: float = DEFAULT_THRESHOLD
     max_hypotheses: int | None = None
     seed: int | None = None
-    merge: bool = True  # whether a seeded search does; a benchmark measures what it gains
-    runs: int = 1  # that are averaged, this one among them
+    merge: bool = True  # whether a seeded search merges; a benchmark measures what that gains
+    runs: int = 1  # how many runs are averaged, including this one
     max_error: float | None = None  # in bits
 
     @property
@@ -24,7 +24,7 @@ class Settings:
     def override(
         self, threshold: float | None, max_hypotheses: int | None, seed: int | None
     ) -> "Settings":
-        """These settings, but for those that a user gave."""
+        """Returns these settings, with each argument that is not None checked and put in place."""
         return Settings(
             self.threshold if threshold is None else _fraction("threshold", threshold),
             self.max_hypotheses

@@ -1,4 +1,4 @@
-"""Finding out what the policy's shortcuts depend on: splits, surprises and dead ends."""
+"""Applying the shortcuts of policy.py: split tokens, surprises and silent tokens."""
 
 import math
 
@@ -93,7 +93,7 @@ def look_ahead(h: Hypotheses, pool: Pool) -> None:
 
 @compiled
 def _passes_draft(h: Hypotheses, group: FrontierGroup) -> bool:
-    """One that can pass the draft's next site may have a better spelling of the whole word."""
+    """Whether a token from here can pass the draft's next site, as a better spelling may."""
     if group.passes_draft == NONE:
         walk = walk_of(h, group)
         group.passes_draft = walk.sees_end or walk.silent > 0
@@ -105,7 +105,7 @@ def _passes_draft(h: Hypotheses, group: FrontierGroup) -> bool:
 
 @compiled
 def prospect(h: Hypotheses, x: Candidate, group: FrontierGroup) -> float:
-    """A factor from a candidate's share of the prefix to its likely share of what follows.
+    """Returns the factor from a candidate's share of the prefix to its likely share further on.
 
     At the draft's site, only the arrivals that are still on target compete with it. Inside a
     drafted token, it has yet to write the remaining pieces, whose chance is small.
@@ -119,7 +119,7 @@ def prospect(h: Hypotheses, x: Candidate, group: FrontierGroup) -> float:
     is_first = whole.starts_word and spellings[x.token].starts_word
     chance = passing * split_chance(whole.length, is_first, ahead.is_asked)
     inside = math.exp(min(math.log(chance) - ahead.logshare, 0.0))
-    # Looking takes a walk, which most candidates are too light to be worth.
+    # This test needs a walk, which is not worth making for most candidates.
     may_matter = inside < passing and x.share * passing * h.gain > h.policy.threshold
     return passing if group.ending or (may_matter and _passes_draft(h, group)) else inside
 
@@ -138,7 +138,7 @@ def _goes_on(h: Hypotheses, parent: int) -> float:
 
 @compiled
 def reuse_context(h: Hypotheses, x: Candidate) -> None:
-    """Scores a silent token that leads no further as the last time that it came."""
+    """Gives a silent token that leads no further the context from the last time that it came."""
     # A run of silent tokens must grow less likely, or it would never end.
     if x.parent == NONE or h.kept[x.parent].silent_tokens:
         return

@@ -37,20 +37,20 @@ def require_spelling(source: Source, raw: bytes, what: str) -> list[int]:
 
 
 def is_unfinished(prefix: bytes, reading: bytes) -> bool:
-    """Whether they differ only in a last word or space, which what follows may yet complete."""
+    """Whether the two differ only in a last word or space, which later text may complete."""
     return prefix.startswith(reading.removesuffix(UNKNOWN).rstrip()) and (
         len(prefix[_agreed(prefix, reading) :].split()) <= 1
     )
 
 
 def lacks_characters(text: bytes, reading: bytes) -> bool:
-    """Whether the tokenizer has passed over some, or given them its unknown token."""
+    """Whether the tokenizer has skipped some characters, or given them its unknown token."""
     typed, read = ("".join(decode(x).split()) for x in (text, reading))
     return UNKNOWN in reading or len(read) < len(typed)
 
 
 def describe_misreading(source: Source, raw: bytes, data: bytes, reading: bytes, what: str) -> str:
-    """`data` is `raw` after the source's edits, and `reading` what its own tokens spell."""
+    """Words the warning. `data` is `raw` after the edits, and `reading` what its tokens spell."""
     offset = _character_start(data, _agreed(data, reading))
     typed, read = (decode(text[offset : offset + 48])[:12] for text in (data, reading))
     return (
@@ -66,7 +66,7 @@ def _agreed(one: bytes, other: bytes) -> int:
 
 
 def _character_start(data: bytes, offset: int) -> int:
-    """The bytes of one character may fail only part of the way through it."""
+    """Returns the start of the character that holds the byte at `offset`."""
     starts = range(max(offset - 3, 0), min(offset + 1, len(data)))
     ends = {i: i + len(encode(decode(data[i : i + 4])[0])) for i in starts}
     return next((i for i in starts if ends[i] > offset), offset)

@@ -23,7 +23,7 @@ class Stretch(NamedTuple):
 
     output: Output
     start: int
-    resume: Checkpoint | None  # from the first of them; None if that is impossible
+    resume: Checkpoint | None  # the first prefix's checkpoint; None if that prefix is impossible
 
 
 def weigh(
@@ -57,7 +57,7 @@ def weigh(
 def _thorough(
     pipeline: Pipeline, settings: Settings, output: Output, position: int, resume: Checkpoint | None
 ) -> Weights:
-    """Tells the source's own zeros from what a search dropped, as the model's methods do."""
+    """Searches one position again, to tell the source's own zeros from what was dropped."""
     search = Search(pipeline, settings, Target(output[:position], following=None), resume=resume)
     row = run_search(pipeline.source, search).following
     if position < len(output) and output[position] not in row:
@@ -68,9 +68,9 @@ def _thorough(
 
 
 class _Survey(Search):
-    """Asks for all rivals, and keeps a hypothesis on a route to each, however light.
+    """A search for every next symbol, which keeps a hypothesis on a route to each, however light.
 
-    So only a source's own zeros can leave an event that tokens could write with no mass.
+    So an event that tokens could write has no mass only if the source itself gives it none.
     """
 
     def __init__(self, pipeline: Pipeline, settings: Settings, stretch: Stretch) -> None:

@@ -1,4 +1,4 @@
-"""The one sweep: the hypotheses of a search, taken from each position of its target to the next."""
+"""The sweep, which takes a search's hypotheses from each position of its target to the next."""
 
 import math
 from typing import Final, NamedTuple
@@ -26,7 +26,7 @@ SURPRISED: Final = 3  # the caller must take it back to `reopening.wanted`, or b
 
 @layout
 class LastHypothesis(Row):
-    """One whose next token may pass the target's end, or that waits to be evaluated."""
+    """A hypothesis whose next token may pass the target's end, or that waits to be evaluated."""
 
     position: int
     frontier: int
@@ -66,7 +66,7 @@ class Sweep(Struct):
         self.has_gone_back = False  # from then on, it is worth marking often
 
     def mark(self) -> None:
-        """Notes where it stands, so that it can go back here."""
+        """Saves the current state, so that `go_back` can return to it."""
         marks, pool = self._marks, self.pool
         while len(marks) > 1 and marks[1].pool.position <= self.first + self.reopening.earliest:
             del marks[0]
@@ -125,7 +125,7 @@ def _send_on(h: Hypotheses, pool: Pool) -> None:
 
 @compiled
 def _advance(s: Sweep, pool: Pool, is_guessing: bool) -> float:
-    """Leaves a position, whose events are now complete. Returns what the target has left."""
+    """Leaves a position, whose events are complete. Returns the log probability that goes on."""
     h, count = s.hypotheses, 0
     row = at(h.masses.walker.acceptor, pool.position)
     is_listed = row.has_rivals or pool.position == h.masses.walker.acceptor.length
@@ -164,7 +164,7 @@ def _advance(s: Sweep, pool: Pool, is_guessing: bool) -> float:
 
 @kernel
 def sweep(s: Sweep, stop: int, max_rows: int, max_words: int) -> int:
-    """Goes on until the target is finished, or the source must be asked.
+    """Sweeps until the target is finished or the source must be asked, and returns why it stopped.
 
     It pauses at the position `stop`, or once the determinizer holds more than `max_words`. With a
     cheap source it also pauses once its walks have more than `max_rows`.

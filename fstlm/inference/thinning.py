@@ -20,7 +20,7 @@ from fstlm.inference.traversal import Walker, WalkRow
 
 @layout
 class Sum(Row):
-    """Of some light edges of one kind."""
+    """The total of some light edges of one kind."""
 
     mass: float
     heaviest: int  # or the one that has been drawn
@@ -47,7 +47,7 @@ class Thinner(Fields):
 
 @compiled
 def _kind(w: Walker, position: int, frontier: int) -> int:
-    """How much of a site's ending is on target, and the event that follows; else the frontier."""
+    """Hashes how much of a site's ending is on target and the next event, or else its frontier."""
     output = w.determinizer.sequences[max(ending(w.determinizer, frontier), 0)]
     length = output.end - output.start - 1  # without END
     if length <= 0:

@@ -112,7 +112,7 @@ class WalkRow(Row):
     first_range: int
     ranges: int
     silent: int  # edges
-    sees_end: bool  # so the walk would differ for a longer target
+    sees_end: bool  # if so, the walk would differ for a longer target
 
 
 class Walk(NamedTuple):
@@ -128,7 +128,7 @@ class Walk(NamedTuple):
         return [(position, frontier) for _, position, frontier in self.edges.tolist()]
 
     def quotient(self, event: Event) -> NDArray[Any]:
-        """The ranges that bring an event about, with the remainder if that does."""
+        """Returns the ranges that cause one of `events`, with the remainder if that does too."""
         index = self.events.index(event) if event in self.events else NONE
         return np.asarray(self.ranges[self.ranges["event"] == index])
 
@@ -169,7 +169,7 @@ class Walker(Struct):
         self.uncut, self._room = (_LONGEST_WORD, CACHE_FACTOR) if self.holds_words else (0, 1)
 
     def make_room(self, other_rows: int = 0) -> bool:
-        """Forgets its walks if they are many, and says so. Their indices then mean nothing."""
+        """Forgets its walks if they are many, and returns whether it did. Their indices expire."""
         if len(self.edges) + len(self.ranges) + other_rows <= CACHED_ROWS * self._room:
             return False
         self.walks.size = self.edges.size = self.events.size = self.ranges.size = 0
@@ -183,13 +183,13 @@ class Walker(Struct):
             return self._copy(_start(self))
 
     def walk(self, site: Site, node: int = ROOT) -> Walk:
-        """From a site, for the tokens under a node. The root's walk includes the end."""
+        """Returns the walk from a site for the tokens under a node. The root's includes the end."""
         with self.determinizer.lock:
             index = walk_from(self, *site) if node == ROOT else traverse(self, *site, node)
         return self._copy(index)
 
     def make_walk(self, position: int, frontier: int) -> int:
-        """Callers come through Python, or Numba would compile the traversal again for each."""
+        """Runs `traverse` through Python, or Numba would compile it again for each caller."""
         return traverse(self, position, frontier, ROOT)
 
     def follow(self, site: Site, tokens: Sequence[int]) -> list[Site]:
@@ -305,7 +305,7 @@ def _leaves_target(w: Walker, position: int, move: int) -> bool:
 
 @compiled
 def _add_rest(w: Walker, walk: WalkRow) -> None:
-    """The ranges between the silent tokens, which a loop of those is left by."""
+    """Adds the ranges between the silent tokens, whose mass leaves a loop of silent tokens."""
     rest, low = len(w.events) - walk.first_event, 0
     for index in range(walk.first_edge, len(w.edges)):
         edge = w.edges[index]

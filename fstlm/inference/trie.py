@@ -68,7 +68,7 @@ class Trie(Struct):
     def _below_root(
         self, codes: NDArray[np.int64], starts: NDArray[np.int64], lengths: NDArray[np.int64]
     ) -> NDArray[np.void]:
-        shared = np.zeros(self.eos, np.int64)  # labels, with the token before
+        shared = np.zeros(self.eos, np.int64)  # how many labels each shares with the token before
         alike = np.arange(1, self.eos)
         for depth in range(self.depth):
             alike = alike[np.minimum(lengths[alike], lengths[alike - 1]) > depth]

@@ -1,11 +1,13 @@
 """Weighing candidates where a machine chooses its cheapest output, and has yet to decide.
 
-Whole words may pass at one position, so shares are scaled to the draft's last site on the way. Most
-pending output, such as a tag, has cost nothing, so a frontier's gain goes by the input read since.
-Neither lifts it above a heavier frontier with as much lead.
+Several words may be read before any output is certain, so a share is taken relative to the draft's
+last site on the way. Most pending output is then tags, which cost no probability, so a frontier's
+gain grows with the input that has been read since that site, and not with its pending symbols.
+Neither rule ranks a frontier above a heavier one with as much lead.
 
 A candidate that has left the target matters only until an earlier prefix is decided: ',000' after
-'50', which may yet end in 'th'. Unless it is heavy, it is taken to write its frontier's ending.
+'50', which may yet end in 'th'. Unless it is heavy, it is taken to write its frontier's ending. The
+constants are in policy.py.
 """
 
 from fstlm.automata.determinize import ending
@@ -34,7 +36,7 @@ def _has_goal(h: Hypotheses, one: int, other: int) -> bool:
 def _weigh_frontier(
     h: Hypotheses, x: Candidate, group: FrontierGroup, parent: FrontierGroup
 ) -> None:
-    """Gives it a scale, a gain and any ending. `x` is its heaviest candidate."""
+    """Gives a group its scale, its gain and any ending. `x` is its heaviest candidate."""
     w, share = h.masses.walker, max(share_of(h, x.logweight), _LEAST_SHARE)
     lead = lead_of(w, h.position, group.frontier)
     h.endings.sees_end = h.endings.sees_end or h.position + lead == w.acceptor.length
@@ -63,7 +65,7 @@ def _weigh_frontier(
 
 @compiled
 def weigh(h: Hypotheses, x: Candidate, group: FrontierGroup) -> None:
-    """Notes how long a candidate has been off target, and whether endings mislead so late."""
+    """Counts a candidate's tokens off target, and reports a loss if its ending is misleading."""
     parent = group
     if x.parent != NONE:
         parent = h.groups[get(h.by_frontier, h.kept[x.parent].frontier)]

@@ -36,13 +36,27 @@ def ablate(
     *,
     calibration: str | Iterable[str] | None = None,
 ) -> LanguageModel:
-    """The model with those heads' outputs replaced, at every position, by their mean or by zero.
+    """Returns a model in which some heads' outputs are replaced by their mean or by zero.
 
-    It keeps the prompt, transducers and settings of `lm`, and shares its weights.
+    At every position, it replaces what those heads give to the output projection. An ablated head
+    still attends as before, so only later layers show the change.
+
+    The result is a model like any other, with the prompt, grammars, settings and tree batching of
+    `lm`. It shares the weights of `lm`. After you train those, move them or switch their adapters,
+    call `ablate` again.
 
     Args:
-        calibration: The texts over which the mean is taken. The default is the first 50 near-miss
-            sentences of `TRIPLETS`.
+        lm: A causal Hugging Face model.
+        heads: The heads to ablate, such as `"L0H1,L0H5"`.
+        method: `"mean"` or `"zero"`. The mean is the default because zeros can ruin a model
+            whichever heads get them.
+        calibration: The texts over which the mean is taken, for `"mean"` only. The default is the
+            first 50 near-miss sentences of `TRIPLETS`. A model of another language, or of DNA,
+            needs your own.
+
+    Raises:
+        Error: The model has no output projection that takes the heads side by side, as in
+            DiffLlama, or it cannot spell the calibration texts.
     """
     if method not in ("mean", "zero"):
         raise Error(f"method={method!r:.60} must be 'mean' or 'zero'")
@@ -71,13 +85,25 @@ def ablation_effects(
     triplets: Iterable[Triplet] | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """What ablating the heads together does to the triplets, on the tokenizer's own path.
+    """Measures how ablating some heads together changes the perplexity of the triplets.
 
-    The first row is the whole model. The others have the `heads` ablated by a `method`, and the
-    `role` "chosen", or "control" for each of `controls` different sets of other heads from the same
-    layers. `repeat_perplexity` and `no_repeat_perplexity` are means over sentences, and
-    `repeat_change` and `no_repeat_change` their relative changes. `repeated_bits` is the mean
-    surprisal of the token at which the repeated word comes again.
+    Sentences are scored on the tokenizer's own path. Each set of heads is ablated by both methods
+    of `ablate`. The means are taken over the first 50 near-miss sentences of the triplets. The
+    table has a row for the whole model, and then one for each set of heads and method:
+
+    - `role`: `"whole"`, `"chosen"` or `"control"`.
+    - `heads`, `method`: What was ablated, and how.
+    - `repeat_perplexity`, `no_repeat_perplexity`: The mean perplexity of those sentences.
+    - `repeated_bits`: The mean surprisal of the token at which the word comes again.
+    - `repeat_change`, `no_repeat_change`: The perplexity over the whole model's, minus 1.
+
+    Args:
+        lm: A causal Hugging Face model.
+        heads: The chosen heads.
+        controls: The number of control sets. Each is different, and has as many other heads from
+            the same layers.
+        triplets: Your own stimuli, in place of `TRIPLETS`.
+        seed: The seed for drawing the controls.
     """
     controls, random = whole_number("controls", controls, least=0), generator(seed)
     stimuli, subject = as_triplets(triplets), Subject(lm)
@@ -123,7 +149,10 @@ def _means(
 def _without(
     subject: Subject, heads: Sequence[Head], means: Mapping[int, torch.Tensor] | None
 ) -> Pretrained:
-    """A change at each position alike leaves true what the trials on loading found."""
+    """Returns a copy of the model with the heads ablated.
+
+    Every position is changed alike, so what the checks at loading found still holds.
+    """
     pretrained = copy(subject.source.pretrained)
     model = twin(pretrained.network)
     for number in {head.layer for head in heads}:
@@ -146,7 +175,7 @@ def _replace(mask: torch.Tensor, values: torch.Tensor, _module: Any, inputs: Any
 def _controls(
     subject: Subject, heads: list[Head], count: int, random: np.random.Generator
 ) -> list[list[Head]]:
-    """Different sets, each of as many other heads from each layer."""
+    """Draws different sets of heads, each with as many other heads from each layer as `heads`."""
     sizes = Counter(head.layer for head in heads)
     others = {
         layer: [x for x in range(subject.layers[layer].heads) if Head(layer, x) not in heads]
@@ -171,7 +200,7 @@ def _controls(
 
 
 def _surprisals(source: Source, rows: list[list[int]]) -> list[Array]:
-    """Of each token, in nats."""
+    """Returns the surprisal of each token of each row, in nats."""
     nats = [np.zeros(len(tokens)) for tokens in rows]
     for i, at, distribution in predictions(source, rows):
         nats[i][at] = -np.log(distribution[rows[i][at]])

@@ -1,4 +1,4 @@
-"""Finding the attention layers of any architecture, in a twin that leaves the model unchanged."""
+"""Finding the attention layers of any architecture, in a copy that leaves the model unchanged."""
 
 from collections import Counter
 from contextlib import ExitStack
@@ -26,7 +26,7 @@ class Layer(NamedTuple):
 
 
 def twin(network: Network) -> Any:
-    """The same tensors in modules of its own, which can be given hooks and settings."""
+    """Copies the model's modules but shares its tensors, so that the copy can be given hooks."""
     model = getattr(network.model, "_orig_mod", network.model)  # compiled code ignores new hooks
     loose = (x for module in model.modules() for x in vars(module).values() if torch.is_tensor(x))
     shared = {id(x): x for x in (*model.parameters(), *model.buffers(), *loose)}
@@ -40,7 +40,7 @@ def twin(network: Network) -> Any:
 
 
 def eager_twin(network: Network) -> Network:
-    """Only the plain implementation of attention returns its weights."""
+    """Returns a `twin` with eager attention, the only implementation that returns its weights."""
     model = twin(network)
     for module in model.modules():
         if isinstance(config := vars(module).get("config"), PretrainedConfig):
@@ -60,7 +60,7 @@ def attend(network: Network, ids: torch.Tensor) -> Any:
 
 
 def find_layers(name: str, network: Network, ids: list[int]) -> dict[int, Layer]:
-    """By the number of each layer that has attention. One pass shows which modules give it."""
+    """Returns the layers that have attention, by number. One pass shows which modules they are."""
     returned: list[tuple[str, int, object]] = []  # inner modules come first
     calls: Counter[str] = Counter()
     widths: dict[str, int] = {}
@@ -85,7 +85,7 @@ def find_layers(name: str, network: Network, ids: list[int]) -> dict[int, Layer]
     layers: dict[int, Layer] = {}
     for weights in getattr(output, "attentions", None) or ():
         if not torch.is_tensor(weights) or weights.shape[2:] != (len(ids), len(ids)):
-            continue  # a recurrent layer's stand-in
+            continue  # a recurrent layer's placeholder
         path, place = next(((p, at) for p, at, value in returned if value is weights), ("", 0))
         number = next((int(part) for part in path.split(".") if part.isdecimal()), None)
         if number is None or number in layers or calls[path] != 1:

@@ -11,7 +11,7 @@ from fstlm.automata.transducer import Transducer
 from fstlm.errors import Error, whole_number
 from fstlm.model import LanguageModel, exclusive
 from fstlm.neural.bloom.marks import marked, marks_table
-from fstlm.neural.bloom.tokens import predictions, source_of, tokenize_all, watched
+from fstlm.neural.bloom.tokens import predictions, source_of, tokenize_all, with_progress
 from fstlm.strings import encode
 
 MAX_BITS = 1 << 16  # a search holds a filter for each token of the vocabulary
@@ -29,7 +29,7 @@ class _Hashes:
             )
 
     def __call__(self, token: str) -> list[int]:
-        """The bits that a token sets."""
+        """Returns the bits that a token sets."""
         data, first = encode(token), self._seed * MAX_HASHES
         keys = (b"%d %b" % (first + i, data) for i in range(self._count))
         return [mmh3.hash(key, signed=False) % self.bits for key in keys]
@@ -38,14 +38,22 @@ class _Hashes:
 def bloom_filter(
     bits: int = 1024, hashes: int = 3, *, seed: int = 0, keep_tokens: bool = True
 ) -> Transducer:
-    """Writes "<seen>" or "<new>" before each token, and then adds the token to a Bloom filter.
+    """Returns a transducer that writes `<seen>` or `<new>` before each token, by a Bloom filter.
 
-    A state is the filter's bits, and is made when it is reached. A repeat is always "<seen>", and
-    so is a new token whose bits others have set. It follows a model with `unit="token"`.
+    It is a step function whose state is a true Bloom filter, hashed with MurmurHash3. A repeat is
+    always marked `<seen>`, and so is a new token whose bits other tokens have set. So after a model
+    with `unit="token"`, the probability of `<seen>` is that of a repeat, plus that of the filter's
+    false positives.
+
+    A search makes a state for each token of the vocabulary, which is slow for a large one.
+    `mark_by_filter` gives the same probabilities along whole texts, for the cost of a forward pass.
 
     Args:
+        bits: The size of the filter, at most 65,536.
+        hashes: The number of hash functions, at most 64.
         seed: Chooses the hash functions.
-        keep_tokens: If False, it writes only the marks.
+        keep_tokens: If False, it writes only the marks, which gives a model of patterns of
+            repetition.
     """
     positions = _Hashes(bits, hashes, seed)
 
@@ -69,17 +77,25 @@ def mark_by_filter(
     *,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """A row a token, as `bloom_filter` marks it, with what the model expected there.
+    """Marks each token as `bloom_filter` does, and gives the model's probability of that mark.
 
-    The columns are `text_id`, `token_id`, `token`, whether it is a `repeat`, whether the filter has
-    `seen` it, and `false_memory` if that is wrong. Given the tokens before, `p_seen` is the
-    probability that the next is marked as seen, and `p_repeat` that it truly is a repeat.
+    It reads no attention, so any model will do, with or without a prompt. `bits`, `hashes` and
+    `seed` are as for `bloom_filter`. The table has a row for each token on the tokenizer's own
+    path:
+
+    - `text_id`, `token_id`: The number of the text, and the token's position in it, from 0.
+    - `token`: Its text. Bytes that are only part of a character are escaped.
+    - `repeat`: Whether it has come before in the text.
+    - `seen`: Whether it is marked as seen.
+    - `false_memory`: Whether it is marked as seen but is no repeat.
+    - `p_seen`, `p_repeat`: The model's probability, given the tokens before, that the token here is
+      marked as seen, and that it is a repeat.
     """
     positions, source = _Hashes(bits, hashes, seed), source_of(lm)
     rows = tokenize_all(source, texts)
     table = np.array([positions(name) for name in source.vocabulary.names])  # (tokens, hashes)
     seen, p_seen, p_repeat = [], [], []
-    for tokens in watched(rows, len(rows)):
+    for tokens in with_progress(rows, len(rows)):
         # The position after which each bit is set, each token passes the filter, and has occurred.
         order, count = np.arange(len(tokens)), len(tokens)
         set_at, occurs = np.full(positions.bits, count), np.full(len(table), count)

@@ -16,7 +16,7 @@ _NAME = re.compile(r"L([0-9]{1,6})H([0-9]{1,6})", re.IGNORECASE)
 
 
 class Head(NamedTuple):
-    """Both count from 0. Under grouped-query attention, `head` counts the queries' heads."""
+    """An attention head. Both numbers count from 0, and `head` counts the queries' heads."""
 
     layer: int
     head: int
@@ -26,7 +26,7 @@ class Head(NamedTuple):
 
 
 def as_heads(heads: Heads) -> list[Head]:
-    """In order, each once, from "L0H1,L0H5" or a list of names or (layer, head)."""
+    """Parses "L0H1,L0H5", or a list of names or of (layer, head), into sorted distinct heads."""
     given: Iterable[object] = heads if isinstance(heads, Iterable) else [heads]
     if isinstance(heads, str):
         given = heads.replace(",", " ").split()

@@ -10,7 +10,7 @@ from fstlm.sources.source import Source
 
 
 def marked(token: str, seen: bool, keep_token: bool) -> tuple[str, ...]:
-    """The mark comes first, so that its probability is that of the next symbol."""
+    """Returns the output for a token. The mark is first, so `next_logprobs` gives its chance."""
     mark = "<seen>" if seen else "<new>"
     return (mark, token) if keep_token else (mark,)
 

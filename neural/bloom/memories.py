@@ -11,7 +11,7 @@ from fstlm.errors import Error, LimitError
 from fstlm.model import LanguageModel, exclusive
 from fstlm.neural.bloom.heads import Head, Heads, as_heads, names
 from fstlm.neural.bloom.marks import marked, marks_table
-from fstlm.neural.bloom.statistics import FIRES, Array
+from fstlm.neural.bloom.statistics import CUTOFF, Array
 from fstlm.neural.bloom.subject import Subject
 from fstlm.neural.bloom.tokens import shown, tokenize_all
 
@@ -21,13 +21,26 @@ MAX_BRANCHES = 300  # passes for the tokens that may follow one state
 
 @exclusive
 def mark_by_head(
-    lm: LanguageModel, texts: str | Iterable[str], head: Heads, *, cutoff: float = FIRES
+    lm: LanguageModel, texts: str | Iterable[str], head: Heads, *, cutoff: float = CUTOFF
 ) -> pd.DataFrame:
-    """A row a token, with whether the head takes it for one that it has seen.
+    """Marks each token as seen or new, by where an attention head looks from it.
 
-    The columns are `text_id`, `token_id`, `token`, whether it is a `repeat`, whether the head has
-    `seen` it, and `false_memory` if that is wrong. `attention` is the most that it gives to the
-    occurrences of any one earlier token. If that passes `cutoff`, that token is `recalled`.
+    The attention to all the occurrences of each earlier token is added up. The token is marked as
+    seen if the largest sum is above `cutoff`. This rule is ours, not the paper's. The head sees at
+    most 1,024 tokens, or the model's window if that is shorter. When the window is full, its later
+    half is kept.
+
+    The table has a row for each token, with the columns of `mark_by_filter` from `text_id` to
+    `false_memory`, and these:
+
+    - `attention`: The largest sum.
+    - `recalled`: The earlier token that has that sum, if this one is marked as seen.
+
+    Args:
+        lm: A causal Hugging Face model.
+        texts: One text or several.
+        head: One head, such as `"L0H1"`.
+        cutoff: A number between 0 and 1.
     """
     subject, heads, size = _prepare(lm, head, cutoff)
     rows = tokenize_all(subject.source, texts)
@@ -55,11 +68,13 @@ def mark_by_head(
 
 @exclusive
 def head_filter(
-    lm: LanguageModel, head: Heads, *, cutoff: float = FIRES, keep_tokens: bool = True
+    lm: LanguageModel, head: Heads, *, cutoff: float = CUTOFF, keep_tokens: bool = True
 ) -> Transducer:
-    """Like `bloom_filter`, with the marks of `mark_by_head`. It reads the names of lm's tokens.
+    """Returns a transducer like `bloom_filter` that writes the marks of `mark_by_head`.
 
-    Each step is a forward pass, so it can follow only a model with at most 300 tokens.
+    It reads the names of the tokens of `lm`. Each step is a forward pass, so a search through it
+    raises `LimitError` for a vocabulary of over 300 tokens. `head` and `cutoff` are as for
+    `mark_by_head`, and `keep_tokens` is as for `bloom_filter`.
     """
     subject, heads, size = _prepare(lm, head, cutoff)
     numbers = {name: token for token, name in enumerate(subject.source.vocabulary.names)}
@@ -99,7 +114,7 @@ def _prepare(lm: LanguageModel, head: Heads, cutoff: float) -> tuple[Subject, li
 
 
 def _recall(before: Sequence[int], weights: Array) -> tuple[float, int]:
-    """The most attention on one earlier token, and that token. Its copies share what it gets."""
+    """Returns the most attention that one token's occurrences get together, and that token."""
     if not before:
         return 0.0, 0
     tokens, which = np.unique(before, return_inverse=True)

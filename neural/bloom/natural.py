@@ -19,11 +19,23 @@ PASSAGE = 256  # tokens
 def natural_text(
     lm: LanguageModel, texts: str | Iterable[str], heads: Heads | None = None, *, seed: int = 0
 ) -> pd.DataFrame:
-    """A row a head, with how it attends to the repeats in texts, cut into passages of 256 tokens.
+    """Measures how each head attends to the repeated tokens in your own texts.
 
-    The columns are as for `find_heads`, but the `baseline` is a repeat's mean attention to the
-    other earlier tokens. `below_median` is the share of hits under the median of those, and
-    `pairs` counts the repeats.
+    The texts are cut into passages of 256 tokens, or of the model's window if that is shorter. The
+    table has a row for each head. `layer`, `head`, `hit`, `miss_rate`, `selectivity` and its
+    interval are as in `find_heads`. The other columns are:
+
+    - `baseline`: A repeated token's mean attention to the earlier tokens other than its first
+      occurrence.
+    - `below_median`: The share of repeats that give their first occurrence less than the median of
+      those. The paper calls this a miss on natural text.
+    - `pairs`: The number of repeats.
+
+    Args:
+        lm: A causal Hugging Face model.
+        texts: One text or several, in which some token must come twice.
+        heads: The heads to measure. The default is all.
+        seed: The seed of the bootstrap over passages, which affects only the interval.
     """
     random, subject = generator(seed), Subject(lm)
     chosen, size = subject.heads(heads), min(PASSAGE, subject.room)

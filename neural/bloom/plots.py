@@ -20,10 +20,15 @@ MAX_CURVES = 10  # as many as there are colours
 
 
 def plot(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Draws a table as .png, .svg or .pdf.
+    """Draws the table of an experiment.
 
-    Those of `find_heads`, `natural_text` and `head_types` become heat maps. Those of
-    `capacity_curve` and `similarity_curve` become curves, for their first ten heads.
+    Tables from `find_heads`, `natural_text` and `head_types` become heat maps, in which strong
+    heads are outlined. Tables from `capacity_curve` and `similarity_curve` become curves for their
+    first ten heads, with a warning if there are more.
+
+    Args:
+        table: Any rows of such a table, with all its columns.
+        path: The file to write, whose name ends in `.png`, `.svg` or `.pdf`.
     """
     check_plot(path)
     path = as_path(path)
@@ -73,7 +78,7 @@ def _types(figure: "Figure", table: pd.DataFrame) -> None:
 def _heat_maps(
     figure: "Figure", table: pd.DataFrame, columns: list[str], scale: Any
 ) -> list["Axes"]:
-    """Heads that the table lacks are grey."""
+    """Draws a heat map for each column. Heads that the table lacks are grey."""
     from matplotlib.ticker import MaxNLocator
 
     layers, heads = table["layer"].max() + 1, table["head"].max() + 1

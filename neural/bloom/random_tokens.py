@@ -8,7 +8,7 @@ import pandas as pd
 from fstlm.errors import Error, whole_number
 from fstlm.model import LanguageModel, exclusive
 from fstlm.neural.bloom.heads import Heads, by_head
-from fstlm.neural.bloom.statistics import FIRES, fit, generator, rates
+from fstlm.neural.bloom.statistics import CUTOFF, fit, generator, rates
 from fstlm.neural.bloom.subject import Subject
 
 _COPIED = 25
@@ -19,7 +19,20 @@ _PROBES = 5
 def head_types(
     lm: LanguageModel, heads: Heads | None = None, *, trials: int = 50, seed: int = 0
 ) -> pd.DataFrame:
-    """A row a head, with its `induction` and `previous_token` scores."""
+    """Scores each head as an induction head and as a previous-token head.
+
+    The table has a row for each head, with `layer`, `head` and these columns:
+
+    - `induction`: The mean attention from the second copy of 25 random tokens to what followed each
+      of them in the first copy.
+    - `previous_token`: The mean attention to the token before, in 50 random tokens.
+
+    Args:
+        lm: A causal Hugging Face model.
+        heads: The heads to measure. The default is all.
+        trials: The number of rows of random tokens.
+        seed: The seed for those tokens.
+    """
     trials, random = whole_number("trials", trials, least=1), generator(seed)
     subject = Subject(lm)
     chosen = subject.heads(heads)
@@ -44,12 +57,31 @@ def capacity_curve(
     trials: int = 30,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """How often a new token is taken for a seen one, by how many distinct tokens came before.
+    """Measures each head's false positives by the number of distinct tokens that came before.
 
-    A row is a head, a `design` and a `load`. In the design "growing" each token comes once. In
-    "fixed" they are cycled to fill `length` positions, so that only their number varies. The other
-    columns are `fp_rate` with its 95% interval `fp_low` to `fp_high`, and the curve's fit to
-    (1 - e^(-kn/m))^k: `m`, `k` and `r_squared`.
+    After n distinct random tokens come five new ones, the probes. A probe is a false positive if
+    its attention to all the tokens before the five is above 0.1 in total. A Bloom filter of m bits
+    and k hashes errs at the rate `(1 - exp(-k * n / m)) ** k`.
+
+    The table has a row for each head, design and load, with `layer`, `head` and these columns:
+
+    - `design`: In `"growing"` each token comes once, so n is also the length. In `"fixed"` the
+      tokens are cycled to fill `length` positions, which controls for length.
+    - `load`: The number n. The loads of one trial are prefixes of one row of tokens, which is our
+      choice and not the paper's.
+    - `fp_rate`, `fp_low`, `fp_high`: The share of false positives, with Wilson's 95% interval,
+      which takes the probes as independent.
+    - `m`, `k`, `r_squared`: The least-squares fit of that formula, with m from 1 to 1,000 and k
+      from 0.1 to 10. They are NaN for a flat curve, or for fewer than three loads.
+
+    Args:
+        lm: A causal Hugging Face model.
+        heads: The heads to measure. The default is all.
+        loads: The values of n.
+        length: The number of positions before the probes in the fixed design. No load may be
+            greater.
+        trials: The number of rows of random tokens.
+        seed: The seed for those tokens.
     """
     trials, random = whole_number("trials", trials, least=1), generator(seed)
     given = loads if isinstance(loads, Iterable) else [loads]
@@ -71,11 +103,11 @@ def capacity_curve(
     # The tokens after any prefix of a row are new, so one pass serves every load.
     for trial, weights in subject.attention(rows, chosen):
         for i, n in enumerate(sizes):
-            fired[0, i, trial] = weights[:, n : n + _PROBES, :n].sum(2).T > FIRES
+            fired[0, i, trial] = weights[:, n : n + _PROBES, :n].sum(2).T > CUTOFF
     for i, n in enumerate(sizes):
         cycled = [(row[:n] * length)[:length] + row[n : n + _PROBES] for row in rows]
         for trial, weights in subject.attention(cycled, chosen):
-            fired[1, i, trial] = weights[:, length:, :length].sum(2).T > FIRES
+            fired[1, i, trial] = weights[:, length:, :length].sum(2).T > CUTOFF
 
     parts = []
     for design, by_load in zip(("growing", "fixed"), fired, strict=True):
@@ -91,7 +123,7 @@ def capacity_curve(
 def _draw(
     subject: Subject, trials: int, count: int, random: np.random.Generator, below: float = np.inf
 ) -> list[list[int]]:
-    """Rows of distinct tokens. A large vocabulary's first thousand ids are mostly fragments."""
+    """Draws rows of distinct tokens. It skips a large vocabulary's first ids, mostly fragments."""
     ids = np.array(subject.ids)
     pool = np.flatnonzero((ids >= 1000) & (ids < below))
     if len(pool) < max(count, 1000):

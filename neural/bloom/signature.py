@@ -1,4 +1,4 @@
-"""The signature of a membership tester: attention to a token's first occurrence, and not else."""
+"""The signature of a Bloom-filter head: attention to a token's first occurrence, and no other."""
 
 import warnings
 from collections import Counter
@@ -28,15 +28,31 @@ def find_heads(
     triplets: Iterable[Triplet] | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """A row a head, with how it attends to repeated tokens.
+    """Finds the heads that attend from a repeated token to its first occurrence.
 
-    The columns are `layer`, `head`, `hit`, `selectivity`, `miss_rate`, `fp_ratio`, `strong`,
-    `baseline`, and the 95% interval from `selectivity_low` to `selectivity_high`.
+    The table has a row for each head, with `layer`, `head` and these columns:
+
+    - `hit`: In the `repeat` sentences, the mean attention from each repeated token, `the` included,
+      to its first occurrence.
+    - `baseline`: In the `no_repeat` sentences, the mean attention from a token that occurs once to
+      an earlier token. We average over all the earlier ones; the paper draws one.
+    - `selectivity`: `hit` over `baseline`, where the baseline counts as at least 0.0001.
+    - `selectivity_low`, `selectivity_high`: Its 95% bootstrap interval over the triplets.
+    - `miss_rate`: The share of repeats that give their first occurrence less than 0.01.
+    - `fp_ratio`: The mean attention from the synonym to the word that it replaces, over `hit`. It
+      is read at the first token where the two sentences differ, so it is aligned under any
+      tokenizer. There is a warning if fewer than half of the triplets have a new token there.
+    - `strong`: Whether `selectivity > 3`, `miss_rate < 0.1` and `hit > 0.05`.
+
+    `strong` does not look at `fp_ratio`. A head whose ratio is near 1 or above treats a synonym
+    like a repeat, and so does not test membership.
 
     Args:
-        heads: Such as "L0H1,L0H5" or [(0, 1), (0, 5)]. The default is all.
-        triplets: In place of `TRIPLETS`.
-        seed: For the bootstrap over triplets, which affects only the interval.
+        lm: A causal Hugging Face model.
+        heads: The heads to measure, such as `"L0H1,L0H5"` or `[(0, 1), (0, 5)]`. The default is
+            all.
+        triplets: Your own stimuli, in place of `TRIPLETS`.
+        seed: The seed of the bootstrap, which affects only the interval.
     """
     random, stimuli = generator(seed), as_triplets(triplets)
     subject = Subject(lm)
@@ -101,6 +117,6 @@ def find_heads(
 
 
 def _novel(tokens: list[int]) -> list[int]:
-    """The positions after the first whose tokens occur once."""
+    """Returns the positions, after the first, whose tokens occur once."""
     counts = Counter(tokens)
     return [at for at, token in enumerate(tokens) if at and counts[token] == 1]

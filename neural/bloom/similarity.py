@@ -11,7 +11,7 @@ from fstlm.errors import Error
 from fstlm.model import LanguageModel, exclusive
 from fstlm.neural.bloom.heads import Heads, by_head
 from fstlm.neural.bloom.signature import OWN_TRIPLETS
-from fstlm.neural.bloom.statistics import FIRES, generator, rates, ratio
+from fstlm.neural.bloom.statistics import CUTOFF, generator, rates, ratio
 from fstlm.neural.bloom.stimuli import Triplet, as_triplets
 from fstlm.neural.bloom.subject import Subject
 from fstlm.neural.bloom.tokens import shown, slots, tokenize
@@ -35,12 +35,28 @@ def similarity_curve(
     triplets: Iterable[Triplet] | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """How much a word attends to an earlier one, by the cosine of their input embeddings.
+    """Measures each head's false positives by how similar a new word is to an earlier one.
 
-    A row is a head and a `probe` in the place of a triplet's repeat: the "repeat" itself, the
-    "synonym", or a random "word" from one `band` of cosines, 0.1 wide and named by its lower edge.
-    The other columns are the mean `cosine`, the `count` of probes, their mean `attention`, that
-    `relative` to the same sentences' repeats, and `fp_rate` with `fp_low` and `fp_high`.
+    A triplet's repeated word, if it is one token, is replaced by its synonym, and by a random word
+    from each band of cosines between their input embeddings. Each such word is a probe. A probe is
+    a false positive if it gives the first occurrence an attention above 0.1. The bands are ours,
+    not the paper's.
+
+    The table has a row for each head and kind of probe, with `layer`, `head` and these columns:
+
+    - `probe`: `"repeat"` for the repeated word itself, `"synonym"`, or `"word"` for a random one.
+    - `band`: For random words, the lower edge of their band, which is 0.1 wide.
+    - `cosine`, `count`: The probes' mean cosine, and their number.
+    - `attention`: Their mean attention to the first occurrence.
+    - `relative`: That attention over the true repeat's, in the same sentences.
+    - `fp_rate`, `fp_low`, `fp_high`: The share of probes above 0.1, with Wilson's 95% interval.
+
+    Args:
+        lm: A causal Hugging Face model.
+        heads: The heads to measure. The default is all.
+        triplets: Your own stimuli, in place of `TRIPLETS`. One counts only if its repeated word is
+            a token that has a space and then three or more lower-case letters.
+        seed: The seed for the random words.
     """
     random, stimuli = generator(seed), as_triplets(triplets)
     subject = Subject(lm)
@@ -72,7 +88,7 @@ def similarity_curve(
                 count=len(members),
                 attention=found.mean(0),
                 relative=ratio(found.sum(0), exact[members].sum(0)),
-                **rates(found > FIRES),
+                **rates(found > CUTOFF),
             )
         )
     return pd.concat(parts).sort_values(["layer", "head"], kind="stable", ignore_index=True)

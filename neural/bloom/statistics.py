@@ -15,9 +15,9 @@ from fstlm.errors import whole_number
 Array: TypeAlias = NDArray[Any]
 
 MISS = 0.01  # a repeat that gets less attention is missed
-FIRES = 0.1  # a head that gives more attention has said "seen"
+CUTOFF = 0.1  # a head that gives more attention marks the token as seen
 
-_FLOOR = 1e-4  # of the baseline
+_FLOOR = 1e-4  # the least baseline
 _RESAMPLES = 2000
 _BOUNDS = ((1, 0.1), (1000, 10))  # the least and the most m and k
 
@@ -27,7 +27,7 @@ def generator(seed: int) -> np.random.Generator:
 
 
 def ratio(above: Array, below: Array) -> Array:
-    """NaN where there is nothing to divide by."""
+    """Divides, and gives NaN where there is nothing to divide by."""
     return np.asarray(above / np.where(below > 0, below, np.nan))
 
 
@@ -42,7 +42,7 @@ class Selectivity(NamedTuple):
 def selectivity(
     hits: Array, pairs: Array, baselines: Array, queries: Array, random: np.random.Generator
 ) -> Selectivity:
-    """From sums (texts, heads) and their counts (texts). The bootstrap draws whole texts."""
+    """Estimates it from sums (texts, heads) and counts (texts). The bootstrap draws whole texts."""
 
     def means(times: Array) -> tuple[Array, Array, Array]:
         hit, baseline = (
@@ -62,7 +62,7 @@ def selectivity(
 
 
 def rates(fired: Array) -> dict[str, Array]:
-    """From (probes, heads), each head's share of false positives with Wilson's 95% interval."""
+    """Returns each head's false-positive rate and Wilson's 95% interval, from (probes, heads)."""
     counts = fired.sum(0).tolist()
     bounds = {k: binomtest(k, len(fired)).proportion_ci(method="wilson") for k in set(counts)}
     low, high = np.array([bounds[k] for k in counts]).T
@@ -75,7 +75,7 @@ def bloom_rate(load: Any, bits: Any, hashes: Any) -> Any:
 
 
 def fit(loads: Sequence[int], found: Array) -> tuple[float, float, float]:
-    """The m, k and R² of least squares. NaN if the rates are flat, or too few to test a fit."""
+    """Fits m and k by least squares, and adds R². All are NaN for flat or too few rates."""
     if len(loads) < 3 or found.std() <= 0.005:
         return math.nan, math.nan, math.nan
     x = np.array(loads, float)

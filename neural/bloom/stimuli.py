@@ -7,7 +7,16 @@ from fstlm.errors import Error
 
 
 class Triplet(NamedTuple):
-    """`near_miss` is `repeat` with a synonym in place of a word's second occurrence."""
+    """One stimulus: a sentence with a repeated word, with a synonym in its place, and with neither.
+
+    Attributes:
+        repeat: A sentence in which a word comes twice, such as "The doctor examined the child and
+            the doctor wrote out a prescription."
+        near_miss: The same sentence with a synonym in place of the second occurrence, such as "The
+            doctor examined the child and the physician wrote out a prescription."
+        no_repeat: A similar sentence in which no word comes twice, such as "The doctor examined
+            this child and one nurse wrote out a prescription."
+    """
 
     repeat: str
     near_miss: str
@@ -61,7 +70,7 @@ country|nation|its neighbor|signed the treaty|opened up for trade
 king|monarch|his queen|pardoned the old rebel|ordered a great feast
 leader|chief|her deputy|addressed the council in plain words|called for a vote
 friend|companion|my sister|carried the bag up four flights|never once complained
-enemy|foe|a spy|watched the camp|slipped away before sunrise
+enemy|foe|a spy|with_progress the camp|slipped away before sunrise
 visitor|guest|her husband|admired the rose garden|stayed on for dinner
 buyer|purchaser|his agent|inspected the roof with great care|made a low offer
 seller|vendor|her son|wrapped the vase in brown paper|counted out some change
@@ -128,10 +137,16 @@ def _triplet(noun: str, synonym: str, other: str, first: str, second: str) -> Tr
 
 
 TRIPLETS = tuple(_triplet(*line.split("|")) for line in _PARTS.splitlines())
+"""The default stimuli: 100 model-written `Triplet`s, with the repeat at varying distances.
+
+They share one frame, so intervals over them say little about other kinds of sentence. They are
+English, so a model of another language, or of DNA, needs your own. Only a model that cannot spell
+English is refused.
+"""
 
 
 def as_triplets(triplets: Iterable[Iterable[str]] | None) -> list[Triplet]:
-    """A user's, or else ours."""
+    """Checks a user's triplets. With None, it returns `TRIPLETS`."""
     if triplets is None:
         return list(TRIPLETS)
     checked = []

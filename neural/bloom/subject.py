@@ -14,7 +14,7 @@ from fstlm.errors import Error
 from fstlm.model import LanguageModel
 from fstlm.neural.bloom.anatomy import attend, eager_twin, find_layers
 from fstlm.neural.bloom.heads import Head, Heads, as_heads
-from fstlm.neural.bloom.tokens import source_of, watched
+from fstlm.neural.bloom.tokens import source_of, with_progress
 from fstlm.sources.huggingface.source import TransformerSource
 
 AttentionWeights: TypeAlias = NDArray[np.float32]  # (heads, queries, keys)
@@ -22,12 +22,12 @@ AttentionWeights: TypeAlias = NDArray[np.float32]  # (heads, queries, keys)
 BATCH_TOKENS = 512  # in one pass, unless a single row has more
 
 
-class _Enough(Exception):
+class _StopPass(Exception):
     """Ends a pass once the last layer of interest has run."""
 
 
 class Subject:
-    """Rows are lists of the source's tokens. Each is run after BOS, which no result includes."""
+    """A model whose heads are read. A row is a list of tokens, run after BOS, which is omitted."""
 
     def __init__(self, lm: LanguageModel, *, ignore_prompt: bool = False) -> None:
         source = source_of(lm)
@@ -47,7 +47,7 @@ class Subject:
         self.layers = find_layers(self.name, self.network, trial)
 
     def heads(self, heads: Heads | None) -> list[Head]:
-        """Those named, or all."""
+        """Returns the heads that are named, once it has checked that they exist, or else all."""
         every = [Head(n, head) for n, layer in self.layers.items() for head in range(layer.heads)]
         chosen = every if heads is None else as_heads(heads)
         for head in sorted(set(chosen) - set(every)):
@@ -61,7 +61,7 @@ class Subject:
     def attention(
         self, rows: Sequence[Sequence[int]], heads: Sequence[Head]
     ) -> Iterator[tuple[int, AttentionWeights]]:
-        """Each row's number and its attention weights, in any order. `heads` are sorted."""
+        """Yields each row's number and attention weights, in any order. `heads` must be sorted."""
         start = len(self._opening)
         wanted = {n: [x.head for x in run] for n, run in groupby(heads, lambda x: x.layer)}
         found: dict[int, torch.Tensor] = {}
@@ -71,7 +71,7 @@ class Subject:
             if number in wanted:
                 found[number] = output[at][:, wanted[number], start:, start:].float().cpu()
             if len(found) == len(wanted):
-                raise _Enough
+                raise _StopPass
             rest = [*output[:at], None, *output[at + 1 :]]  # or the model would hold them all
             return rest if isinstance(output, list) else tuple(rest)
 
@@ -80,7 +80,7 @@ class Subject:
             return module.register_forward_hook(partial(keep, number), prepend=True)
 
         batches = list(self._batches(rows))
-        for batch in watched(batches, len(batches)):
+        for batch in with_progress(batches, len(batches)):
             found.clear()
             self._run([rows[i] for i in batch], map(attach, self.layers))
             weights = torch.cat([found[number] for number in wanted], 1).numpy()
@@ -90,13 +90,13 @@ class Subject:
     def mean_outputs(
         self, rows: Sequence[Sequence[int]], layers: Iterable[int]
     ) -> dict[int, torch.Tensor]:
-        """What each layer's output projection is given, averaged over all positions, BOS too."""
+        """Returns the mean input of each layer's output projection, over all positions with BOS."""
         sums = {number: torch.zeros((), dtype=torch.float64) for number in layers}
 
         def add(number: int, _module: Any, inputs: Any) -> None:
             sums[number] = sums[number] + inputs[0].flatten(0, -2).cpu().double().sum(0)
             if number == max(sums):
-                raise _Enough
+                raise _StopPass
 
         def attach(number: int) -> Any:
             module = self.network.model.get_submodule(self.projection(number))
@@ -127,7 +127,7 @@ class Subject:
             )
 
     def _batches(self, rows: Sequence[Sequence[int]]) -> Iterator[list[int]]:
-        """Rows of one length go together, so there is no padding."""
+        """Groups the rows by length, so that there is no padding."""
         order = sorted(range(len(rows)), key=lambda i: len(rows[i]))
         for length, run in groupby(order, lambda i: len(rows[i])):
             self.require_room(length, "use shorter sentences")
@@ -136,7 +136,7 @@ class Subject:
 
     def _run(self, rows: list[Sequence[int]], hooks: Iterable[Any]) -> None:
         ids = self.network.tensor([self._opening + [self.ids[x] for x in row] for row in rows])
-        with ExitStack() as stack, suppress(_Enough):
+        with ExitStack() as stack, suppress(_StopPass):
             for hook in hooks:
                 stack.callback(hook.remove)
             attend(self.network, ids)

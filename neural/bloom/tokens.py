@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class SpellingError(Error):
-    """The commands have other ways out of it than Python has."""
+    """The tokens cannot spell a text. The commands catch it, to suggest their own options."""
 
 
 def source_of(lm: LanguageModel) -> Source:
@@ -60,9 +60,9 @@ def repeats(tokens: Sequence[int]) -> list[Repeat]:
 
 
 def slots(repeat: list[int], near_miss: list[int]) -> Repeat | None:
-    """Where the two sentences part, and where the first has had that token before.
+    """Returns where the two sentences first differ, and where `repeat` had that token before.
 
-    Both positions lie in what the sentences share, so a synonym of any length shifts neither.
+    Neither position is after the shared start, so a synonym of any length shifts neither.
     """
     query = _shared(repeat, near_miss)
     if query in (len(repeat), len(near_miss)) or repeat[query] not in repeat[:query]:
@@ -78,23 +78,23 @@ def _shared(first: list[int], second: list[int]) -> int:
 def predictions(
     source: Source, rows: Sequence[Sequence[int]]
 ) -> Iterator[tuple[int, int, Distribution]]:
-    """Each row's number, each position in it, and the distribution there, in any order."""
+    """Yields each row's number, each position in it, and the distribution there, in any order."""
     places: dict[Context, list[tuple[int, int]]] = {}
     for i, tokens in enumerate(rows):
         context = source.start
         for at, token in enumerate(tokens):
             places.setdefault(context, []).append((i, at))
             context = source.extend(context, token)
-    for context, distribution in watched(source.distributions(places), len(places)):
+    for context, distribution in with_progress(source.distributions(places), len(places)):
         yield from ((i, at, distribution) for i, at in places[context])
 
 
-def watched(steps: Iterable[T], total: int) -> Iterator[T]:
-    """With a progress bar on a terminal, once they have taken a while."""
+def with_progress(steps: Iterable[T], total: int) -> Iterator[T]:
+    """Iterates with a progress bar, which appears on a terminal after three seconds."""
     return iter(tqdm(steps, total=total, disable=None, leave=False, delay=3))
 
 
 def shown(source: Source, token: int) -> str:
-    """A token for a table. Bytes that are only part of a character are escaped."""
+    """Returns a token's text for a table. Bytes that are only part of a character are escaped."""
     vocabulary = source.vocabulary
     return vocabulary.data[token].decode("utf-8", "backslashreplace") or vocabulary.names[token]
