@@ -149,7 +149,9 @@ def train(
     if folder is None and resume:
         raise Error("resume needs the folder of the run")
     path = None if folder is None else os.path.expanduser(as_path(folder))
-    is_resumed = path is not None and check_output(path, internals_of(model).kind, resume, overwrite)
+    is_resumed = path is not None and check_output(
+        path, internals_of(model).kind, resume, overwrite
+    )
     place = chosen_device(device)
     if path is not None and is_resumed:
         run = _resumed(model, data, schedule, place, path)

@@ -136,7 +136,7 @@ class Hypotheses(Struct):
     merged: float
     risk: float  # of the candidates that were not kept
     # The total share of the rivals whose masses are guessed, since the sweep began to look ahead.
-    guessed: float
+    guessed_share: float
     candidates: Table[Candidate]
     heap: Table[HeapItem]  # the heaviest first; an exact search needs no order
     groups: Table[FrontierGroup]
@@ -197,7 +197,7 @@ class Hypotheses(Struct):
 
 
 @compiled
-def _look_ahead(h: Hypotheses, group: FrontierGroup) -> None:
+def _find_lead_and_ending(h: Hypotheses, group: FrontierGroup) -> None:
     w = h.masses.walker
     group.lead = lead_of(w, h.position, group.frontier)
     h.endings.sees_end = h.endings.sees_end or h.position + group.lead == w.acceptor.length
@@ -224,7 +224,7 @@ def _propose(
         group = add(h.groups, frontier, drafted, False, False, NONE, NONE, NONE, 0.0, needed, NONE)
         h.groups[group].light_group = put(h.by_frontier, frontier, group)
         if h.uses_endings:
-            _look_ahead(h, h.groups[group])
+            _find_lead_and_ending(h, h.groups[group])
     lead = h.groups[group].lead
     if logweight <= (h.floor if h.groups[group].drafted == NONE and not lead else -math.inf):
         return NONE
@@ -340,7 +340,7 @@ def keep(h: Hypotheses, x: Candidate, logweight: float) -> int:
     vertex = h.graph.vertices[add(h.graph.vertices, -math.inf, link=NONE)]
     group.has_hypothesis = True
     if found.state == REQUESTED and not is_drafted(h, x):
-        h.guessed += share_of(h, logweight) * (group.drafted != NONE)
+        h.guessed_share += share_of(h, logweight) * (group.drafted != NONE)
     h.kept[index].lead, h.kept[index].undecided = group.lead, x.undecided
     if h.uses_endings and h.groups[group.light_group].light_home == NONE:
         h.groups[group.light_group].light_home = index

@@ -18,7 +18,7 @@ from fstlm.compiled.structs import NONE, Row, Struct, Table, add, ask, layout, r
 from fstlm.errors import LimitError
 from fstlm.inference.contexts import Contexts, common_suffix, distribution
 from fstlm.inference.drafts import DraftTable, drafts_any
-from fstlm.inference.policy import doubt
+from fstlm.inference.policy import guess_penalty
 from fstlm.inference.thinning import Thinner, thin
 from fstlm.inference.traversal import Walker, WalkRow
 from fstlm.sources.source import Context, Queries
@@ -30,10 +30,6 @@ WAITING: Final = 2  # the caller will not have it evaluated yet, so it leads now
 DECLINED: Final = 3  # requested once, and to be requested again if it is needed
 
 MAX_RANGES = 1_000_000  # in one question, since each takes about 200 bytes on its way
-
-
-class OverBudget(LimitError):
-    """More contexts were needed than the caller could spare."""
 
 
 @layout
@@ -87,7 +83,7 @@ class Masses(Struct):
         self.max_ranges = MAX_RANGES
 
     def refuse(self) -> int:
-        raise OverBudget
+        raise LimitError("the search has used up its budget of contexts")
 
     def requested(self) -> list[Context]:
         objects = self.contexts.objects
@@ -195,7 +191,7 @@ def _guess(m: Masses, evaluation: Evaluation) -> None:
             is_silent = index < walk.edges and (
                 w.edges[walk.first_edge + index].position == walk.position
             )
-            m.logs[first + index] = m.logs[similar + index] - doubt(
+            m.logs[first + index] = m.logs[similar + index] - guess_penalty(
                 shared, is_silent, m.last_requests
             )
         elif index < walk.edges:

@@ -70,7 +70,7 @@ UNDECIDED_THRESHOLDS: Final = 50
 # Each byte of input since the draft's last site counts PENDING_GAIN times more, in place of each
 # pending symbol. A token other than one space counts as at least this many bytes, since a short one
 # may stand for a long output: ' 1' for 'one'.
-LEAST_PAID: Final = 5
+LEAST_TOKEN_LENGTH: Final = 5
 # The gain of an arrival that may still write more of the target than its ending does.
 UNFINISHED_GAIN: Final = 5.0
 # If an arrival left the target three tokens ago, and its ending still gives another result than its
@@ -197,9 +197,9 @@ COARSE = 0.01
 # A guessed log mass is lowered by a penalty. The penalty is whole after a pass with this many
 # requests, and less after a smaller one, where a wasted context costs less than another pass. That
 # saves a quarter of the passes.
-FULL_DOUBT: Final = 128
-LEAST_DOUBT: Final = 0.1  # nats, however alike two contexts end; it saves 3% of the contexts
-SILENT_DOUBT: Final = 2.0  # nats; one newline predicts a second, but two do not predict a third
+FULL_PENALTY: Final = 128
+LEAST_PENALTY: Final = 0.1  # nats, however alike two contexts end; it saves 3% of the contexts
+SILENT_PENALTY: Final = 2.0  # nats; one newline predicts a second, but two do not predict a third
 # Once the rivals with guessed masses have shares that add up to MAX_GUESSED, the heaviest path has
 # probably changed. So looking ahead stops there, if it has filled LEAST_FILLED of a batch. Through
 # lowercase and words that saves a seventh of the contexts; with no grammar it would only add
@@ -424,7 +424,9 @@ def unseen(policy: Policy, chance: float) -> float:
 
 
 @compiled
-def doubt(shared_tokens: int, is_silent: bool, last_requests: int) -> float:
+def guess_penalty(shared_tokens: int, is_silent: bool, last_requests: int) -> float:
     """Returns the nats by which a guessed mass is put below that of a similar known context."""
-    scale = min(last_requests / FULL_DOUBT, 1.0)
-    return scale * (LEAST_DOUBT + 1 / (1 + shared_tokens)) + (SILENT_DOUBT if is_silent else 0.0)
+    scale = min(last_requests / FULL_PENALTY, 1.0)
+    return scale * (LEAST_PENALTY + 1 / (1 + shared_tokens)) + (
+        SILENT_PENALTY if is_silent else 0.0
+    )

@@ -25,7 +25,7 @@ from fstlm.inference.hypotheses import (
 )
 from fstlm.inference.loops import follow_links, log_add
 from fstlm.inference.policy import UNDECIDED_THRESHOLDS, crowding, pending_gain, risk
-from fstlm.inference.shortcuts import prospect, reuse_context
+from fstlm.inference.shortcuts import reuse_context, share_factor
 from fstlm.inference.traversal import NO_TOKEN
 from fstlm.inference.undecided import weigh
 
@@ -153,7 +153,7 @@ def prune(h: Hypotheses) -> None:
         else:
             x.share = min(share_of(h, x.logweight) * (group.scale or 1.0), 1.0)
             is_rival = takes_shortcuts and group.drafted == NONE and not is_drafted(h, x)
-            factor = prospect(h, x, group) if takes_shortcuts else 1.0
+            factor = share_factor(h, x, group) if takes_shortcuts else 1.0
             share, x.share = min(x.share * factor, 1.0), x.share * min(factor, 1.0)
             home = closest(h, x, NONE)
             if _is_worth_keeping(h, x, group, home, share):

@@ -51,9 +51,15 @@ def row_errors(scores: Scores, target: Target, rows: Sequence[Row]) -> NDArray[n
         return np.zeros(len(rows))
     if scores.other is None:
         return np.full(len(rows), math.nan)
-    now, other = (
-        np.array([row.logprobs(x, target) for row in rows]) for x in (scores, scores.other)
-    )
+    if (key := tuple(rows)) not in scores.errors:
+        scores.errors[key] = _compare(scores, scores.other, target, rows)
+    return scores.errors[key]
+
+
+def _compare(
+    scores: Scores, coarser: Scores, target: Target, rows: Sequence[Row]
+) -> NDArray[np.float64]:
+    now, other = (np.array([row.logprobs(x, target) for row in rows]) for x in (scores, coarser))
     is_possible, was_possible = now[:, 1] > -math.inf, other[:, 1] > -math.inf
     changes, both = np.where(is_possible == was_possible, 0.0, math.inf), is_possible & was_possible
     changes[both] = np.abs(np.diff(now[both]) - np.diff(other[both]))[:, 0]
@@ -96,15 +102,15 @@ class RowSearch(Search):
         progress: Callable[[int], None] | None,
     ) -> None:
         super().__init__(pipeline, settings, target, raw=raw, progress=progress)
-        self._rows, self._max_error = rows, settings.max_error
+        self._rows = rows
 
     def _finish(self, scores: Scores) -> Run:
-        if self._max_error is None:
+        if (max_error := self._settings.max_error) is None:
             return scores
         self._budget, most_work = math.inf, MOST_WORK + MOST_WORK_A_SYMBOL * self.target.length
         try:
             for settings in _finer(scores.settings):
-                if is_settled(row_errors(scores, self.target, self._rows), self._max_error):
+                if is_settled(row_errors(scores, self.target, self._rows), max_error):
                     break
                 if scores.other is not None and scores.work > most_work:
                     break

@@ -38,7 +38,7 @@ from fstlm.inference.hypotheses import (
 )
 from fstlm.inference.loops import log_add
 from fstlm.inference.policy import RISK, pending_gain, seeded_limit, seeded_threshold, unseen
-from fstlm.inference.shortcuts import prospect
+from fstlm.inference.shortcuts import share_factor
 from fstlm.inference.traversal import NO_TOKEN
 
 # What a draw is for.
@@ -80,8 +80,8 @@ def _cluster(r: Resampler, h: Hypotheses, threshold: float) -> None:
         index = pop(h.heap)
         x = h.candidates[index]
         group, share = h.groups[x.group], share_of(h, x.logweight)
-        x.share = share  # for `prospect`
-        factor = prospect(h, x, group) if policy.takes_shortcuts else 1.0
+        x.share = share  # for `share_factor`
+        factor = share_factor(h, x, group) if policy.takes_shortcuts else 1.0
         home = closest(h, x, NONE)
         loss = risk_of(h, x, min(share * factor, 1.0))
         if home == NONE or loss >= threshold:

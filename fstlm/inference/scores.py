@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,6 +66,7 @@ class Scores:
         self.approximate = sweep.pool.is_approximate
         self.drawn = self.approximate and settings.seed is not None  # so a zero may be bad luck
         self.other: Scores | None = None  # of a coarser sweep, to compare with
+        self.errors: dict[Hashable, NDArray[np.float64]] = {}  # `row_errors` by its rows
         self.checkpoint = Checkpoint()
 
     @property

@@ -104,7 +104,7 @@ def _passes_draft(h: Hypotheses, group: FrontierGroup) -> bool:
 
 
 @compiled
-def prospect(h: Hypotheses, x: Candidate, group: FrontierGroup) -> float:
+def share_factor(h: Hypotheses, x: Candidate, group: FrontierGroup) -> float:
     """Returns the factor from a candidate's share of the prefix to its likely share further on.
 
     At the draft's site, only the arrivals that are still on target compete with it. Inside a
@@ -125,7 +125,7 @@ def prospect(h: Hypotheses, x: Candidate, group: FrontierGroup) -> float:
 
 
 @compiled
-def _goes_on(h: Hypotheses, parent: int) -> float:
+def _next_symbol_logp(h: Hypotheses, parent: int) -> float:
     """The log probability that a hypothesis's next token writes the target's next symbol."""
     m, kept = h.masses, h.kept[parent]
     walk, symbol = m.walker.walks[kept.walk], at(m.walker.acceptor, h.position).symbol
@@ -142,7 +142,7 @@ def reuse_context(h: Hypotheses, x: Candidate) -> None:
     # A run of silent tokens must grow less likely, or it would never end.
     if x.parent == NONE or h.kept[x.parent].silent_tokens:
         return
-    if x.logp > _goes_on(h, x.parent) + math.log(h.policy.reuse_ratio):
+    if x.logp > _next_symbol_logp(h, x.parent) + math.log(h.policy.reuse_ratio):
         return
     rows, spellings = h.masses.contexts.rows, h.masses.walker.trie.spellings
     earlier = now = rows[x.context]

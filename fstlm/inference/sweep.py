@@ -170,13 +170,13 @@ def sweep(s: Sweep, stop: int, max_rows: int, max_words: int) -> int:
     cheap source it also pauses once its walks have more than `max_rows`.
     """
     h, pool, is_guessing = s.hypotheses, s.pool, False
-    m, policy, first, h.guessed = h.masses, h.policy, pool.position, 0.0
+    m, policy, first, h.guessed_share = h.masses, h.policy, pool.position, 0.0
     while pool.logprob > -math.inf:
         allow_interrupt()
         if is_guessing:
             if len(m.requests) >= m.batch_size or m.longest_chain >= policy.max_chain:
                 break
-            if h.guessed > policy.max_guessed and len(m.requests) >= policy.least_requests:
+            if h.guessed_share > policy.max_guessed and len(m.requests) >= policy.least_requests:
                 break
             if h.chooses and words_held(m.walker.determinizer) > max_words:
                 break

@@ -129,8 +129,7 @@ class Walk(NamedTuple):
 
     def quotient(self, event: Event) -> NDArray[Any]:
         """Returns the ranges that cause one of `events`, with the remainder if that does too."""
-        index = self.events.index(event) if event in self.events else NONE
-        return np.asarray(self.ranges[self.ranges["event"] == index])
+        return np.asarray(self.ranges[self.ranges["event"] == self.events.index(event)])
 
     def sums(self, distribution: Distribution) -> NDArray[np.float64]:
         """The probability of each range."""

@@ -17,7 +17,12 @@ from fstlm.compiled.structs import NONE, add
 from fstlm.inference.acceptor import at, can_write_target, is_boundary
 from fstlm.inference.endings import lead_of, on_target
 from fstlm.inference.hypotheses import Candidate, FrontierGroup, Hypotheses, share_of
-from fstlm.inference.policy import LEAST_PAID, MISLEADING_FACTOR, UNFINISHED_GAIN, pending_gain
+from fstlm.inference.policy import (
+    LEAST_TOKEN_LENGTH,
+    MISLEADING_FACTOR,
+    UNFINISHED_GAIN,
+    pending_gain,
+)
 from fstlm.inference.traversal import NO_TOKEN
 
 _LEAST_SHARE = 1e-300
@@ -50,7 +55,9 @@ def _weigh_frontier(
     group.scale = min(parent.scale, most)
     spelling = w.trie.spellings[x.token]
     is_blank = spelling.length == 1 and is_boundary(w.trie.labels[spelling.start])
-    gain = parent.gain * (1.0 if is_blank else pending_gain(max(spelling.length, LEAST_PAID)))
+    gain = parent.gain * (
+        1.0 if is_blank else pending_gain(max(spelling.length, LEAST_TOKEN_LENGTH))
+    )
     group.gain = min(gain, most / group.scale)
     if w.acceptor.is_open:
         return
