@@ -1,4 +1,11 @@
-"""Ready transducers. Each is a total function on bytes, and loads without Pynini."""
+"""Built-in grammars. Each function returns a `Transducer`, and needs no Pynini.
+
+Each is a total function on bytes, so it can follow any model of bytes. All but `lexicon` and
+`translate` copy NUL and invalid UTF-8.
+
+Characters are those of Unicode 14.0.0, whatever Python's own version. Later ones are copied, and
+`replace` and `lexicon` do not count them as letters.
+"""
 
 from fstlm.grammars._lexicon import lexicon
 from fstlm.grammars._lowercase import lowercase

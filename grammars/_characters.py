@@ -39,10 +39,10 @@ def any_but(acceptor: Any) -> Any:
 
 
 def byte_for_byte(pairs: Iterable[tuple[str, str]]) -> Any:
-    """Like `pynini.string_map`, but writing from the first byte read, on a guess if need be.
+    """Like `pynini.string_map`, but it writes from the first byte on, guessing if it must.
 
-    A state inside a character that has written nothing is repeated, in a composition, for every
-    state of the next grammar.
+    In a composition, a state inside a character that has written nothing would be repeated for
+    every state of the next grammar.
     """
     import pynini
 
@@ -60,7 +60,7 @@ def byte_for_byte(pairs: Iterable[tuple[str, str]]) -> Any:
 
 
 def kinds_source() -> Any:
-    """The source of `tables.character_kinds`."""
+    """Builds the Pynini machine that is shipped as `tables.character_kinds`."""
     import pynini
 
     word = any_of(in_categories("L", "M", "N"))

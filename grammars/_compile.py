@@ -1,4 +1,10 @@
-"""Compiles each built-in grammar's Pynini source to the table that is shipped: `make tables`."""
+"""Compiles each built-in grammar's Pynini source to the table that is shipped: `make tables`.
+
+Run it after changing a grammar or adding one to `SOURCES`. It proves each a total function, so that
+`lm >> f` need not. A table records its format's version and the Unicode version of the Python that
+built it. Python 3.11 builds the shipped ones. A test fails if a table differs from its source;
+under another Unicode version it skips those that differ.
+"""
 
 import gzip
 import json
@@ -41,7 +47,7 @@ def main() -> None:
     require_pynini("compiling the grammars")
     for name, source in SOURCES.items():
         f = Transducer(source())
-        # Whoever loads a table skips these two searches.
+        # Loading a table skips these two checks, so they are made here.
         core_of(f).require_function()
         if not f.is_total():
             raise Error(f"{name} rejects {f.find_rejected()!r}, and must be total")

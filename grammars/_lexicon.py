@@ -1,8 +1,8 @@
-"""Words to named symbols, such as phonemes or morphemes.
+"""A transducer from words to named symbols, such as phonemes or morphemes.
 
 The machine's states are made on demand. For each character of a word it guesses one more symbol,
-and a wrong guess dies by the word's end. A search can therefore leave every word that cannot write
-its target at the first letters, though no output is certain until the word has ended.
+and a wrong guess fails by the word's end. So after a few letters a search can drop every word that
+cannot write its target, although no output is certain until the word has ended.
 """
 
 import warnings
@@ -29,15 +29,25 @@ _LAST = "\0"  # in an entry's code, it follows the word's last character
 
 
 def lexicon(entries: Mapping[str, Sequence[str]], *, unknown: str = "<unk>") -> Transducer:
-    """Writes each word's symbols, and then the symbol " ".
+    """Writes each word's phonemes or other named symbols, and then the symbol `" "`.
 
-    A word is a run of letters, marks and digits of any script, with any apostrophes that stand
-    between two of them. Case is ignored, and both kinds of apostrophe are one. Everything else,
-    hyphens too, only separates words.
+    - A word is a run of letters, marks and digits of any script, with any apostrophes that stand
+      between two of them. Case is ignored, and `'` and `’` are the same.
+    - Everything else only separates words, and writes nothing. So `x-ray` is two words, and an
+      entry for it is left out, with a warning.
+    - A word has one entry, so `read` is always pronounced in the same way.
+    - `é` as one character and as two make different words. Put `strip_accents()` first, or give
+      entries and texts the same Unicode form.
+
+    Under a neural model, **the surprisal of an unknown word and of the few words after it can be
+    wrong by several bits**. Thousands of words may stand for `unknown`, and the search follows only
+    some. So give every word of your stimuli an entry, and spell out numerals.
 
     Args:
-        entries: Each word's symbols, as a sequence of names or as one str with spaces between them.
-        unknown: The one symbol for a word that has no entry.
+        entries: Each word's symbols, as a list or tuple of names, or as one str with spaces between
+            them.
+        unknown: The one symbol for a word that has no entry. Its probability is that of all such
+            words together.
     """
     if not isinstance(entries, Mapping):
         raise Error(
@@ -62,13 +72,16 @@ def is_word(text: str) -> bool:
 
 @cache
 def _is_in_words(character: str) -> bool:
-    """By the machine's own table, whose version of Unicode may not be Python's."""
+    """Tells whether a character can be part of a word.
+
+    It asks the machine's own table, whose version of Unicode may not be Python's.
+    """
     path = run(character_kinds(), character.encode(errors="surrogatepass"))
     return path is not None and path.output == [WORD]
 
 
 def fold(word: str) -> str:
-    """The one form of all the spellings that a lexicon takes for the same word."""
+    """Returns the one form of all the spellings that a lexicon treats as the same word."""
     return word.lower() if word.isascii() else "".join(map(_fold, word))
 
 
@@ -131,29 +144,29 @@ def _symbols(word: str, value: object) -> tuple[str, ...]:
 
 
 class _Known(NamedTuple):
-    """Inside a listed word."""
+    """A state inside a listed word."""
 
     code: str  # the characters that were read, each followed by the symbol that was written
 
 
 class _Unknown(NamedTuple):
-    """Inside a word that is not listed, and whose next character some listed word has too."""
+    """A state inside an unlisted word, where the next character continues some listed word."""
 
     prefix: str
     is_unknown: bool = True  # so that it equals no other kind of state
 
 
 class _Rest(NamedTuple):
-    """Inside one particular character."""
+    """A state inside one particular character, whose remaining bytes are `data`."""
 
     data: bytes
     then: "_State"
 
 
 class _Place(NamedTuple):
-    """What may come next, outside the tries. Many words share one."""
+    """What may come next at a state outside the tries. Many words share one."""
 
-    may_end: bool  # the word, or the text
+    may_end: bool  # the word or the text may end here
     banned: str | None  # the characters that the word may not go on with; None for all
     after_apostrophe: "_Place | None" = None  # None if an apostrophe joins nothing here
     is_gap: bool = False  # no word has begun
@@ -162,7 +175,7 @@ class _Place(NamedTuple):
 class _Outside(NamedTuple):
     place: _Place
     in_kinds: int
-    avoided: frozenset[bytes] = frozenset()  # how the character that has begun may not end
+    avoided: frozenset[bytes] = frozenset()  # forbidden endings of the character that has begun
 
 
 _State: TypeAlias = _Known | _Unknown | _Rest | _Outside
@@ -172,7 +185,10 @@ _UNLISTED = _Place(True, "", _Place(True, ""))
 
 
 class _Lexicon(LazyMachine):
-    """Its two tries are sorted lists, in which a node is a prefix. So they are quick to build."""
+    """The machine.
+
+    Its two tries are sorted lists with a prefix for a node, so they build quickly.
+    """
 
     is_finite = holds_words = True
 
@@ -219,7 +235,7 @@ class _Lexicon(LazyMachine):
         ]
 
     def _known(self, code: str, /) -> list[Arc]:
-        """The guesses after a character."""
+        """Returns an arc for each guess of the symbol that goes with the last character."""
         arcs: list[Arc] = []
         for symbol in _next(self._codes, code):
             if symbol == _LAST:
@@ -231,7 +247,7 @@ class _Lexicon(LazyMachine):
         return arcs
 
     def _not_known(self, prefix: str, /) -> list[Arc]:
-        """The next character either stays in the trie of words, or does not."""
+        """Returns arcs for two guesses: the next character stays in the word trie, or leaves it."""
         words, following = self._words, _next(self._words, prefix)
         output = self._unknown if len(prefix) == 1 else ()
         arcs: list[Arc] = [(output, _Unknown(prefix), 0)] if following else []
@@ -270,7 +286,7 @@ class _Lexicon(LazyMachine):
 
 
 def _code(word: str, symbols: str) -> str:
-    """Characters and symbols in turn. The symbols that are left over follow `_LAST`."""
+    """Interleaves a word's characters and symbols. The symbols left over follow `_LAST`."""
     paired = len(word) - 1
     pairs = zip_longest(word[:paired], symbols[:paired], fillvalue="\1")
     return "".join(chain(*pairs)) + word[paired] + _LAST + symbols[paired:]
@@ -297,7 +313,7 @@ def _all_spellings(characters: str) -> frozenset[bytes]:
 
 @cache
 def _first_bytes(character: str) -> list[tuple[Labels, bytes]]:
-    """Its spellings, as the bytes that may come first and what follows those."""
+    """Lists a character's spellings, as pairs of possible first bytes and the bytes after them."""
     firsts: dict[bytes, list[int]] = {}
     for data in sorted(_spellings(character)):
         firsts.setdefault(data[1:], []).append(data[0])

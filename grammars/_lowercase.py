@@ -12,10 +12,10 @@ _CASED_PLANES = 2  # Unicode has no cased letter beyond U+1FFFF
 
 @cache
 def lowercase() -> Transducer:
-    """Applies Unicode's simple lowercase mappings, and copies bytes that are not valid UTF-8.
+    """Converts text to lower case, by Unicode's simple mappings.
 
-    A simple mapping turns one character into one, whatever surrounds it: İ gives i, and Σ always
-    gives σ.
+    A simple mapping turns one character into one, whatever surrounds it: `İ` gives `i`, and `Σ`
+    always gives `σ`.
     """
     return load("lowercase")
 

@@ -1,4 +1,4 @@
-"""Hiding which number was written."""
+"""Replacing digits by `#`."""
 
 from functools import cache
 from typing import Any
@@ -14,8 +14,10 @@ _load = cache(load)
 def mask_digits(*, runs: bool = False) -> Transducer:
     """Writes `#` for each decimal digit of any script (category Nd): `3.14` gives `#.##`.
 
+    A `#` in the text stays, so it cannot be told from a masked digit.
+
     Args:
-        runs: Writes one `#` for each run of digits instead: `#.#`.
+        runs: Whether to write one `#` for each run of digits instead, which gives `#.#`.
     """
     if not isinstance(runs, bool):
         raise Error(f"runs={runs!r:.60} must be True or False")

@@ -9,10 +9,19 @@ from fstlm.grammars._tables import load
 
 @cache
 def normalize_numbers() -> Transducer:
-    """Writes `1000` for `1,000`, `1000.0` and `01000`; `0.5` for `.50`; `1.5e3` for `1.50E+03`.
+    """Gives each decimal number one spelling: `1,000`, `1000.0` and `01000` all become `1000`.
 
-    Digits that are joined in any other way, as in `3,5`, `1.10.0` and `10:05`, or that follow a
-    letter, as in `B007`, are copied.
+    - Commas are deleted if they make groups of three digits.
+    - Trailing zeros after the point are deleted, and then a bare point: `2.50` gives `2.5`.
+    - Leading zeros are deleted, and a point has a digit before it: `007` gives `7`, and `.5` gives
+      `0.5`.
+    - The same holds in a mantissa and an exponent: `1.50E+03` gives `1.5e3`.
+    - Digits that `.`, `,` or `:` join in any other way are copied, as in `3,5`, `1.10.0` and
+      `10:05`. So are digits after an ASCII letter, as in `B007` and `v1.10`.
+
+    The conventions are English, and the digits ASCII. Signs, `-` and `/` are copied, so
+    `2020-01-05` becomes `2020-1-5`. Exponents and fractions keep their form, since no finite
+    machine can evaluate them. The delay is unbounded only inside a number.
     """
     return load("normalize_numbers")
 

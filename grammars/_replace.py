@@ -15,14 +15,25 @@ _ROOT, _END = 0, 1
 
 
 def replace(mapping: Mapping[str, str], *, whole_words: bool = True) -> Transducer:
-    """Replaces each key with its value: the leftmost first, and the longest of those.
+    """Replaces each key of a dictionary with its value, and copies the rest of the text.
 
-    Keys and values are plain text, of one word or several. An empty value deletes. What has been
-    replaced is not looked at again, and the rest is copied.
+    It takes the leftmost key, the longest if several start there, and goes on after it. Values are
+    not searched again. Matching is exact, byte for byte: put `lowercase()` first to ignore case,
+    `strip_accents()` to ignore accents, and `words()` to ignore spacing.
+
+    The machine is `Transducer.make_total` of the list of pairs, so its states are made on demand.
+    Applying it, composing it, saving it and putting it after a model set no limit on the entries,
+    though a search slows down when many keys that start alike have unrelated values. Precovers,
+    exports, drawings and the checks on delay build the whole machine, and may raise `LimitError`
+    from a few thousand entries on.
 
     Args:
-        whole_words: A key counts only with no letter, mark or number directly before or after it.
-            With False it counts anywhere.
+        mapping: The keys and their values, as plain str of one word or several, never in Pynini's
+            syntax. An empty value deletes the key and leaves the spaces around it. Empty keys, NUL
+            and lone surrogates are refused.
+        whole_words: Whether a key counts only with no letter, mark or number (categories L, M and
+            N) directly before or after it. So `grey` is found in `grey's` and `blue-grey`, but not
+            in `greyhound`. Chinese and other scripts without spaces need False.
     """
     if not isinstance(mapping, Mapping):
         raise Error(
@@ -56,7 +67,11 @@ def _spell(text: object, name: str) -> bytes:
 
 @without_collection()
 def _trie(entries: Iterable[tuple[bytes, bytes]]) -> Machine:
-    """It writes a byte of a value for each one that it reads, and the rest with the last."""
+    """Builds a trie of the keys.
+
+    It writes one byte of the value for each byte that it reads, and the rest of the value with the
+    key's last byte.
+    """
     rows: list[list[Bundle]] = [[], []]
     inner: dict[tuple[int, int, String], int] = {}
     for key, value in entries:

@@ -1,4 +1,4 @@
-"""Taking the accents off Latin and Greek letters."""
+"""Removing the accents from Latin and Greek letters."""
 
 import unicodedata
 from functools import cache
@@ -14,10 +14,14 @@ _ACCENT_BLOCKS = (0x300, 0x36F), (0x1AB0, 0x1AFF), (0x1DC0, 0x1DFF), (0xFE20, 0x
 
 @cache
 def strip_accents() -> Transducer:
-    """Takes the accents off Latin and Greek letters, whether precomposed or combining.
+    """Removes the accents from Latin and Greek letters, whether precomposed or combining.
 
-    Nothing else changes: not `й`, `が`, `한`, `कि` or `≠`, though Unicode can take them apart, nor
-    `ø`, `ł` or `ß`, which it cannot.
+    A precomposed letter becomes the letter that its canonical decomposition starts with, and the
+    accents that directly follow a Latin or Greek letter are deleted. An accent is a mark in
+    U+0300–036F, U+1AB0–1AFF, U+1DC0–1DFF or U+FE20–FE2F.
+
+    Everything else is copied: Cyrillic `й`, Hangul, kana, Indic and Thai vowel signs, Hebrew and
+    Arabic points, `≠`, and letters with no decomposition, such as `ø`, `ł` and `ß`.
     """
     return load("strip_accents")
 

@@ -10,9 +10,10 @@ from fstlm.grammars._tables import load
 
 @cache
 def strip_punctuation() -> Transducer:
-    """Deletes what Unicode calls punctuation (category P), inside words too: `don't` gives `dont`.
+    """Deletes punctuation (Unicode's category P), inside words too: `don't` gives `dont`.
 
-    Symbols such as `$`, `+` and `<` stay, and so do whitespace and invalid UTF-8.
+    Nothing is put in its place, so `well-known` gives `wellknown`. The category includes `#`, `%`,
+    `&` and `@`, so put this grammar before `mask_digits`. Symbols such as `$`, `+` and `<` stay.
     """
     return load("strip_punctuation")
 

@@ -1,4 +1,4 @@
-"""The built-in grammars as shipped."""
+"""Loading the compiled tables of the built-in grammars."""
 
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -12,7 +12,7 @@ FOLDER = files("fstlm.grammars") / "tables"
 
 
 def file(name: str) -> Traversable:
-    """The table of that name in `_compile.SOURCES`."""
+    """Returns the file of the table that has this name in `_compile.SOURCES`."""
     return tables.CHARACTER_KINDS if name == "character_kinds" else FOLDER / f"{name}.json.gz"
 
 
@@ -21,5 +21,5 @@ def load(name: str) -> Transducer:
 
 
 def proven(machine: Machine) -> Transducer:
-    """A machine from bytes to bytes that is known to be a total function."""
+    """Wraps a machine from bytes to bytes that is known to be a total function."""
     return transducer_of(Core(machine, "byte", "byte", spellings_of(None, "byte"), proven=True))

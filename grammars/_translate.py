@@ -20,16 +20,25 @@ _Outcomes: TypeAlias = "str | tuple[_Outcomes, ...]"
 def translate(
     table: int | str = 1, *, frame: int = 1, alternative_starts: bool = False
 ) -> Transducer:
-    """Writes an upper-case letter for each codon of DNA or RNA in either case, and * for a stop.
+    """Translates DNA or RNA into amino acids, with one upper-case letter for each codon.
 
-    IUPAC's ambiguity codes are read as Biopython reads them, and a codon with any other byte
-    gives X. Whitespace is skipped, and a last partial codon is dropped. Translation goes on
-    after a stop, and a codon that is both a stop and an amino acid gives the amino acid.
+    - Bases may be in either case, with `U` or `T`. ASCII whitespace and a last partial codon write
+      nothing.
+    - A stop codon gives `*`, and translation goes on. A codon that is both a stop and an amino acid
+      gives the amino acid, as in Biopython, so tables 27, 28 and 31 never write `*`.
+    - IUPAC's ambiguity codes give what Biopython gives: `G` for `GGN`, `B` for `RAT`, `*` for `TAR`
+      and `X` for `NNN`.
+    - Any other byte, such as a gap or NUL, counts as one base, and its codon gives `X`.
+
+    So `X` in the output means that the input was ambiguous or was not DNA. It does not mean "any
+    residue": `prefix_logprob("MX")` is `-inf` for a source that writes only `ACGT`. The same holds
+    for `B`, `Z` and `J`.
 
     Args:
-        table: The id or a name of an NCBI genetic code, such as 11 or "Bacterial".
-        frame: 1, 2 or 3: the base that the first codon starts at.
-        alternative_starts: Whether the first codon gives M if it is any start codon of the table.
+        table: The id or a name of one of NCBI's genetic codes, as Biopython has them, such as 11 or
+            `"Bacterial"`.
+        frame: 1, 2 or 3: the base that the first codon starts at. The reverse strand is not read.
+        alternative_starts: Whether the first codon gives `M` if it is any start codon of the table.
     """
     if isinstance(frame, bool) or not isinstance(frame, Integral) or frame not in (1, 2, 3):
         raise Error(

@@ -1,8 +1,8 @@
 """Penn Treebank tokenization.
 
 The conventions are Robert MacIntyre's, as NLTK's `TreebankWordTokenizer` applies them. The grammar
-is a cascade: each rule puts spaces into the text, and the last step makes every gap one space.
-The rules read bytes, so invalid UTF-8 is just text that belongs to no class.
+is a cascade: each rule puts spaces into the text, and the last step makes every gap one space. The
+rules read bytes, so invalid UTF-8 is just text that belongs to no class.
 """
 
 import sys
@@ -13,38 +13,82 @@ from typing import Any
 
 from fstlm.automata.transducer import Transducer, core_of
 from fstlm.errors import Error
+from fstlm.grammars._characters import any_of
 from fstlm.grammars._tables import load
 
 _CLOSERS = ")]}>\"'"
-_MAX_CLOSERS = 4  # a full stop's fate is known only after its closers; a limit bounds the delay
+_MAX_CLOSERS = 4  # a full stop is decided only after its closers, so a limit bounds the delay
 
 _CONTRACTIONS = ("can not", "d 'ye", "gim me", "gon na", "got ta", "lem me", "more 'n")
 _ABBREVIATIONS = "capt cf col dr etc jr lt messrs mr mrs ms mt prof rev sgt sr st vs"
 _OTHER_CASES = {"i": "İı", "s": "ſ"}
 
 # Word characters are told from others only in these blocks: alphabets up to N'Ko, punctuation and
-# symbols. The exact class has six times the states, and the grammar holds three copies of it.
+# symbols. This class has 48 states and the exact one 310. The grammar holds three copies of it.
 _EXACT = (range(1, 0x800), range(0x2000, 0x2C00), range(0x3000, 0x3040), range(0xFE00, 0x10000))
 _EMOJI = range(0x1F000, 0x20000)
 
 
 def treebank(*, every_sentence: bool = False) -> Transducer:
-    """Splits off punctuation, quotes and clitics, and writes each unit followed by one space.
+    """Splits text into Penn Treebank units, and writes each followed by one space, the last too.
 
-    The units are those of NLTK's `TreebankWordTokenizer`. So only the text's last full stop is a
-    unit, and its surprisal is mostly that of the text ending there. Units are the characters
-    typed, except that a double quote becomes `` or '', and '' that opens a quotation becomes ``.
+    The units are those of NLTK's `TreebankWordTokenizer`, and the delay is bounded. Apart from
+    quotes, units are the characters typed.
+
+    - Any run of whitespace separates units, Unicode's spaces included.
+    - `; @ # $ % & ? !`, brackets, `--` and `...` are always units. So are `,` and `:`, unless a
+      digit follows, as in `3,000` and `9:30`.
+    - `"` becomes two backquotes at the start of the text, or after a space or an opening bracket,
+      and `''` elsewhere. `''` is a unit, which becomes two backquotes after a space or an opening
+      bracket.
+    - `'s 'm 'd 'll 're 've n't '` are split from the end of a word, in lower or upper case: `can't`
+      gives `ca n't`.
+    - `cannot d'ye gimme gonna gotta lemme more'n wanna 'tis 'twas` are split in two, in any case:
+      `gonna` gives `gon na`.
+    - As in NLTK, curly quotes and dashes are not punctuation, so straighten them first.
+    - As in NLTK, the rules for quotes and clitics need a space, and a line break does not count:
+      `"` at the start of a later line closes, and `John's` at the end of a line stays whole. Join
+      wrapped lines first.
+
+    **Full stops.** By default a full stop is a unit only at the end of the text, where only
+    `) ] } > " '` and then whitespace may follow: `We left. Go.` gives `We left. Go .` So the
+    surprisal of the last word and its stop is mostly the cost of ending the text.
+
+    For reading times, use `every_sentence=True`. It also splits off each full stop that whitespace
+    or the end follows, after at most four of `) ] } > " ' ” ’ »`, unless the stop comes after:
+
+    - another full stop;
+    - a lone ASCII letter, as in `J.`, `U.S.` and `e.g.`, where `I` counts only after a stop
+      (`F.B.I.`);
+    - one of `Capt cf Col Dr etc Jr Lt Messrs Mr Mrs Ms Mt Prof Rev Sgt Sr St vs`.
+
+    That rule ignores case and the next word. So it works after `lowercase()`, and a stop's
+    surprisal does not depend on how the next sentence starts. It misses a sentence that ends in an
+    abbreviation (`in the U.S. Then`), and wrongly splits an unlisted one (`approx. five`).
+
+    **Differences from NLTK.** These are all that are known, against NLTK 3.10.4.
+
+    - The last stop is not split if more than four closing quotes and brackets follow it, as in
+      `a.)))))`. With no limit the delay would be unbounded.
+    - A contraction is split only if no letter, digit or `_` touches it. To stay small, the grammar
+      tells those from other characters exactly only in U+0001–07FF, U+2000–2BFF, U+3000–303F and
+      U+FE00–FFFF. Elsewhere it treats all but whitespace and the emoji, U+1F000–1FFFF, as letters.
+      So it keeps `cannot।` whole and splits `cannot🄁`, and NLTK does the opposite.
+    - After `,` or `:`, a digit newer than Unicode 14.0.0 does not count as a digit.
+    - NUL ends one text and starts another. NLTK keeps it inside a unit.
+    - NLTK reads no invalid UTF-8. Here such a byte stays in its unit, and is not a letter, a digit
+      or a space.
 
     Args:
-        every_sentence: Also split off each full stop that whitespace follows, perhaps after closing
-            quotes and brackets, unless it ends an ellipsis, an initial or a word such as `Mr.`
+        every_sentence: Whether to split off the full stop of every sentence, and not only the
+            text's last one.
     """
     if not isinstance(every_sentence, bool):
         raise Error(f"every_sentence={every_sentence!r:.60} must be True or False")
     return _transducer(every_sentence)
 
 
-@cache  # apart from the check, since a cache takes 1 for True and raises on a list
+@cache  # separate from the check, since a cache confuses 1 with True and raises on a list
 def _transducer(every_sentence: bool) -> Transducer:
     f = load("treebank_every_sentence" if every_sentence else "treebank")
     core_of(f).splits_words = True
@@ -65,7 +109,7 @@ def source(*, every_sentence: bool = False) -> Any:
     return reduce(lambda done, rule: (done @ rule).optimize(), rules)
 
 
-# The rules, in order. Where one asks for a space, no other whitespace will do.
+# The rules, in order. Where one asks for a space, other whitespace does not count.
 
 
 def _opening_quotes() -> Iterator[Any]:
@@ -92,7 +136,7 @@ def _last_stop() -> Any:
 
 
 def _sentence_stops() -> Any:
-    """It never looks at the next word, so it works after lowercasing, and settles at the space."""
+    """The rule ignores case and the next word, so its output is certain at the space."""
     from pynini.lib import byte
 
     anything = byte.BYTE.star
@@ -146,7 +190,7 @@ def _single_spaces() -> Any:
 
 
 def _rewrite(change: Any, left: Any = "", right: Any = "") -> Any:
-    """Contexts are those of the rule's input, and of two matches that overlap the first wins."""
+    """A rule whose contexts match its input. Of two overlapping matches, the first wins."""
     import pynini
     from pynini.lib import byte
 
@@ -164,9 +208,7 @@ def _apart(unit: Any) -> Any:
 
 
 def _any(*strings: str) -> Any:
-    import pynini
-
-    return pynini.string_map(map(pynini.escape, strings)).optimize()
+    return any_of(strings)
 
 
 def _any_case(*words: str) -> Any:
@@ -205,7 +247,7 @@ def _not_ending_in(language: Any) -> Any:
 
 
 def _not_starting_with(language: Any) -> Any:
-    """As a right context, so it runs to the end of the text."""
+    """A right context, which therefore extends to the end of the text."""
     from pynini.lib import byte
 
     return (byte.BYTE.star - (language + byte.BYTE.star).optimize()).optimize() + "[EOS]"

@@ -10,9 +10,9 @@ from fstlm.strings import WHITESPACE
 
 @cache
 def words() -> Transducer:
-    """Writes each word followed by one space, the last too.
+    """Writes each word followed by one space, the last word too.
 
-    Any run of ASCII whitespace separates words, and leading whitespace vanishes.
+    Any run of ASCII whitespace separates words, and leading whitespace is deleted.
     """
     return load("words")
 

@@ -1,4 +1,4 @@
-"""Questions about a trim deterministic acceptor."""
+"""Finiteness and enumeration for a trim deterministic acceptor."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ def is_finite(acceptor: Machine) -> bool:
 
 
 def shortest_first(acceptor: Machine) -> Iterator[String]:
-    """Its strings by length and then in order, never searching a branch that has none."""
+    """Yields its strings by length and then in order, and never searches a branch that has none."""
     if not acceptor.starts:
         return
     transitions = acceptor.transitions()

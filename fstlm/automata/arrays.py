@@ -1,4 +1,7 @@
-"""A machine as arrays: each state's arcs in a row, sorted by the class of labels that they read."""
+"""Machines as arrays for compiled code.
+
+Each state's arcs are adjacent, and sorted by label class.
+"""
 
 from collections.abc import Hashable, Iterable
 from functools import cache, reduce
@@ -21,11 +24,11 @@ from fstlm.strings import END, Label, String
 
 FIRST_NAME: Final = 256
 _BY_LABEL: Final = -2
-BITS: Final = 63  # in a set of symbols that is one integer; symbols share them
+BITS: Final = 63  # in a bit set of symbols, where several symbols may share a bit
 
 MAX_COST: Final = 1 << 62
 _LENGTH_BITS: Final = 20
-_MAX_WEIGHT: Final = 2_000_000  # about half of what is left
+_MAX_WEIGHT: Final = 2_000_000  # about half of the range that the length's bits leave
 
 
 class Codes:
@@ -71,10 +74,10 @@ class ArcRow(Row):
 
 @layout
 class MachineArrays(Struct):
-    """A whole machine, or for None the one that copies any symbol.
+    """A whole machine as arrays. Given None, it is the machine that copies any symbol.
 
-    If it `chooses`, an arc's cost holds the length of its output too, in the low bits, so that one
-    comparison orders paths by both. Otherwise every cost is 0.
+    If it `chooses` the cheapest output, an arc's cost also holds the length of its output in the
+    low bits, so that one comparison orders paths by both. Otherwise every cost is 0.
     """
 
     chooses: bool
@@ -187,7 +190,7 @@ def _starts(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
 
 @layout
 class LazyArrays(Struct):
-    """A machine that grows by a state and a label at a time. Its output is the input of `after`."""
+    """A lazy machine as arrays that grow as it is visited. Its output is the input of `after`."""
 
     is_final: Table[int]  # by state
     arcs: Table[ArcRow]  # with the label's code for its class
@@ -252,7 +255,7 @@ def _first_of_class(arcs: Table[ArcRow], low: int, high: int, label_class: int) 
 
 @compiled
 def first_lazy_arc(machine: LazyArrays, state: int, code: int) -> int:
-    """Where a state's arcs for a label start, if it has any. The others follow it."""
+    """Returns the index where a state's arcs for a label start, if any. They are adjacent."""
     row = get(machine.listed, state)
     if row == NONE:
         row = put(machine.listed, state, ask(machine, "add_row", state))
@@ -271,6 +274,6 @@ def class_of(machine: MachineArrays, code: int) -> int:
 
 @compiled
 def first_arc(machine: MachineArrays, state: int, label_class: int) -> int:
-    """Where a state's arcs for a class start, if it has any. The others follow it."""
+    """Returns the index where a state's arcs for a label class start, if any. They are adjacent."""
     row = machine.states[state]
     return _first_of_class(machine.arcs, row.first_arc, row.end_arc, label_class)

@@ -1,4 +1,4 @@
-"""AT&T text, as foma, HFST, pyfoma and OpenFst write it. The machine reads and writes bytes."""
+"""Reading the AT&T text of foma, HFST, pyfoma and OpenFst into a machine over bytes."""
 
 import math
 import os
@@ -34,17 +34,17 @@ _LINE = re.compile(
 
 
 _Line: TypeAlias = tuple[int, str, str, str, str, str]
-"""Its number, source, target, input, output and weight. A final state has no target or symbols."""
+"""A line's number, source, target, input, output and weight. A final state's has no target."""
 
 
 def symbol_file(path: str) -> str:
-    """Where pyfoma puts a machine's input symbols."""
+    """Returns the path of the file in which pyfoma stores a machine's input symbols."""
     return str(Path(path.removesuffix(".gz")).with_suffix(".isyms"))
 
 
 @without_collection()
 def parse(text: str, path: str, choice: str | None = None) -> Graph:
-    """`choice` is the number, from 1, of one machine among several."""
+    """Parses a file's text. `choice` is the number, from 1, of one machine among several."""
     try:
         machines = _machines(text)
         count = len(machines)
@@ -76,7 +76,7 @@ def _machines(text: str) -> list[list[_Line]]:
     if text.count("\n") == text.count("\r\n"):  # every line ends as on Windows, or on an old Mac
         text = text.replace("\r\n" if "\n" in text else "\r", "\n")
     machines: list[list[_Line]] = [[]]
-    number = short = full = 0  # the last two are lines of an arc with one symbol, and with two
+    number = short = full = 0  # the last two: line numbers of arcs with one and two symbols
     for source, target, reads, writes, weight, other in _LINE.findall(text):
         number += 1
         if source:
@@ -117,7 +117,7 @@ def _machines(text: str) -> list[list[_Line]]:
 class _Machine:
     lines: list[_Line]
     path: str
-    epsilon: str | None  # by the symbol table beside the file
+    epsilon: str | None  # its name in the symbol table beside the file
     states: dict[str, int] = field(default_factory=dict)
 
     def graph(self) -> Graph:
@@ -153,12 +153,15 @@ class _Machine:
 
     @cached_property
     def is_foma_or_hfst(self) -> bool:
-        """Whether anything shows that it is."""
+        """Whether the file has a feature that only foma or HFST writes."""
         return self.is_hfst or not self.names.isdisjoint([_IDENTITY, _UNKNOWN])
 
     @cached_property
     def is_pyfoma(self) -> bool:
-        """`save_att` leaves a symbol table, and `str` gives every line a weight."""
+        """Whether pyfoma wrote it.
+
+        Its `save_att` leaves a symbol table; `str` weights each line.
+        """
         return not self.is_foma_or_hfst and (
             self.epsilon == "@0@"
             or ("0.0" in self.weights and "" not in self.weights)
@@ -204,14 +207,14 @@ class _Machine:
         return set("".join(self.inputs)) - self.alphabet if self.has_others else set()
 
     def _as_written(self) -> Graph:
-        """Its arcs read symbols, flags and OTHER, and write bytes."""
+        """Builds the graph whose arcs read symbols, flags and OTHER, and write bytes."""
         arcs: list[list[GraphArc]] = []
         finals: dict[int, int] = {}
         labels, cost_of = cache(self._labels), cache(_cost)
 
         def state(name: str) -> int:
             if name not in self.states:
-                if not name.isdecimal() and self.epsilon is None:  # names come with tables
+                if not name.isdecimal() and self.epsilon is None:  # named states need a table
                     raise Error(f"{name!r:.40} is not a state's number")
                 self.states[name] = len(arcs)
                 arcs.append([])
@@ -253,7 +256,7 @@ class _Machine:
         return [(checked if checked in self.flags else read or None, tuple(written.encode()))]
 
     def _start(self) -> str:
-        """OpenFst starts at the first line's state, and the others at state 0."""
+        """Finds the start: the first line's state for OpenFst, and state 0 for other toolkits."""
         _, first, *_ = self.lines[0]
         if first == "0" or "0" not in self.states:
             return first
@@ -270,7 +273,7 @@ class _Machine:
         )
 
     def _check_symbols(self) -> None:
-        """Two files look like others that mean something else."""
+        """Refuses symbols that look like label numbers, and warns if `.` may be a wildcard."""
         numbers = all(name.isascii() and name.isdecimal() for name in self.names)
         if numbers and self.epsilon is None and any(len(name) > 1 for name in self.inputs):
             raise Error(
@@ -289,7 +292,7 @@ class _Machine:
             )
 
     def _check_spaces(self) -> None:
-        """A space may be a symbol, and editors add and remove them at the ends of lines."""
+        """Looks for spaces that an editor added or removed, since a space may be a symbol."""
         doubts = []
         for number, source, target, _, writes, weight in self.lines:
             if writes.endswith(" ") and not weight and (bare := writes.rstrip(" ")):
@@ -310,13 +313,13 @@ class _Machine:
 
     @cached_property
     def _may_be_unweighted(self) -> bool:
-        """No arc has a weight, and neither has some final state."""
+        """Whether no arc has a weight, and at least one final state has none."""
         kinds = {(bool(target), bool(weight)) for _, _, target, _, _, weight in self.lines}
         return (True, True) not in kinds and (False, False) in kinds
 
 
 def _cost(weight: str) -> int | None:
-    """None for an infinite weight, which is no path."""
+    """Parses a weight. Returns None for an infinite one, which means that there is no path."""
     try:
         value = float(weight.replace(",", ".").strip() or 0)  # HFST follows the locale
     except ValueError:

@@ -9,13 +9,15 @@ from typing import Final
 from fstlm.errors import LimitError
 
 MAX_WORK: Final = 6_000_000  # for a question that the user asks
-QUICK_WORK: Final = 1_000_000  # for a proof that can be done without
+QUICK_WORK: Final = 1_000_000  # for an optional proof
 NEEDLESS: Final = (
     "applying it, composing it, saving it and putting it after a model need no whole machine"
 )
 
 
 class Budget:
+    """Counts steps, and raises `LimitError` with `task` and `way_out` once `work` is used up."""
+
     def __init__(self, work: int, task: str, way_out: str) -> None:
         self._left = work
         self._refusal = f"{task} passes the limit of {work:,} steps; {way_out}"
@@ -26,12 +28,12 @@ class Budget:
             raise LimitError(self._refusal)
 
     def allow(self, work: int) -> None:
-        """For going once through a machine that is already built, which is no explosion."""
+        """Raises the limit, so that one pass over an existing machine does not count against it."""
         self._left += work
 
 
 def successors_work(state: Hashable) -> int:
-    """Roughly what one label costs a lazy machine, which grows with the paths in its state."""
+    """Estimates the steps that a lazy machine takes for one label, from the size of its state."""
     return 2 + _size(state) // 2
 
 

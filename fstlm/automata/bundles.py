@@ -1,4 +1,4 @@
-"""Arcs that differ only in their label, held as one. Over bytes, most arcs of a state do."""
+"""Bundles: arcs that differ only in their label, stored as one. Most arcs over bytes are such."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ Arc: TypeAlias = tuple[String, Any, int]
 
 Labels: TypeAlias = frozenset[Label]
 Bundle: TypeAlias = tuple[Labels, String, Any, int]
-"""An arc for each label. The output may hold COPY, but only if there are several labels."""
+"""The arcs for a set of labels. The output may hold COPY, but only if there are several labels."""
 
 COPY: Final = -6  # in a bundle's output, the label that was read
 
@@ -26,19 +26,19 @@ def fill(output: String, label: Label) -> String:
 
 
 def settle(labels: Labels, output: String) -> String:
-    """The output for a bundle that has been narrowed to `labels`."""
+    """Fills in COPY if a bundle has been narrowed to a single label."""
     return fill(output, *labels) if len(labels) == 1 else output
 
 
 @lru_cache(maxsize=1 << 16)
 def label_set(*labels: Label) -> Labels:
-    """Equal sets are mostly one object, which saves memory and compares quickly."""
+    """Makes a set of labels. It is cached, so equal sets share memory and compare quickly."""
     return frozenset(labels)
 
 
 @lru_cache(maxsize=1 << 16)
 def in_order(labels: Labels) -> list[Label]:
-    """A set of names has another order in each process."""
+    """Sorts labels, because a set of names iterates in a different order in each process."""
     return sorted(labels, key=lambda label: (isinstance(label, str), label))
 
 
@@ -48,7 +48,7 @@ def most_readable(labels: Labels) -> Label:
 
 
 def bundle_row(arcs: Iterable[tuple[Label | None, String, int, int]]) -> list[Bundle]:
-    """One state's arcs as bundles. Those that read nothing are left out."""
+    """Groups one state's arcs into bundles, and leaves out the epsilon arcs."""
     alike: dict[Arc, list[Label]] = {}
     for label, output, successor, cost in arcs:
         if label is not None:
@@ -62,7 +62,7 @@ def bundle_row(arcs: Iterable[tuple[Label | None, String, int, int]]) -> list[Bu
 
 
 def classes(sets: Iterable[Labels]) -> dict[Label, int]:
-    """A number for each label in any of the sets, equal for labels that are in the same ones."""
+    """Numbers the labels of the sets. Two get the same number if they are in the same sets."""
     numbers: dict[Label, int] = {}
     fresh = count(1)
     for labels in sets:
@@ -73,7 +73,7 @@ def classes(sets: Iterable[Labels]) -> dict[Label, int]:
 
 
 def partition(labels: Labels, sets: Iterable[Labels]) -> list[Labels]:
-    """The labels in groups, whose members are in just the same sets."""
+    """Splits labels into groups whose members belong to exactly the same sets."""
     numbers = classes(sets)
     groups: dict[int, list[Label]] = {}
     for label in in_order(labels):

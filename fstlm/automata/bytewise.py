@@ -48,7 +48,7 @@ def _all_bytes() -> Machine:
 
 @cache
 def valid_utf8() -> Machine:
-    """Without NUL."""
+    """Returns the machine that copies valid UTF-8 without NUL."""
     return build(
         [((), 0, 0)],
         lambda state: ((byte, (byte,), to, 0) for byte, to in _UTF8[state].items() if byte),
@@ -78,7 +78,7 @@ def _mark_invalid() -> Machine:
 
 
 def _restart_on(machine: Machine, separators: Mapping[int, String]) -> Machine:
-    """f(u separator v) = f(u), then the separator's output, then f(v)."""
+    """Restarts the machine at each separator: f(u s v) is f(u), the output for s, and then f(v)."""
     restarts = bundle_row(
         (label, written + output, start, cost)
         for label, written in separators.items()
@@ -114,7 +114,7 @@ def _between_characters(machine: Machine) -> set[int]:
 
 
 def pass_unseen_bytes(machine: Machine, *, copy: bool, invalid: bool = True) -> Machine:
-    """Lets NUL through and, if `invalid`, invalid UTF-8 too where that is all the machine rejects.
+    """Makes a machine accept NUL and, if `invalid`, invalid UTF-8 where it rejects nothing else.
 
     Such a byte ends one input and starts the next. It is copied if `copy`, and else deleted.
     """

@@ -14,9 +14,9 @@ from fstlm.strings import Label, String, common_prefix, readable_first
 _Frontier: TypeAlias = frozenset[Arc]
 """For each state, the best path's pending output, the state, and its cost above the least."""
 
-_MAX_MOVES = 20_000  # that are remembered
+_MAX_MOVES = 20_000  # in the cache
 _DRIFT_WORK = 300_000  # paths to extend in the search for a drift
-_LAPS = 40
+_REPEATS = 40  # a loop drifts if this many repetitions all give new frontiers
 
 
 class _Move(NamedTuple):
@@ -25,10 +25,11 @@ class _Move(NamedTuple):
 
 
 class Cheapest(LazyMachine):
-    """A state is a frontier and the guess of which of its paths wins, whose output is written.
+    """The cheapest function of a relation, as a lazy machine.
 
-    A search runs the relation itself, in the compiled determinizer. This form serves where another
-    machine follows it.
+    A state is a frontier and a guess of which of its paths wins. The machine writes that path's
+    output. This form is used where another machine follows it. Otherwise a search runs the relation
+    itself, in the compiled determinizer.
     """
 
     def __init__(self, relation: AnyMachine) -> None:
@@ -66,7 +67,7 @@ class Cheapest(LazyMachine):
         return move
 
     def find_drift(self, labels: Iterable[Label]) -> Drift | None:
-        """A loop that keeps moving paths apart, if a short search finds one."""
+        """Returns a loop that keeps moving the outputs apart, if a short search finds one."""
         ordered, work = sorted(labels, key=readable_first), 0
         queue: deque[tuple[String, tuple[_Frontier, ...]]] = deque([((), (self._first.frontier,))])
         seen = {self._first.frontier}
@@ -81,25 +82,25 @@ class Cheapest(LazyMachine):
                 longer, states = (*read, label), _states(after)
                 for index, earlier in enumerate(trail):
                     if _states(earlier) == states:
-                        work += _LAPS * len(after)
+                        work += _REPEATS * len(after)
                         if self._drifts(after, longer[index:]):
                             return Drift(longer[:index], longer[index:])
                 queue.append((longer, (*trail, after)))
         return None
 
     def _drifts(self, frontier: _Frontier, loop: String) -> bool:
-        laps = {frontier}
-        for _ in range(_LAPS):
+        seen = {frontier}
+        for _ in range(_REPEATS):
             for label in loop:
                 frontier = self._move(frontier, label).frontier
-            if frontier in laps:
+            if frontier in seen:
                 return False
-            laps.add(frontier)
+            seen.add(frontier)
         return True
 
 
 def _best(steps: list[tuple[Arc, Arc]]) -> _Move:
-    """Of some paths, each with an arc to take, those that are the best to their state."""
+    """Extends each path by its arc, and keeps the best path to each state."""
     keys = [
         (paid + cost, len(pending) + len(output), pending + output)
         for (pending, _, paid), (output, _, cost) in steps

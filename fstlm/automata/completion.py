@@ -1,8 +1,8 @@
 """Making a function total, by applying it to the longest pieces that it accepts, from the left.
 
 A `Segmenter` marks where the pieces are, and `on_pieces` applies the function between the marks.
-The segmenter guesses, and a wrong guess dies later. So every path writes without delay, which lets
-a search drop what leaves its target at once.
+The segmenter guesses, and a wrong guess fails later. So every path writes without delay, and a
+search can drop a path as soon as its output leaves the target.
 """
 
 from collections.abc import Collection, Hashable, Iterator
@@ -21,14 +21,14 @@ CLOSE: Final = "\0close"
 MARK: Final = "\0mark"
 
 _NONE: Final[frozenset[Any]] = frozenset()
-_MAX_STEPS = 200_000  # of sets of states, that are remembered
+_MAX_STEPS = 200_000  # entries in the cache of steps from a set of states
 
 
 class _Scan(NamedTuple):
     kinds: int = 0  # a state of the machine that tells a word's characters from others
-    in_word: bool = False  # the last character begun is a word's
+    in_word: bool = False  # the last character that has begun is a word character
     match: frozenset[Any] = _NONE  # the states that the piece so far leads to; none between pieces
-    banned: frozenset[Any] = _NONE  # of pieces cut short or passed over, which must not succeed
+    banned: frozenset[Any] = _NONE  # states of longer or skipped pieces, which must not accept
     is_marked: bool = False  # this run between pieces has had its marker
     is_empty: bool | None = False  # at the start, True is the guess of no input, and None of some
 

@@ -40,7 +40,7 @@ def compose_whole(first: Machine, second: Machine, max_states: int = MAX_STATES)
         ]
 
     def read(labels: Labels, middle: String, state: int, paid: int) -> Collection[Bundle]:
-        """Where `second` goes on what `first` writes for `labels`, which may part ways."""
+        """Runs `second` on what `first` writes for `labels`, splitting the labels as needed."""
         paths: Collection[Bundle] = [(labels, (), state, paid)]
         for symbol in middle:
             following: dict[Bundle, None] = {}

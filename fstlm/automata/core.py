@@ -1,4 +1,4 @@
-"""What a transducer holds, and the forms of it that are worked out once."""
+"""The internal form of a transducer, with cached results of the work done on it."""
 
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -22,7 +22,7 @@ from fstlm.strings import Label, Output, String, Text, Unit, as_bytes, as_string
 
 Alphabet: TypeAlias = Iterable[str | bytes | int]
 
-MAX_OUTPUTS = 4_096  # that are listed unless the caller says how many
+MAX_OUTPUTS = 4_096  # the most that are listed without `top`
 
 _BYTES: tuple[String, ...] = tuple((byte,) for byte in range(256))
 
@@ -40,8 +40,8 @@ class Core:
     tables: Tables = NO_TABLES
     parts: tuple["Core", ...] = ()  # what a lazy composition is made of
     max_states: int = 0  # for a lazy machine
-    way_out: str = ""  # from the limit of `max_states`
-    is_function: bool = False  # known to be one
+    way_out: str = ""  # the advice in the message when `max_states` is passed
+    is_function: bool = False  # known to be a function
     proven: bool = False  # known without a search to be a function that takes every string of bytes
     splits_words: bool = False  # so surprisal has a row for each unit of its output
 
@@ -92,11 +92,11 @@ class Core:
         result.negative_cycle = self.negative_cycle or second.negative_cycle
         if not isinstance(machine, Machine):
             result.parts = (*(self.parts or [self]), *(second.parts or [second]))
-            roomier = max(self, second, key=lambda f: f.max_states)
-            result.max_states, result.way_out = roomier.max_states or MAX_STATES, roomier.way_out
+            larger = max(self, second, key=lambda f: f.max_states)
+            result.max_states, result.way_out = larger.max_states or MAX_STATES, larger.way_out
         return result
 
-    # Its forms
+    # Forms of the machine
 
     @cached_property
     def machine(self) -> AnyMachine:
@@ -142,7 +142,7 @@ class Core:
 
     @cached_property
     def plain(self) -> Machine:
-        """What Pynini can express: the machine without NUL."""
+        """The whole machine without NUL, which is what Pynini can express."""
         return restrict(self.whole, self.letters - {0})
 
     @cached_property
@@ -151,7 +151,7 @@ class Core:
 
     @property
     def domain(self) -> "Core":
-        """One that accepts the same inputs, and may be simpler."""
+        """A transducer that accepts the same inputs, and may be simpler."""
         return self
 
     @cached_property
@@ -164,6 +164,7 @@ class Core:
 
     @cached_property
     def by_state(self) -> tuple[Universality, dict[int, list[int]]]:
+        """The universality test of the input projection, and its states for each of `graph`."""
         projection, entries = self.graph.entries()
         language = self.plain_domain
         if self.takes_any_bytes and bytewise.lacks_only_invalid(self.graph.closed.machine):
@@ -186,11 +187,13 @@ class Core:
     def derive(
         self, plain: Machine, alphabet: tuple[String, ...], *, invalid: bool = True
     ) -> "Core":
+        """Makes a core with the same units and tables from a machine without NUL."""
         result = Core(plain, self.input_unit, self.output_unit, alphabet, tables=self.tables)
         result.given = result.complete(plain, invalid=invalid)
         return result
 
     def over(self, alphabet: Alphabet) -> "Core":
+        """Returns the same transducer over another alphabet."""
         units, spellings = (
             (self.input_unit, self.output_unit),
             spellings_of(alphabet, self.input_unit),
@@ -201,12 +204,12 @@ class Core:
         return result
 
     def within_alphabet(self) -> AnyMachine:
-        """A machine that raises on other symbols, where they cannot be ruled out beforehand."""
+        """Returns the machine, guarded so that a symbol outside the alphabet raises an error."""
         if self.alphabet in (None, _BYTES):
             return self.machine
         return lazy.guard(self.machine, self.letters, self.input_unit)
 
-    # Its properties
+    # Properties
 
     @cached_property
     def ambiguity(self) -> Ambiguity | None:
@@ -250,7 +253,7 @@ class Core:
         return find_drift(compose(self.plain_domain, self.plain))
 
     def describe_drift(self) -> str:
-        """For a message, why a choice among outputs may never be made; empty if none is found."""
+        """Says why the output may stay undecided, for a message. It is empty if none is found."""
         return next(filter(None, (part.describe_drift() for part in self.parts)), "")
 
     @cached_property
@@ -260,12 +263,12 @@ class Core:
 
     @cached_property
     def negative_cycle(self) -> str | None:
-        """A description of one that reads nothing, if there is one."""
+        """A description of an epsilon cycle with a negative weight, or None."""
         if self.drawn is None or (loop := self.drawn.negative_loop) is None:
             return None
         return (
             f"a loop at state {loop.state} writes {quote(loop.output, self.output_unit)} without "
-            f"reading and weighs {to_weight(loop.cost):g}, so each lap makes a path for "
+            f"reading and weighs {to_weight(loop.cost):g}, so repeating it makes a path for "
             f"{quote(self.drawn.input_through(loop.state), self.input_unit)} cheaper"
         )
 
@@ -298,7 +301,7 @@ class Core:
             raise self.no_function(self.ambiguity)
 
     def check_function(self) -> bool:
-        """Whether a short search proves it a function. Raises if that shows it to be none."""
+        """Tells whether a short search proves it a function. Raises if it finds two outputs."""
         with suppress(LimitError):
             if (ambiguity := self.find_ambiguity(QUICK_WORK)) is None:
                 return True
@@ -306,7 +309,7 @@ class Core:
         return False
 
     def require_complete(self, *others: "Core") -> None:
-        """An operation on a machine that has lost outputs could give a wrong one."""
+        """Raises if an operand is `truncated`, since an operation could then give wrong outputs."""
         for operand in (self, *others):
             if operand.truncated:
                 try:
@@ -320,7 +323,7 @@ class Core:
                     "call .cheapest() on it first, or do this step in Pynini"
                 )
 
-    # Applying it
+    # Applying the machine
 
     def as_input(self, text: Text) -> Output:
         return _string(text, self.input_unit)
@@ -329,7 +332,7 @@ class Core:
         return _string(text, self.output_unit)
 
     def machine_for(self, labels: Output, most: int = KEPT_OUTPUTS) -> AnyMachine:
-        """One that is right on this input, and spares making the whole machine if it can."""
+        """Returns a machine that is right on this input, if possible without building the whole."""
         if self.given is not None or self.drawn is None or not self._is_plain(labels):
             return self.machine
         return self._view if most <= KEPT_OUTPUTS else EpsilonFree(self.drawn, most)
@@ -346,7 +349,7 @@ class Core:
         return self.takes_any_bytes or run(self.plain_domain, labels) is not None
 
     def accepting_path(self, labels: Output, marks: Container[int] = ()) -> Path | None:
-        """Raises if this input has two outputs."""
+        """Returns a path for an input, or None if it is rejected. Raises if it has two outputs."""
         machine = self.machine_for(labels)
         if self.proven or self.is_function:
             return run(machine, labels, marks)
@@ -366,7 +369,7 @@ class Core:
         return path
 
     def outputs(self, labels: Output, top: int | None) -> list[Path]:
-        """The cheapest path for each output, in order."""
+        """Returns the cheapest path for each output, cheapest first."""
         self.require_cheapest()
         count = top or KEPT_OUTPUTS
         while True:
@@ -390,7 +393,7 @@ class Core:
 
 def _too_many(count: int, way_out: str) -> LimitError:
     return LimitError(
-        f"the input has {count:,} outputs or more, and maybe no end of them; pass {way_out} for "
+        f"the input has {count:,} outputs or more, and maybe infinitely many; pass {way_out} for "
         "the cheapest"
     )
 
@@ -400,7 +403,7 @@ def _string(text: Text, unit: Unit) -> Output:
 
 
 def spellings_of(alphabet: Alphabet | None, unit: Unit) -> tuple[String, ...] | None:
-    """A user's alphabet, each symbol as labels."""
+    """Converts a user's alphabet to a tuple of labels for each symbol."""
     if alphabet is None:
         return _BYTES if unit == "byte" else None
     if unit == "token" and isinstance(alphabet, str):

@@ -1,4 +1,4 @@
-"""Weights as integers. Sums of floats would tie, or fail to, by the order of their terms."""
+"""Weights as integer costs. With floats, a tie would depend on the order of the additions."""
 
 from typing import Final
 
@@ -8,7 +8,7 @@ SCALE: Final = 1_000_000
 
 
 def to_cost(weight: float) -> int:
-    """In millionths."""
+    """Converts a weight to a whole number of millionths."""
     try:
         return round(weight * SCALE)
     except (OverflowError, ValueError):

@@ -1,4 +1,4 @@
-"""The automaton of the inputs whose output starts with a target, and its split in two."""
+"""The automaton of a precover, and its split into quotient and remainder."""
 
 from collections.abc import Collection, Hashable, Iterator
 from functools import cached_property
@@ -19,10 +19,10 @@ _State: TypeAlias = tuple[int, frozenset[_Item]]
 
 
 class Coverage:
-    """A deterministic automaton over the strings of the universality test's language.
+    """A deterministic automaton for a precover, within the language of a universality test.
 
-    Its states accept *tags*: None for the target or, if `extended`, each symbol that follows it.
-    It stops where a set of states that have written a tag is universal.
+    Its states accept *tags*: None for the target or, if `extended`, each symbol that follows the
+    target. A state is not expanded once the machine's states that have written a tag are universal.
     """
 
     def __init__(
@@ -34,20 +34,20 @@ class Coverage:
         self.progress: list[int] = []  # how much of the target all of a state's paths have written
         self._accepts: list[set[Label | None]] = []
         self._certain: list[set[Label | None]] = []
-        self._guides: list[int] = []
+        self._domain_states: list[int] = []
 
         first = frozenset(
             item
             for out, q, _ in self._machine.starts
             if (item := self._write((q, 0, None), out, q))
         )
-        states: list[_State] = [(guide, first) for _, guide, _ in self._domain.starts]
+        states: list[_State] = [(domain_state, first) for _, domain_state, _ in self._domain.starts]
         numbers = {state: index for index, state in enumerate(states)}
         size = 0
-        for guide, items in states:  # grows as it is read
+        for domain_state, items in states:  # grows as it is read
             row = {}
-            if not self._describe(guide, items, universality):
-                for label, successor in self._leaving(guide, items):
+            if not self._describe(domain_state, items, universality):
+                for label, successor in self._leaving(domain_state, items):
                     if successor not in numbers:
                         numbers[successor] = len(states)
                         states.append(successor)
@@ -72,30 +72,38 @@ class Coverage:
             tag = output[len(matched)]
         return state, done + len(matched), tag
 
-    def _describe(self, guide: int, items: frozenset[_Item], universality: Universality) -> bool:
-        """Records what a state accepts. Returns whether nothing after it matters."""
+    def _describe(
+        self, domain_state: int, items: frozenset[_Item], universality: Universality
+    ) -> bool:
+        """Records the tags that a state accepts. Returns whether it needs no successors."""
         covered: dict[Label | None, set[int]] = {}
         for state, done, tag in items:
             if done == len(self._target) and (tag is not None) == self._extended:
                 covered.setdefault(tag, set()).add(state)
-        whole = self._domain.is_final(guide)
+        whole = self._domain.is_final(domain_state)
         finals = self._machine.finals
-        self._guides.append(guide)
+        self._domain_states.append(domain_state)
         self.progress.append(min((done for _, done, _ in items), default=0))
         self._accepts.append({tag for tag, found in covered.items() if whole and found & finals})
         self._certain.append(
-            {tag for tag in self._accepts[-1] if universality.rejected(covered[tag], guide) is None}
+            {
+                tag
+                for tag in self._accepts[-1]
+                if universality.rejected(covered[tag], domain_state) is None
+            }
         )
         return bool(self._certain[-1])
 
-    def _leaving(self, guide: int, items: frozenset[_Item]) -> Iterator[tuple[Label, _State]]:
+    def _leaving(
+        self, domain_state: int, items: frozenset[_Item]
+    ) -> Iterator[tuple[Label, _State]]:
         following: dict[Label, set[_Item]] = {}
         for item in items:
             for label, output, successor, _ in self._machine.leaving(item[0]):
                 if written := self._write(item, output, successor):
                     following.setdefault(label, set()).add(written)
         for label in sorted(following):
-            for _, successor, _ in self._domain.successors(guide, label):
+            for _, successor, _ in self._domain.successors(domain_state, label):
                 yield label, (successor, frozenset(following[label]))
 
     @cached_property
@@ -116,7 +124,7 @@ class Coverage:
         return entering
 
     def _towards(self, tag: Label | None) -> dict[int, dict[Label, int]]:
-        """The part that can reach a tag: of 50,000 extensions, each is cheap."""
+        """Returns only the states that can reach a tag, so each of 50,000 extensions is cheap."""
         rows: dict[int, dict[Label, int]] = {state: {} for state in self.tags.get(tag, ())}
         states = list(rows)
         for successor in states:  # grows as it is read
@@ -127,10 +135,10 @@ class Coverage:
         return rows
 
     def split(self, tag: Label | None) -> tuple[set[int], set[int]]:
-        """The states where the quotient's strings end, and those where the remainder's do.
+        """Returns the states where the quotient's strings end, and those where the remainder's do.
 
-        A state is universal unless it can reach a failure. That also finds those that have not
-        yet written the tag, but will whatever comes.
+        A state is universal unless it can reach a failure. This test also finds the states that
+        have not yet written the tag, but will write it on any input.
         """
         accepting = set(self.tags.get(tag, ()))
         rows = self._towards(tag)
@@ -139,8 +147,8 @@ class Coverage:
             for state, row in rows.items()
             if tag not in self._certain[state]
             and (
-                len(row) < len(self._domain.arcs[self._guides[state]])
-                or (self._domain.is_final(self._guides[state]) and state not in accepting)
+                len(row) < len(self._domain.arcs[self._domain_states[state]])
+                or (self._domain.is_final(self._domain_states[state]) and state not in accepting)
             )
         }
         arcs = ((state, to) for state, row in rows.items() for to in set(row.values()))
@@ -173,9 +181,10 @@ class Coverage:
         return build([((), 0, 0)], leaving, lambda state: state < 0)
 
     def reporter(self, labels: Collection[Label]) -> Machine:
-        """A total function whose output starts with the target and then YES on just the precover.
+        """Builds a total function that starts with the target and YES exactly on the precover.
 
-        It writes the target as it is matched, so that a search compares like with like.
+        It writes the target as it is matched, so that a search compares hypotheses that have
+        matched the same amount.
         """
         quotient, remainder = self.split(None)
 

@@ -1,4 +1,4 @@
-"""Whether output lags without bound behind input, and whether that makes a precover infinite."""
+"""Tests for bounded delay, and for finite quotients and remainders."""
 
 from typing import NamedTuple, TypeAlias
 
@@ -23,10 +23,11 @@ class Drift(NamedTuple):
 
 
 def find_drift(machine: Machine) -> Drift | None:
-    """None if the delay is bounded: Choffrut's twinning property, that loops keep every delay.
+    """Finds a loop that changes the delay between two paths, or None if the delay is bounded.
 
-    The delays that one loop keeps lie on a line (a coset of a cyclic group), unless it writes
-    nothing. So three that lie on no line stand for all the delays of a pair of states.
+    This is Choffrut's twinning property. The delays that one loop preserves lie on a line (a coset
+    of a cyclic group), unless it writes nothing. So for each pair of states it is enough to keep
+    three delays that are not on one line.
     """
     square = Square(machine)
     groups = {min(group): group for group in square.loops(lambda _, __: True)}
@@ -39,7 +40,7 @@ def find_drift(machine: Machine) -> Drift | None:
 
 
 def _changing_loop(square: Square, origin: Step, group: set[Pair]) -> String | None:
-    """If any loop changes the delay, this search comes back with a second one."""
+    """Returns a loop from `origin` that changes its delay. Two delays a pair are enough."""
     for step in square.search(lambda pair, _, kept: pair in group and len(kept) < 2, origin):
         if step.pair == origin.pair and step.delay != origin.delay:
             return step.trace().input
@@ -47,6 +48,7 @@ def _changing_loop(square: Square, origin: Step, group: set[Pair]) -> String | N
 
 
 def _widens(kept: list[Delay], delay: Delay) -> bool:
+    """Whether to keep a delay: fewer than two are kept, or it is off the line through them."""
     if len(kept) != 2:
         return len(kept) < 2
     first, second = kept
@@ -70,7 +72,7 @@ def _reduce(word: _Word) -> _Word:
 
 
 def find_stall(machine: Machine) -> String | None:
-    """An output that an endless input keeps possible but never makes certain; None if none is.
+    """Finds an output that an infinite input keeps possible but never makes certain, or None.
 
     Its precover has an infinite quotient or remainder. By König's lemma such an input has a path
     that stops writing though more could follow, or two paths whose outputs disagree.
@@ -84,7 +86,7 @@ def find_stall(machine: Machine) -> String | None:
         state, _ = step.pair
         if state in next_output:
             return step.trace().left + next_output[state]
-    for step in steps:  # the left has written all that it will, so the right must not outdo it
+    for step in steps:  # the left path writes no more, so the right must not write beyond it
         _, ahead = step.delay
         for later in square.search(lambda pair, _, __: pair in resting, step):
             left, right = later.delay
@@ -96,7 +98,7 @@ def find_stall(machine: Machine) -> String | None:
     endless = reaching(set().union(*groups), arcs)
     longest = max((len(out) for row in Graph.of(machine).arcs for _, out, _, _ in row), default=0)
     opening = max((len(output) for output, _, _ in machine.starts), default=0)
-    # A shortest way to a mismatch never lags further: it would have loops that cancel out.
+    # A shortest path to a mismatch has no larger delay, or it would have loops that cancel out.
     lap = longest * max(map(len, groups), default=0)
     bound = opening + 3 * lap * (len(endless) + lap)
     for step in square.search(

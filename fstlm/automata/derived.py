@@ -1,7 +1,7 @@
-"""The transducers that `cheapest` and `make_total` give.
+"""The transducers that `cheapest` and `make_total` return.
 
-Each keeps what it was made from. Its machine is whole if that is quick to make, since a whole
-machine can be checked ahead and has finitely many frontiers, and else it is lazy.
+Each keeps the transducer that it was made from. Its machine is built whole if that is quick, since
+a whole machine can be checked in advance and has finitely many frontiers. Otherwise it is lazy.
 """
 
 from collections.abc import Container
@@ -20,8 +20,8 @@ from fstlm.automata.paths import Path, cheapest_paths
 from fstlm.errors import Error, LimitError
 from fstlm.strings import Output, String
 
-_SMALL = 2_000  # states and bundles, of what is worth trying to make whole
-_CHECKED = 100_000  # of a relation that may turn out to be a function already
+_SMALL = 2_000  # states and bundles; up to this size, building the whole machine is tried
+_CHECKED = 100_000  # up to this size, a relation is tested for being a function already
 _FEW_STATES = 1_000
 
 
@@ -41,6 +41,8 @@ class _Derived(Core):
 
 
 class CheapestCore(_Derived):
+    """The result of `cheapest`."""
+
     def __init__(self, base: Core) -> None:
         base.require_cheapest()
         super().__init__(base)
@@ -52,7 +54,7 @@ class CheapestCore(_Derived):
         if isinstance(relation, Machine) and relation.size <= _SMALL:
             with suppress(LimitError):
                 return disambiguate(relation, QUICK_WORK // 2)
-        # Choosing counts the length of pending output, so it can have no end of frontiers.
+        # Choosing counts the length of pending output, so the frontiers may be infinite.
         if isinstance(relation, Machine) and relation.size <= _CHECKED:
             with suppress(LimitError):
                 if self.base.find_ambiguity(QUICK_WORK // 2) is None:
@@ -99,7 +101,7 @@ class CheapestCore(_Derived):
 
 
 class TotalCore(_Derived):
-    """`marker` is None to copy what lies between pieces."""
+    """The result of `make_total`. If `marker` is None, the text between pieces is copied."""
 
     def __init__(self, base: Core, marker: String | None, whole_words: bool) -> None:
         super().__init__(base)
@@ -138,7 +140,7 @@ class TotalCore(_Derived):
         return self.base.describe_drift()
 
     def find_ambiguity(self, work: int = MAX_WORK) -> Ambiguity | None:
-        return self.base.find_ambiguity(work)  # which it copies on any input that `base` accepts
+        return self.base.find_ambiguity(work)  # the two agree on any input that `base` accepts
 
     @cached_property
     def domain(self) -> Core:

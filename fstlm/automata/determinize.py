@@ -4,8 +4,8 @@ A *frontier* holds a path for each state that an input leads to: its cost above 
 and its *pending* output, which the other paths do not yet agree on. Of two paths to one state it
 keeps the cheaper, then the one with less output, then the one whose output sorts first.
 
-The machine is a whole one, after an optional lazy *front* that is asked in Python. A path's state
-is a pair of theirs as one number, whose remainder is the whole machine's state.
+The machine has two stages: an optional lazy *front*, which runs in Python, and then a whole
+machine. A path's state is `front_state * number_of_whole_states + whole_state`.
 """
 
 from collections.abc import Hashable, Iterable
@@ -91,12 +91,15 @@ class ReadingRow(Row):
 
 @layout
 class Determinizer(Struct):
-    """It only grows. Its owner bounds it, by going on with `renewed` once `size` is too much."""
+    """The frontiers and moves that have been visited.
+
+    It only grows. Its owner limits memory by switching to `renewed()` when `size` is too large.
+    """
 
     machine: MachineArrays
     front: LazyArrays
     has_front: bool
-    checks: bool  # the machine is not known to be a total function, so each input must show it
+    checks: bool  # the machine is not known to be a total function, so each input is checked
     width: int
     first_move: int
     sequences: Table[SequenceRow]
@@ -123,7 +126,7 @@ class Determinizer(Struct):
         self._dead: set[int] = set()
         self._move: tuple[int, ...] = ()
         self.sequences.extend([(0, 0, NONE, 0, 0)])  # so that no frontier is number 0
-        self.first_move = self._agree(
+        self.first_move = self._merge_paths(
             FrontierPath(output, state, machine.cost(cost, len(output)))
             for output, state, cost in self._both.starts
         )
@@ -132,8 +135,8 @@ class Determinizer(Struct):
     def of(
         cls, machine: AnyMachine, codes: Codes, monitor: Monitor | None = None
     ) -> "Determinizer":
-        """For a function. As much of it as can be runs in compiled code."""
-        # Choosing last would hide that a machine before is no function.
+        """Makes the determinizer of a function, with as much as possible in compiled code."""
+        # Choosing at the end would hide an ambiguity in the earlier machine.
         is_sure = monitor is None or monitor.is_function
         if isinstance(machine, Composed) and isinstance(machine.second, Cheapest) and is_sure:
             first = machine.first
@@ -145,18 +148,18 @@ class Determinizer(Struct):
 
     @property
     def start(self) -> Move:
-        """What is certain before any input."""
+        """The output that is certain before any input, and the first frontier."""
         move = self._decode(self.first_move)
         assert move is not None, "a machine that accepts nothing is refused before it is run"
         return move
 
     @property
     def size(self) -> int:
-        """In words of memory."""
+        """The approximate memory that it holds, in words."""
         return words_held(self)
 
     def renewed(self) -> "Determinizer":
-        """An empty one for the same machine."""
+        """Returns an empty determinizer for the same machine."""
         return Determinizer(self.machine, self._front, self._monitor)
 
     def adopt(self, frontier: Frontier, other: "Determinizer") -> Frontier:
@@ -166,7 +169,7 @@ class Determinizer(Struct):
     def frontier(self, paths: Iterable[FrontierPath]) -> Frontier:
         """The frontier of some paths that agree on no output."""
         with self.lock:
-            return self._agree(paths) >> 32
+            return self._merge_paths(paths) >> 32
 
     def paths_of(self, frontier: Frontier) -> list[FrontierPath]:
         numbers, paths, at = self._numbers(frontier), [], 0
@@ -178,7 +181,7 @@ class Determinizer(Struct):
         return paths
 
     def read(self, frontier: Frontier, labels: Iterable[Label]) -> Move | None:
-        """None if the machine rejects the labels."""
+        """Returns the move on some labels, or None if the machine rejects them."""
         output: list[Label] = []
         for code in map(self.codes.code, labels):
             with self.lock:
@@ -190,7 +193,7 @@ class Determinizer(Struct):
         return tuple(output), frontier
 
     def find_move(self, frontier: int, code: int) -> int:
-        """Fills an empty cell. Through Python, or Numba would compile it again for each caller."""
+        """Computes a new move. It is called through Python, so Numba compiles it only once."""
         self._move = frontier, code
         move = _find_move(self, frontier, code)
         if move == NONE and self._monitor is not None:
@@ -203,7 +206,7 @@ class Determinizer(Struct):
         raise self._monitor.ambiguity(read) if is_ambiguous else self._monitor.rejection(read)
 
     def check_meeting(self, state: int) -> int:
-        """Two paths with different outputs have met, which is a fault unless they are dead."""
+        """Raises if a state that two different outputs have reached can lead to acceptance."""
         assert self._monitor is not None
         if state not in self._dead:
             self._monitor.check_meeting(self._both, self._state(state), self._input(*self._move))
@@ -211,14 +214,14 @@ class Determinizer(Struct):
         return 0
 
     def is_before(self, one: int, other: int) -> int:
-        """For two names, whose codes are in no order."""
+        """Compares two named symbols alphabetically, since their codes are not sorted."""
         return str(self.codes.label(one)) < str(self.codes.label(other))
 
     def refuse(self, is_costly: int) -> int:
         raise too_costly() if is_costly else too_many_paths()
 
     def _input(self, frontier: int, *codes: int) -> String:
-        """One that leads to a frontier, or its end if the rest has been forgotten."""
+        """Returns an input that leads to a frontier, or its end if the start has been forgotten."""
         read = list(codes)
         while (row := self.sequences[frontier]).parent:
             frontier = row.parent
@@ -248,18 +251,18 @@ class Determinizer(Struct):
     def _decode(self, move: int) -> Move | None:
         return None if move == NONE else (self.string(move & 0xFFFFFFFF), move >> 32)
 
-    def _agree(self, paths: Iterable[FrontierPath]) -> int:
+    def _merge_paths(self, paths: Iterable[FrontierPath]) -> int:
         self.paths.size = self.written.size = 0
         for pending, (front, state), cost in paths:
             start = self.written.extend(list(map(self.codes.code, pending)))
             number = self.front.number(front) * len(self.machine.states) + state
             self.paths.extend([(number, cost, start, len(pending))])
         self._move = (0,)
-        return _agree(self)
+        return _merge_paths(self)
 
 
 def _split(machine: AnyMachine) -> tuple[AnyMachine, Machine | None]:
-    """A front, and the composition of the whole machines after it."""
+    """Splits a machine into a lazy front and the composition of the whole machines after it."""
     if isinstance(machine, Machine):
         return COPIER, machine
     if not isinstance(machine, Composed) or not isinstance(machine.second, Machine):
@@ -321,7 +324,7 @@ def _is_better(d: Determinizer, one: PathRow, other: PathRow) -> bool:
 
 @compiled
 def _conflict(d: Determinizer, one: PathRow, other: PathRow) -> bool:
-    """Whether the outputs of two paths must not differ, and do so before either is cut."""
+    """Whether the machine is being checked, and two paths' outputs differ before either is cut."""
     if not d.checks or d.machine.chooses:
         return False
     at = _shared(d, one, other, min(one.length, other.length))
@@ -331,8 +334,8 @@ def _conflict(d: Determinizer, one: PathRow, other: PathRow) -> bool:
 
 
 @kernel
-def _agree(d: Determinizer) -> int:
-    """The move that `paths` come to; NONE if there is no path."""
+def _merge_paths(d: Determinizer) -> int:
+    """Keeps the best of `paths` for each state, and returns the move. NONE if there is no path."""
     if not len(d.paths):
         return NONE
     d.best.size = d.by_state.size = 0
@@ -412,7 +415,7 @@ def _find_move(d: Determinizer, frontier: int, label: int) -> int:
             cost, length = path.cost + arc.cost, len(d.written) - start
             unread, count = path.unread + 1, path.count - 1
             add(d.reading, path.front, arc.successor, cost, start, length, unread, count)
-    move = _agree(d)
+    move = _merge_paths(d)
     if move != NONE:
         note_origin(d, move >> 32, frontier, label)
     return move
@@ -470,5 +473,5 @@ def longest_pending(d: Determinizer, frontier: int, without_cut: bool) -> int:
 
 @kernel
 def words_held(d: Determinizer) -> int:
-    """Roughly, with what a lazy machine has grown to."""
+    """Estimates the memory held, in words, including the arcs of the lazy front."""
     return len(d.moves) + len(d.numbers) + 10 * len(d.front.arcs)

@@ -42,7 +42,10 @@ class Flag(NamedTuple):
 
 
 def xerox_flag(symbol: str, *, hfst: bool) -> Flag | None:
-    """Such as `@U.case.nom@`. After `@N.f.x@`, HFST lets `@D.f.y@` pass and foma does not."""
+    """Parses a flag such as `@U.case.nom@`.
+
+    After `@N.f.x@`, HFST lets `@D.f.y@` pass and foma does not.
+    """
     if (match := _XEROX.fullmatch(symbol)) is None:
         return None
     letter, feature, value = match.groups("")
@@ -60,7 +63,7 @@ def xerox_flag(symbol: str, *, hfst: bool) -> Flag | None:
 
 
 def pyfoma_flag(symbol: str) -> Flag | None:
-    """Such as `[[$case?=nom]]`."""
+    """Parses a flag such as `[[$case?=nom]]`."""
     if (match := _PYFOMA.fullmatch(symbol)) is None:
         return None
     feature, sign, value, cleared, negated, asked = match.groups("")
@@ -73,7 +76,7 @@ def pyfoma_flag(symbol: str) -> Flag | None:
 
 
 def eliminate(graph: Graph, flags: Mapping[Label | None, Flag]) -> Graph:
-    """With arcs that read nothing for `flags`, and a state for each setting that matters there."""
+    """Turns flags into epsilon arcs, and copies each state for the settings that matter there."""
     assert graph.start is not None
     tested = _tested_ahead(graph, flags)
     states: list[tuple[int, frozenset[tuple[str, str]]]] = [(graph.start, frozenset())]

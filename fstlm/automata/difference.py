@@ -1,4 +1,4 @@
-"""Comparing two transducers, with what is known of how each was made."""
+"""Comparing two transducers, with shortcuts for those that were built in the same way."""
 
 from contextlib import suppress
 
@@ -13,7 +13,7 @@ from fstlm.strings import Output, Unit, pack
 
 
 def output_for(core: Core, labels: Output) -> Output | None:
-    """None if it rejects the input. Raises if the input has two outputs."""
+    """Returns an input's output, or None if it is rejected. Raises if it has two outputs."""
     if core.alphabet is not None and not core.letters.issuperset(labels):
         return None  # where a step function would raise
     path = core.accepting_path(labels)
@@ -29,7 +29,7 @@ def require_same_units(first: Core, second: Core) -> None:
 
 
 def find_witness(first: Core, second: Core, *, with_nul: bool = True) -> Output | None:
-    """A shortest input that only one accepts, or that has two outputs between them."""
+    """Finds a shortest input that only one accepts, or that has two different outputs."""
     require_same_units(first, second)
     return _witness(first, second, with_nul, _budget(MAX_WORK))
 
@@ -103,7 +103,7 @@ def _cut_alike(first: TotalCore, second: TotalCore) -> bool:
 
 
 def _are_built_alike(first: Core, second: Core) -> bool:
-    """In general nothing can decide whether two relations have the same cheapest outputs."""
+    """Whether they come from the same Fst. Equality of cheapest outputs is undecidable."""
     if first is second:
         return True
     if isinstance(first, CheapestCore) and isinstance(second, CheapestCore):

@@ -1,8 +1,9 @@
-"""A whole machine for the cheapest outputs of a relation.
+"""Building a whole machine for the cheapest outputs of a relation.
 
-It guesses the path that wins, and keeps beside it the *rivals*: the paths on the same input that
-may yet beat it. A path is beaten where a better one reaches the same state, or ends with it.
-Delay may be unbounded, but there is no end of states if a rival's lead can grow without deciding.
+The machine guesses the winning path, and tracks its *rivals*: the other paths on the same input
+that may still be better. A path loses when a better one reaches the same state, or ends with it.
+The delay may be unbounded. But there are infinitely many states if a rival's lead can grow for ever
+without deciding the winner.
 """
 
 import math
@@ -29,11 +30,11 @@ from fstlm.strings import String
 _Gap: TypeAlias = tuple[float, float]
 """A rival's cost and length of output, less those of the guessed path."""
 
-_MOST_UPDATES = 30  # of one bound; after these it is taken to fall for ever, which is always safe
+_MOST_UPDATES = 30  # of one bound; after these it is set to -inf, which is always safe
 
 
 class _Rival(NamedTuple):
-    """Of two in one state, the lesser is the better."""
+    """A competing path, relative to the guessed one. Of two in one state, the lesser is better."""
 
     state: int
     cost: float = 0  # -inf once it is sure to win wherever the two meet
@@ -51,17 +52,17 @@ class _DependsOnLabel(Exception):
 
 def disambiguate(relation: Machine, work: int = MAX_WORK) -> Machine:
     budget = Budget(work, "making the cheapest function as a whole machine", "simplify it")
-    contest = _Contest(relation, budget)
+    builder = _Disambiguator(relation, budget)
     fresh = [(_Rival(start[1]), start) for start in relation.starts]
     starts = [
         (output, (state, rivals), 0)
         for output, state, cost in relation.starts
-        if (rivals := contest.after((output, state, cost), fresh)) is not None
+        if (rivals := builder.after((output, state, cost), fresh)) is not None
     ]
-    return build_bundled(starts, contest.leaving, contest.is_final, operands=relation.size)
+    return build_bundled(starts, builder.leaving, builder.is_final, operands=relation.size)
 
 
-class _Contest:
+class _Disambiguator:
     def __init__(self, relation: Machine, budget: Budget) -> None:
         self._relation, self._budget = relation, budget
         self._bounds = _bounds(relation, budget)
@@ -112,7 +113,7 @@ class _Contest:
         return outcomes
 
     def after(self, arc: Arc, paths: list[tuple[_Rival, Arc]]) -> frozenset[_Rival] | None:
-        """The rivals once the guessed path takes an arc, and they take theirs; None if it loses."""
+        """Returns the rivals after every path takes its arc, or None if the guessed path loses."""
         output, own, cost = arc
         best: dict[int, _Rival] = {}
         self._budget.spend(5 + 3 * len(paths))
@@ -120,7 +121,9 @@ class _Contest:
             if (own, state) not in self._bounds:  # the two can never meet
                 continue
             gap = before.cost + paid - cost, before.length + len(written) - len(output)
-            rival = self._judged(before, state, gap, (output, written), self._bounds[own, state])
+            rival = self._advance_rival(
+                before, state, gap, (output, written), self._bounds[own, state]
+            )
             if rival is None:
                 continue
             if state != own:
@@ -129,10 +132,10 @@ class _Contest:
                 return None
         return frozenset(best.values())
 
-    def _judged(
+    def _advance_rival(
         self, before: _Rival, state: int, gap: _Gap, written: Delay, bounds: tuple[_Gap, _Gap]
     ) -> _Rival | None:
-        """None if it can no longer win."""
+        """Returns a rival after one more arc, or None if it cannot win from there."""
         certain = _Rival(state, -math.inf)
         if before.cost == -math.inf:
             return certain
@@ -157,7 +160,7 @@ def _wins(rival: _Rival) -> bool:
 
 
 def _bounds(relation: Machine, budget: Budget) -> dict[Pair, tuple[_Gap, _Gap]]:
-    """For each pair of states that can meet, the least and most that a gap changes until then."""
+    """For each pair of states that can meet, bounds the change in their gap until they do."""
     states = relation.start_states()
     pairs = [(left, right) for left in states for right in states]
     entering: dict[Pair, set[tuple[Pair, int, int]]] = {pair: set() for pair in pairs}
@@ -183,14 +186,14 @@ def _bounds(relation: Machine, budget: Budget) -> dict[Pair, tuple[_Gap, _Gap]]:
         return _distances(meetings, arcs)
 
     cheap, short = least(lambda cost, _: cost), least(lambda _, length: length)
-    dear, long = least(lambda cost, _: -cost), least(lambda _, length: -length)
-    return {x: ((cheap[x], short[x]), (-dear[x], -long[x])) for x in cheap}
+    costly, long = least(lambda cost, _: -cost), least(lambda _, length: -length)
+    return {x: ((cheap[x], short[x]), (-costly[x], -long[x])) for x in cheap}
 
 
 def _distances(
     goals: list[Pair], entering: Callable[[Pair], Iterable[tuple[Pair, int]]]
 ) -> dict[Pair, float]:
-    """Bellman and Ford's, to the nearest goal."""
+    """Computes each pair's distance to the nearest goal, by the Bellman-Ford algorithm."""
     found: dict[Pair, float] = dict.fromkeys(goals, 0)
     updates: dict[Pair, int] = {}
     queue, waiting = deque(goals), set(goals)

@@ -36,7 +36,7 @@ def to_networkx(graph: Graph, writes: Unit) -> "nx.MultiDiGraph[int]":
 
 
 def draw(graph: Graph, colours: Mapping[int, str] | None = None) -> "graphviz.Digraph":
-    """An arrow for each pair of states. Arcs that copy their input show it alone."""
+    """Draws one arrow for each pair of states. An arc that copies shows only its input."""
     import graphviz
 
     arrows: dict[tuple[int, int], dict[tuple[String | None, int], list[Label | None]]] = {}
@@ -71,7 +71,7 @@ def draw(graph: Graph, colours: Mapping[int, str] | None = None) -> "graphviz.Di
 
 
 def inline(make: Callable[[], "graphviz.Digraph"]) -> str | None:
-    """SVG for a notebook; None, so that it shows text, if that cannot be made."""
+    """Returns SVG for a notebook. If drawing fails it returns None, and the notebook shows text."""
     import graphviz
 
     try:

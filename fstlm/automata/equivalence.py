@@ -1,10 +1,10 @@
-"""Whether two functions are equal, and if not, a shortest input on which they differ.
+"""Testing whether two functions are equal, and finding a shortest input on which they differ.
 
 Both machines are determinized together, breadth first. A *frontier* holds the states that an input
-leads to, each with what it has written since all of them last agreed. That need not end, but few
-frontiers matter: no continuation evens out two different delays between two states (Béal, Carton,
-Prieur and Sakarovitch 2003). So a frontier is followed only if some pair of its states has a second
-delay for the first time, and each set of n states is followed at most n times.
+leads to, each with what it has written since all of them last agreed. There may be infinitely many
+frontiers, but few matter: no continuation cancels two different delays between the same two states
+(Béal, Carton, Prieur and Sakarovitch 2003). So a frontier is followed only if some pair of its
+states has a second delay for the first time, and each set of n states is followed at most n times.
 """
 
 from collections import deque
@@ -27,7 +27,7 @@ _Input: TypeAlias = "tuple[_Input, Label] | None"
 _Class: TypeAlias = tuple[list[Label], list[Labels]]
 """The two most readable labels of a class, and the sets of labels that hold it."""
 
-_PER_ARC = 10  # steps that an arc takes if it is followed just once
+_PER_ARC = 10  # the steps that it costs to follow an arc once
 
 
 class Function(NamedTuple):
@@ -37,7 +37,7 @@ class Function(NamedTuple):
 
 @without_collection()
 def shortest_difference(*functions: Function, budget: Budget) -> String | None:
-    """A shortest input that only one of two accepts, or that has two outputs between them.
+    """Finds a shortest input that only one of two machines accepts, or that has two outputs.
 
     So None also proves that both are functions. Costs are ignored.
     """
@@ -103,7 +103,7 @@ class _Search:
             self._blocks[states] = outputs, [0] * len(states)
             return True
         first, blocks = self._blocks[states]
-        # Two states have the delay that they first had just if their outputs have changed alike.
+        # Two states keep their first delay exactly if their outputs have changed in the same way.
         numbers: dict[Hashable, int] = {}
         changes = zip(blocks, map(_change, first, outputs), strict=True)
         finer = [numbers.setdefault(change, len(numbers)) for change in changes]
@@ -112,7 +112,7 @@ class _Search:
         return finer != blocks
 
     def _moves(self, frontier: _Frontier) -> Iterator[tuple[Label, _Frontier]]:
-        """For one or two of each class of labels that all its states treat alike."""
+        """Yields the moves on one or two labels of each class that the states treat alike."""
         by_labels: dict[Labels, list[_Path]] = {}
         for state, pending in zip(*frontier, strict=True):
             for labels, output, to in self._row(max(state, ~state)):
@@ -125,7 +125,7 @@ class _Search:
             if states[0] >= 0 and not any(COPY in output for output in outputs):
                 yield chosen[0], following
                 continue
-            # Outputs that can disagree where a label is copied do so on one of any two labels.
+            # Two labels of a class are enough, for the reason given in `Square._labels`.
             for label in chosen:
                 self._spend(4 + len(paths))
                 yield label, _frontier((to, fill(output, label)) for to, output in paths)
@@ -185,14 +185,14 @@ def _frontier(paths: Iterable[_Path]) -> _Frontier:
 
 
 def _change(old: String, new: String) -> tuple[String, String]:
-    """Both without their common ending."""
+    """Returns both strings without their common suffix."""
     shared = len(common_prefix(old[::-1], new[::-1]))
     return old[: len(old) - shared], new[: len(new) - shared]
 
 
 @cache
 def _readable_first(label: Label) -> tuple[bool, tuple[int, Label]]:
-    """With control characters last."""
+    """A sort key like `readable_first`, with control characters last."""
     return isinstance(label, int) and label < ord(" "), readable_first(label)
 
 

@@ -31,7 +31,7 @@ class Ambiguity(NamedTuple):
 
 
 class NotAFunction(Error):
-    """Unlike a rejection, it is a fault of the machine."""
+    """An input has two outputs. Unlike a rejected input, this is a fault of the machine."""
 
 
 def not_a_function(
@@ -59,10 +59,10 @@ def shortest_ambiguity(machine: Machine, work: int = MAX_WORK) -> Ambiguity | No
 
 
 def _shortest(machine: Machine, work: int) -> Ambiguity | None:
-    """No continuation evens out two different delays.
+    """Finds a shortest input with two outputs, by breadth-first search.
 
-    So a breadth-first search that keeps two delays for each pair of states loses no shortest
-    witness.
+    No continuation cancels two different delays, so it is enough to keep two for each pair of
+    states.
     """
     for step in Square(machine, work).search(lambda _, __, kept: len(kept) < 2):
         if step.delay != EVEN and machine.finals.issuperset(step.pair):
@@ -72,7 +72,7 @@ def _shortest(machine: Machine, work: int) -> Ambiguity | None:
 
 
 def _from_branches(machine: Machine, work: int) -> Ambiguity | None:
-    """Follows two paths only from where they part to where they meet, which spares most states."""
+    """Follows two paths only from where they diverge until they meet, to skip most states."""
     origins = [Step((q, q), EVEN, None, ((), (), ())) for q in branching(machine)]
     branches, square = {origin.pair for origin in origins}, Square(machine, work)
 

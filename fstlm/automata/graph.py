@@ -1,9 +1,10 @@
-"""A transducer as its author drew it: one start, numbered states, and epsilon arcs."""
+"""A transducer as its author wrote it: one start, numbered states, and epsilon arcs."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from fstlm.automata.budget import MAX_WORK, Budget
@@ -19,13 +20,15 @@ if TYPE_CHECKING:
 GraphArc: TypeAlias = tuple[Label | None, String, int, int]
 """What an arc reads and writes, the state that it leads to, and its cost."""
 
-# Two outputs on the way to one state already disprove functionality, and a loop has no end of them.
+# Two outputs that reach one state already disprove functionality, and a loop has infinitely many.
 KEPT_OUTPUTS = 8
-_MANY = 32
+_MANY = 32  # a state gets a hub only if more states than this lead to it, and it leads to more
 _FEWER = "ask for fewer outputs, or call .rmepsilon() on the Fst"
 
 
 class Closed(NamedTuple):
+    """A graph after epsilon removal."""
+
     machine: Machine
     truncated: bool  # some input has more outputs than the machine keeps, which are the cheapest
 
@@ -47,7 +50,7 @@ class Graph:
     @classmethod
     @without_collection()
     def of(cls, machine: Machine) -> "Graph":
-        """The same states, with one more if the machine has no single start that does nothing."""
+        """Converts a machine. A state is added unless it has one start with no output or cost."""
         arcs: list[list[GraphArc]] = [list(machine.leaving(q)) for q in range(len(machine.arcs))]
         finals = dict.fromkeys(machine.finals, 0)
         entry: list[GraphArc] = [(None, *start) for start in machine.starts]
@@ -72,20 +75,20 @@ class Graph:
 
     @cached_property
     def junctions(self) -> set[int]:
-        """The states with epsilon arcs that many others lead to, the start among them."""
+        """The states that have epsilon arcs, and are the start or have many predecessors."""
         counts = Counter(
             to for row in self.arcs for to in {x[2] for x in row if x[2] in self.silent}
         )
         return {state for state in self.silent if counts[state] > _MANY or state == self.start}
 
     def over(self, letters: Container[Label]) -> "Graph":
-        """The same states, without the arcs that read anything else."""
+        """Returns the same states, without the arcs that read a label outside `letters`."""
         arcs = [[arc for arc in row if arc[0] is None or arc[0] in letters] for row in self.arcs]
         return Graph(self.start, arcs, self.finals)
 
     @cached_property
     def closed(self) -> Closed:
-        """Without the arcs that read nothing, whose output joins that of the arc before them."""
+        """The machine without epsilon arcs. Their output joins that of the arc before them."""
         view = EpsilonFree(self)
         return Closed(view.whole(view.starts), view.truncated)
 
@@ -102,7 +105,7 @@ class Graph:
 
     @cached_property
     def writing_loop(self) -> Loop | None:
-        """One that writes something, at a useful state."""
+        """An epsilon cycle that writes something and lies on an accepting path, or None."""
         import networkx as nx
 
         for group in self._cycles:
@@ -115,7 +118,7 @@ class Graph:
 
     @cached_property
     def negative_loop(self) -> Loop | None:
-        """One that costs less than nothing, at a useful state."""
+        """An epsilon cycle that has a negative cost and lies on an accepting path, or None."""
         if not any(cost < 0 for row in self.silent.values() for *_, cost in row):
             return None
         import networkx as nx
@@ -181,7 +184,7 @@ class Graph:
 
 
 def _along(graph: "nx.DiGraph[int]", states: list[int]) -> Loop:
-    arcs = [graph.edges[pair] for pair in zip(states, states[1:], strict=False)]  # noqa: RUF007
+    arcs = [graph.edges[pair] for pair in pairwise(states)]
     output = tuple(label for arc in arcs for label in arc["output"])
     return Loop(states[0], output, sum(arc["weight"] for arc in arcs))
 
@@ -196,8 +199,9 @@ class EpsilonFree(LazyMachine):
 
     Of the outputs that those arcs write on the way to one state, it keeps the `most` cheapest.
 
-    Where many arcs meet in a state q and many paths leave it, as in the closure of a long union,
-    joining each to each would take quadratic space. The *hub* ~q stands for all that q leads to.
+    If many arcs enter a state q and many paths leave it, as in the closure of a long union, joining
+    each to each would take quadratic space. So one extra state, the *hub* ~q, stands for all the
+    states that q leads to.
     """
 
     def __init__(self, graph: Graph, most: int = KEPT_OUTPUTS) -> None:
@@ -241,7 +245,7 @@ class EpsilonFree(LazyMachine):
         return build_bundled(starts, leaving, self.is_final, operands=size)
 
     def closure(self, origin: int) -> list[Arc]:
-        """Where epsilon arcs lead from a state, as far as a path can read or end there."""
+        """Returns the epsilon paths from a state to the states that read a symbol or are final."""
         found = self._closures.get(origin)
         if found is None:
             if origin in self._graph.silent or self._graph.finals.get(origin):

@@ -26,7 +26,10 @@ def save(core: Core, path: str | os.PathLike[str]) -> None:
 
 
 def _fields(core: Core) -> dict[str, Any]:
-    """A lazy machine is saved as what it is made from."""
+    """Returns a core's JSON fields.
+
+    A lazy machine is saved as the machines that it is made from.
+    """
     if isinstance(core, CheapestCore):
         return {"cheapest": _fields(core.base)}
     if isinstance(core, TotalCore):

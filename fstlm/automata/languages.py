@@ -54,7 +54,7 @@ class Subsets:
 
 
 def as_acceptor(core: Core, unit: Unit, demand: str) -> Machine:
-    """As drawn, so that it has NUL and invalid bytes only where its author put them."""
+    """Returns an acceptor's machine, with invalid bytes only where its author put them."""
     if {core.input_unit, core.output_unit} != {unit} or not _copies(core):
         raise Error(
             f"{demand} an acceptor of {unit}s; use pynini.project for a transducer, and attach the "
@@ -78,7 +78,7 @@ def language_of(pattern: "Core | RegularExpression", unit: Unit) -> Language:
             "a regular expression matches bytes, and this side of the transducer has named "
             "symbols; give an acceptor with a symbol table"
         )
-    from fstlm.automata.regex import Regex  # it leans on the insides of `re`
+    from fstlm.automata.regex import Regex  # imported late, as it uses private parts of `re`
 
     return Regex(pattern)
 
@@ -95,7 +95,7 @@ def whole_graph(core: Core, way_out: str) -> Graph:
 
 
 def graph_over_alphabet(core: Core) -> Graph:
-    """`core.graph` also reads the bytes of the alphabet's characters in other combinations."""
+    """Restricts `core.graph`, which reads the bytes of the alphabet's characters in any order."""
     if core.drawn is None or all(len(symbol) == 1 for symbol in core.symbols):
         return core.graph
     return _Product(core.graph, Subsets(core.plain_domain), "input").graph()
@@ -115,7 +115,7 @@ def project(core: Core, language: Language, side: Side) -> Any:
 
 
 def _determinized(acceptor: Any) -> Any:
-    """Pynini's removal of epsilons and its subset construction would have no limit."""
+    """Determinizes within a budget, which Pynini's own algorithms do not offer."""
     pynini = require_pynini("determinizing")
     budget = Budget(2 * QUICK_WORK, "determinizing", "leave the acceptor as it is")
     budget.spend(2 * sum(map(acceptor.num_arcs, acceptor.states())))
@@ -159,7 +159,7 @@ def _paths_in(core: Core, language: Language, side: Side) -> Graph:
 
 
 class _Product:
-    """The paths whose `side` is in a language. Pynini's composition would have no limit."""
+    """The paths whose `side` is in a language. Unlike Pynini's composition, it has a budget."""
 
     def __init__(
         self,
@@ -204,7 +204,7 @@ class _Product:
             yield _EPSILON, (), _END, last_cost
 
     def _arcs(self, state: Any, position: Hashable) -> tuple[list[GraphArc], int | None]:
-        """And the cost of ending there, if a path may."""
+        """Returns a state's arcs, and its final cost or None."""
         source = self._source
         if isinstance(source, Graph):
             if state is _START:

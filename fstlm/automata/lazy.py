@@ -19,7 +19,7 @@ class _Done:
 
 
 class LazyMachine(ABC):
-    """Like a `Machine`, with any hashable states and as many as are visited."""
+    """A machine whose states are any hashable values, and are made when they are visited."""
 
     starts: tuple[Arc, ...]
     is_finite = False  # it is made of whole machines, and calls no step function
@@ -32,11 +32,14 @@ class LazyMachine(ABC):
     def is_final(self, state: Any) -> bool: ...
 
     def bundles_from(self, state: Any) -> Collection[Bundle] | None:
-        """All the arcs of a state, if listing them beats asking for each label. None copies."""
+        """Returns all of a state's arcs, or None if asking for each label is quicker.
+
+        No output in the result holds COPY.
+        """
         return None
 
     def output_labels(self) -> set[Label] | None:
-        """All that it writes, and maybe more; None if that is not known."""
+        """Returns a superset of the labels that it writes, or None if that is not known."""
         return None
 
     def expand(self, labels: Collection[Label], max_states: int) -> Machine:
@@ -53,7 +56,7 @@ AnyMachine: TypeAlias = Machine | LazyMachine
 
 
 class CallbackMachine(LazyMachine):
-    """One that two functions describe."""
+    """A lazy machine that is defined by two functions."""
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class Composed(LazyMachine):
     """Applies `first`, then `second`. A state is a pair of theirs."""
 
     def __init__(self, first: AnyMachine, second: AnyMachine) -> None:
-        if isinstance(second, Composed):  # a search runs a last machine that is whole in its kernel
+        if isinstance(second, Composed):  # a whole machine at the end can run in compiled code
             first, second = Composed(first, second.first), second.second
         self.first: AnyMachine = first
         self.second: AnyMachine = second

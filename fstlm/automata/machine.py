@@ -1,4 +1,4 @@
-"""Transducers in our own tables, and the constructions on them. None of it needs Pynini."""
+"""Whole machines, whose states are all built, and constructions on them. None needs Pynini."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ LabelledArc: TypeAlias = tuple[Label, String, Any, int]
 S = TypeVar("S", bound=Hashable)
 X = TypeVar("X", Label, Labels)
 
-# A construction may make this much more than twice the size of what it is made from.
+# A construction may exceed its operands' size by this many states, and twice it by this many arcs.
 MAX_STATES = 100_000
 MAX_ARCS = 2_000_000
 
@@ -41,14 +41,14 @@ class Machine:
     @cached_property
     @without_collection()
     def bundles(self) -> list[list[Bundle]]:
-        """The same arcs, with those of a state that behave alike as one."""
+        """Each state's arcs, with those that differ only in their label grouped into a bundle."""
         if isinstance(self.arcs, Rows):
             return self.arcs.bundles
         return [bundle_row(self.leaving(state)) for state in range(len(self.arcs))]
 
     @cached_property
     def size(self) -> int:
-        """Its states and bundles."""
+        """The number of states plus the number of bundles."""
         return len(self.bundles) + sum(map(len, self.bundles))
 
     def leaving(self, state: int) -> Iterator[LabelledArc]:
@@ -84,12 +84,12 @@ class Machine:
         return {label for row in self.arcs for label in row}
 
     def expand(self, labels: Collection[Label], max_states: int) -> "Machine":
-        """As for a lazy machine."""
+        """Restricts the machine to `labels`. It mirrors `LazyMachine.expand`."""
         return restrict(self, labels)
 
 
 class TooManyStates(LimitError):
-    """The one limit on building a machine that a caller can raise."""
+    """The limit on states was passed. It is the only limit that a caller can increase."""
 
 
 @without_collection()
@@ -100,9 +100,9 @@ def build(
     max_states: int = MAX_STATES,
     operands: int = 0,
 ) -> Machine:
-    """The trim machine that a description with any hashable states reaches.
+    """Builds the trim machine that is reachable from `starts`. States may be any hashable values.
 
-    `operands` is the size of what it is made from, which raises the limits.
+    `operands` is the size of the machines that it is made from, and is added to the limits.
     """
     first, rows, finals = _trim(*_explore(starts, leaving, is_final, max_states, operands))
     arcs = []
@@ -122,7 +122,7 @@ def build_bundled(
     max_states: int = MAX_STATES,
     operands: int = 0,
 ) -> Machine:
-    """Like `build`, from a description of bundles."""
+    """Like `build`, but `leaving` yields bundles."""
     first, rows, finals = _trim(*_explore(starts, leaving, is_final, max_states, operands))
     return Machine(first, Rows(rows), finals)
 
@@ -186,7 +186,7 @@ def reaching(goals: Iterable[S], transitions: Iterable[tuple[S, S]]) -> set[S]:
 def _trim(
     starts: list[Arc], rows: list[list[tuple[X, String, int, int]]], finals: list[int]
 ) -> tuple[tuple[Arc, ...], list[list[tuple[X, String, int, int]]], Subset]:
-    """Without dead ends, and without repeated arcs."""
+    """Removes the states that reach no final state, and repeated arcs."""
     useful = reaching(finals, ((q, to) for q, row in enumerate(rows) for _, _, to, _ in row))
     if len(useful) < len(rows):
         numbers = {state: index for index, state in enumerate(sorted(useful))}
@@ -221,7 +221,7 @@ def identity(spellings: Iterable[Sequence[Label]], max_states: int = MAX_STATES)
 
 
 def restrict(machine: Machine, alphabet: Collection[Label]) -> Machine:
-    """Without the arcs that read anything outside `alphabet`."""
+    """Removes the arcs that read anything outside `alphabet`."""
     if all(label in alphabet for label in machine.input_labels()):
         return machine
     allowed = cache(frozenset(alphabet).intersection)
@@ -238,7 +238,7 @@ def restrict(machine: Machine, alphabet: Collection[Label]) -> Machine:
 
 
 def unweighted(machine: Machine) -> Machine:
-    """The same states, with no costs."""
+    """Returns the same states and arcs, with every cost 0."""
     if not any(arc[-1] for row in (machine.starts, *machine.bundles) for arc in row):
         return machine
     rows = [list(dict.fromkeys([(*arc[:3], 0) for arc in row])) for row in machine.bundles]

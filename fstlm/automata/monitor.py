@@ -1,6 +1,6 @@
-"""What a determinizer raises when an input shows that its machine is no total function.
+"""The errors that a determinizer raises when an input shows that it has no total function.
 
-That can happen only to a machine that was too large to check ahead.
+That can happen only with a machine that was too large to check in advance.
 """
 
 from collections.abc import Collection
@@ -40,7 +40,7 @@ class Monitor:
         return not_a_function(found.describe(self.reads, self.writes))
 
     def check_meeting(self, machine: AnyMachine, state: Any, read: String) -> None:
-        """Raises unless no input is accepted from the state where two outputs have met."""
+        """Raises if some input is accepted from a state that two different outputs have reached."""
         letters = sorted(self.letters, key=readable_first)
         try:
             rest = shortest_input(machine, state, machine.is_final, letters)

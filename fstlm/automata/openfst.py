@@ -1,4 +1,4 @@
-"""Pynini machines in and out."""
+"""Converting from and to Pynini's machines."""
 
 import math
 from functools import cache
@@ -19,7 +19,7 @@ Symbols: TypeAlias = tuple[tuple[int, str], ...]
 
 
 class Tables(NamedTuple):
-    """A side that is bytes has an empty table."""
+    """The symbol tables of the input and the output. A side that is bytes has an empty one."""
 
     input: Symbols = ()
     output: Symbols = ()
@@ -39,7 +39,7 @@ class Imported(NamedTuple):
 
 
 def require_pynini(purpose: str) -> Any:
-    """The module, which pip installs only where it has a wheel."""
+    """Imports Pynini or raises an error, since pip installs it only where it has a wheel."""
     try:
         import pynini
     except ImportError as error:
@@ -52,7 +52,7 @@ def require_pynini(purpose: str) -> Any:
 
 @without_collection()
 def import_fst(fst: Any, token_type: Any) -> Imported:
-    """An arc or an ending whose weight is the semiring's zero is left out."""
+    """Converts an Fst. Arcs and final weights that are the semiring's zero are left out."""
     if callable(fst) and hasattr(fst, "__name__"):
         raise Error(f"expected a transducer, not the function {fst.__name__}; call it to get one")
     if not _is_fst(fst):
@@ -235,7 +235,7 @@ class _Side:
         return str(self._token_type.find(label))
 
     def _bytes(self, label: int, copied: bool) -> bytes:
-        """A private-use character that an arc only copies may be just that, in an alphabet."""
+        """Spells a label. A private-use label that is only `copied` may be a plain character."""
         import pynini
 
         subject, is_byte = f"the {self._side} label {label}", self._token_type == "byte"

@@ -25,7 +25,7 @@ _Guarded: TypeAlias = tuple[int, Subset | None]
 
 
 def union(first: Machine, second: Machine) -> Machine:
-    """Every output of either."""
+    """Returns the machine with every output of either."""
 
     def leaving(pair: _Sided) -> Iterator[LabelledArc]:
         side, state = pair
@@ -40,9 +40,10 @@ def union(first: Machine, second: Machine) -> Machine:
 
 
 def priority_union(first: Machine, second: Machine) -> Machine:
-    """`first` where it accepts, and `second` elsewhere.
+    """Returns the machine that applies `first` where it accepts, and `second` elsewhere.
 
-    A state of `second` goes with the set that `first` is in, which must end up rejecting.
+    Each state of `second` is paired with the set of states that `first` is in. It is final only if
+    none of those is.
     """
 
     budget = Budget(MAX_WORK, "the priority union", _WEIGHTS)

@@ -1,7 +1,7 @@
 """Running a machine on one input.
 
-Paths are ordered by cost, then by the length of their output, then by its symbols. Appending to two
-paths keeps their order, so each state needs to hold only its first few.
+Paths are ordered by cost, then by the length of their output, then by its symbols. Appending the
+same arc to two paths keeps their order, so each state needs to hold only its best few.
 """
 
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
@@ -15,7 +15,7 @@ from fstlm.automata.machine import Machine
 from fstlm.errors import LimitError
 from fstlm.strings import Label, String
 
-MAX_COMPARED = 4_000_000  # pieces of output, to list the outputs of one input
+MAX_COMPARED = 4_000_000  # pieces of output that may be compared to list one input's outputs
 
 _Chain: TypeAlias = "tuple[int, int, int, String | None, _Chain | None]"
 """A path's cost, its output's length, its number of pieces, its last piece, and the chain before.
@@ -23,7 +23,7 @@ _Chain: TypeAlias = "tuple[int, int, int, String | None, _Chain | None]"
 None in place of a piece is a mark.
 """
 _Merge: TypeAlias = "Callable[[list[_Chain], list[_Chain]], list[_Chain]]"
-"""What a state keeps of two lists of paths to it."""
+"""A function that chooses which paths a state keeps, from two lists of paths to it."""
 
 _COST: Final = 0
 _LENGTH: Final = 1
@@ -120,7 +120,7 @@ def _extended(chains: list[_Chain], piece: String | None, cost: int) -> list[_Ch
 
 
 def _tails(chains: list[_Chain]) -> tuple[list[String], int]:
-    """What each has written since they all were one path, and how many pieces that is."""
+    """Returns what each path has written since they diverged, and the total number of pieces."""
     ends: list[_Chain | None] = list(chains)
     pieces: list[list[String]] = [[] for _ in chains]
     for depth in range(max(chain[_PIECES] for chain in chains), 0, -1):
@@ -165,9 +165,9 @@ def shortest_input(
     is_goal: Callable[[Any], bool],
     labels: Collection[Label] = (),
 ) -> String | None:
-    """One that leads from a state, or from a start if that is None, to a goal.
+    """Finds a shortest input from `origin` to a goal. If `origin` is None, it begins at a start.
 
-    A lazy machine is tried on `labels`, and only so far.
+    A lazy machine is tried only on `labels`, and raises `LimitError` after a short search.
     """
     states = [to for _, to, _ in machine.starts] if origin is None else [origin]
     previous: dict[Any, tuple[Any, Label] | None] = dict.fromkeys(states)

@@ -18,14 +18,14 @@ _MAX_FORCED = 4096  # bytes at a time, since an acceptor may force a loop
 
 
 class Selection(NamedTuple):
-    """How far the choice of one match has come: the longest, or with lazy repeats that of `re`."""
+    """The progress in choosing one match: the longest, or with lazy repeats the one `re` takes."""
 
     state: Hashable  # None once it is final
     length: int | None  # of the best match so far
 
 
 class Pattern:
-    """A deterministic reader of output, whose states are made as they are visited."""
+    """A deterministic automaton that matches output, and makes its states as they are visited."""
 
     def __init__(self, pattern: Any, followed_by: FollowedBy, unit: Unit) -> None:
         if followed_by not in ("anything", "boundary", "end"):
@@ -55,7 +55,7 @@ class Pattern:
         return Selection(state, 0 if ends else None)
 
     def select(self, selection: Selection, length: int, label: Label) -> Selection:
-        """After one more label, when so many have been read."""
+        """Returns the selection after one more label. `length` labels were read before it."""
         key = selection.state, label
         if key not in self._selected:
             state, before = selection.state, self._ends(selection.state, label)
@@ -74,7 +74,7 @@ class Pattern:
         return selection
 
     def forced(self, selection: Selection, length: int) -> tuple[String, Selection]:
-        """The bytes without which there can be no match, and the selection after them."""
+        """Returns the bytes that every match must continue with, and the selection after them."""
         labels: list[Label] = []
         while selection.length is None and len(labels) < _MAX_FORCED:
             only = self.next_bytes(selection.state, 1)
@@ -85,7 +85,7 @@ class Pattern:
         return tuple(labels), selection
 
     def next_bytes(self, state: Hashable, most: int) -> list[Label]:
-        """Those with which a match can go on; none if there are more than `most`."""
+        """Lists the bytes that can continue a match. The list is empty if they exceed `most`."""
         if state is None or self._unit != "byte":
             return []
         if (state, most) not in self._next:
@@ -94,7 +94,7 @@ class Pattern:
         return self._next[state, most]
 
     def _settle(self, state: Hashable) -> tuple[Hashable, bool]:
-        """Whether a match ends here whatever follows, and the state that is left."""
+        """Returns the state to go on from, and whether a match ends here whatever follows."""
         if state is not None and self._arrive(state) is True:
             return self._acceptor.after_match(state), True
         return state, False
@@ -122,11 +122,11 @@ class Pattern:
 
 
 class Rewritten(Pattern):
-    """Matches bytes whose image under a total function starts with a match. Not for sampling.
+    """Matches bytes whose image under a total function starts with a match. It cannot sample.
 
-    Each path of the machine keeps its own progress and no output, so the states are finite even
-    where the delay is unbounded. `alike` has, for each byte, one that matches in just the same
-    places; a step is worked out once for them all.
+    Each path of the machine keeps its own progress and no output, so there are finitely many states
+    even where the delay is unbounded. `alike` maps each byte to a representative that matches in
+    exactly the same places, so that a step is computed once for them all.
     """
 
     def __init__(self, pattern: Any, machine: Machine, alike: bytes) -> None:

@@ -1,4 +1,4 @@
-"""The inputs whose output starts with a target."""
+"""The public class `Precover`: the inputs whose output starts with a target."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -24,15 +24,21 @@ class _Parts(NamedTuple):
     remainder: Machine
 
 
-class _Summing(Protocol):
+class _Model(Protocol):
     def _precover_logprob(self, transducer: Core, target: Output) -> float: ...
 
 
 class Precover:
-    """Every input whose output starts with `target`. Get one from `Transducer.precover`.
+    """The set of inputs whose output starts with a target. `Transducer.precover` returns one.
 
-    It splits into the *quotient*, the shortest prefixes whose every continuation over the
-    transducer's alphabet is in it, and the *remainder*, the members with no such prefix.
+    It has two parts. The *quotient* holds the shortest prefixes whose every continuation over the
+    transducer's alphabet is in the set. The *remainder* holds the members that have no such prefix.
+
+    Its automaton is built when first needed, and raises `LimitError` beyond 100,000 states or
+    2,000,000 arcs.
+
+    Attributes:
+        target: The output prefix, as bytes or as a tuple of named symbols.
     """
 
     def __init__(self, transducer: Core, target: Output, shared: Coverage | None = None) -> None:
@@ -58,12 +64,12 @@ class Precover:
 
     @property
     def quotient(self) -> Any:
-        """A minimal deterministic Pynini acceptor."""
+        """The quotient, as a minimal deterministic Pynini acceptor."""
         return self._export(self._parts.quotient)
 
     @property
     def remainder(self) -> Any:
-        """A minimal deterministic Pynini acceptor."""
+        """The remainder, as a minimal deterministic Pynini acceptor."""
         return self._export(self._parts.remainder)
 
     def _export(self, part: Machine) -> Any:
@@ -71,31 +77,42 @@ class Precover:
         return export_fst(Graph.of(minimize(part)), Tables(table, table)).arcsort()
 
     def __contains__(self, text: Text) -> bool:
+        """Tells whether the output for a text starts with the target: `text in cover`."""
         path = self._transducer.accepting_path(self._transducer.as_input(text))
         return path is not None and tuple(path.output[: len(self.target)]) == tuple(self.target)
 
     def in_quotient(self, text: Text) -> bool:
+        """Tells whether a text is one of the quotient's strings."""
         return run(self._parts.quotient, self._transducer.as_input(text)) is not None
 
     def in_remainder(self, text: Text) -> bool:
+        """Tells whether a text is one of the remainder's strings."""
         return run(self._parts.remainder, self._transducer.as_input(text)) is not None
 
     def quotient_is_finite(self) -> bool:
+        """Tells whether the quotient has finitely many strings."""
         return is_finite(self._parts.quotient)
 
     def remainder_is_finite(self) -> bool:
+        """Tells whether the remainder has finitely many strings."""
         return is_finite(self._parts.remainder)
 
     def quotient_strings(self) -> Iterator[Output]:
-        """Shortest first, and then in order; without end if the quotient is infinite."""
+        """Iterates over the quotient's strings, shortest first and then in sorted order.
+
+        The iterator never ends if the quotient is infinite.
+        """
         return (pack(string, self._unit) for string in shortest_first(self._parts.quotient))
 
     def remainder_strings(self) -> Iterator[Output]:
-        """Shortest first, and then in order; without end if the remainder is infinite."""
+        """Iterates over the remainder's strings, in the same way as `quotient_strings`."""
         return (pack(string, self._unit) for string in shortest_first(self._parts.remainder))
 
     def extensions(self) -> "dict[bytes | str, Precover]":
-        """The precover of the target and one more symbol, for each that can follow, in one pass."""
+        """Returns the precovers of the target followed by one more symbol.
+
+        The dict has a key for each symbol that can follow the target. All are computed in one pass.
+        """
         f = self._transducer
         target: String = tuple(self.target)
         coverage = Coverage(f.universality, target, extended=True)
@@ -104,15 +121,24 @@ class Precover:
             for tag in sorted(tag for tag in coverage.tags if tag is not None)
         }
 
-    def logprob(self, lm: _Summing) -> float:
-        """The log probability that `lm` writes a member. The transducer may be partial."""
+    def logprob(self, lm: _Model) -> float:
+        """Returns the log probability that the model `lm` writes a member of the precover.
+
+        It is exact for a finite-state model. For any other it comes from a search, which needs the
+        quotient to hold most of the mass, and warns otherwise. The transducer may be partial. Under
+        a Hugging Face model, the result then disregards what a NUL after the quotient would do.
+        """
         if not hasattr(lm, "_precover_logprob"):
             raise Error(f"expected a fstlm.LanguageModel, not the {type(lm).__name__} given")
-        # Models lie in a higher layer, so this is a protocol and no import.
+        # Models are in a higher layer, so they are called through a protocol and not imported.
         return lm._precover_logprob(self._transducer, self.target)  # noqa: SLF001
 
     def draw(self) -> "graphviz.Digraph":
-        """One automaton for both parts: the quotient ends in green, and the remainder in orange."""
+        """Returns a drawing of one automaton for both parts, as a `graphviz.Digraph`.
+
+        The quotient's strings end in green states, and the remainder's in orange ones. It needs
+        Pynini, and is otherwise like `Transducer.draw`.
+        """
         marked = minimize(self._coverage.marked(self._tag))
         ends = {q: x for q, row in enumerate(marked.arcs) for x in (YES, NO) if x in row}
         states = [q for q in range(len(marked.arcs)) if not marked.is_final(q)]

@@ -1,4 +1,4 @@
-"""Union, concatenation, closure and inversion, which are Pynini's."""
+"""Union, concatenation, closure and inversion, computed by Pynini."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -45,9 +45,11 @@ def _joined(alphabets: Sequence[tuple[String, ...]]) -> tuple[String, ...]:
 
 
 def _through_pynini(method: str, operands: Sequence[Core]) -> tuple[Graph, Tables]:
-    """Pynini's weights are too coarse for costs, so each cost goes as its place in a list.
+    """Applies a method of `pynini.Fst`, and keeps the costs exact.
 
-    These operations only move weights, and add the weight 0, which is the place of the cost 0.
+    Pynini's weights are too coarse for costs, so each cost is passed as its index in a list. That
+    is safe because these operations only move weights and add the weight 0, which is the index of
+    the cost 0.
     """
     require_pynini("this operator")
     way_out = "apply this operator to the machines from before cheapest, make_total or @"
@@ -73,7 +75,7 @@ def _with_costs(graph: Graph, costs: Mapping[int, int]) -> Graph:
 
 
 def _merged(tables: Sequence[Symbols], used: Iterable[Label | None]) -> Symbols:
-    """The first table's labels stay, and other names get new ones."""
+    """Merges symbol tables. The first table's labels stay, and other names get new ones."""
     names = dict.fromkeys(name for table in tables for label, name in table if label)
     names |= dict.fromkeys(sorted(name for name in used if isinstance(name, str)))
     kept = [(label, name) for label, name in tables[0] if label or name not in names]

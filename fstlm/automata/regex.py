@@ -16,7 +16,7 @@ _States: TypeAlias = frozenset[int] | tuple[int, ...]
 
 MAX_STATES = 20_000
 _SURROGATES = range(0xD800, 0xE000)
-_LEAST = {1: 0x80, 2: 0x800, 3: 0x10000}  # code point with so many bytes after the first
+_LEAST = {1: 0x80, 2: 0x800, 3: 0x10000}  # the least code point with so many continuation bytes
 _ANY_BITS = -1  # the rest of the character no longer matters, and the states are those after it
 _AT_START = -1  # among the states, while nothing has been read
 _REFUSED = {
@@ -92,7 +92,7 @@ class Regex:
         self.start = Position(self._closure([_AT_START, first]))
 
     def step(self, position: Position, label: Label) -> Position | None:
-        """None once no match is possible."""
+        """Returns the position after one more byte, or None if no match is possible."""
         states, bits, missing, least = position
         byte = int(label)
         if missing:
@@ -142,7 +142,7 @@ class Regex:
         return any(_meets(x.members, ord(character), ord(character)) for x in self._arcs.values())
 
     def _closure(self, states: Iterable[int], *, at_end: bool = False) -> _States:
-        """Depth first, which is the order of preference."""
+        """Follows the empty arcs depth first, which is the order in which `re` prefers them."""
         stack, found = list(states)[::-1], dict[int, None]()
         at_start = _AT_START in stack
         while stack:
@@ -154,7 +154,7 @@ class Regex:
                 stack.append(self._at_start[state])
             if at_end and state in self._at_end:
                 stack.append(self._at_end[state])
-        # Without the states that only lead on, equal positions look equal.
+        # States with only empty arcs are left out, so that equivalent positions compare equal.
         ends = (self._final, _AT_START) if self._at_start else (self._final,)
         return self._kept(q for q in found if q in self._arcs or q in self._at_end or q in ends)
 

@@ -57,7 +57,7 @@ def advance(delay: Delay, first: String, second: String) -> Delay:
 
 
 class Square:
-    """A machine run beside itself, built as it is visited."""
+    """The product of a machine with itself on the same input, built as it is visited."""
 
     def __init__(self, machine: Machine, work: int = MAX_WORK) -> None:
         self.machine = machine
@@ -66,9 +66,10 @@ class Square:
         self._classes: dict[int, dict[Label, int]] = {}
 
     def _labels(self, pair: Pair) -> Iterator[Label]:
-        """The two most readable of each class of labels that both states treat alike.
+        """Yields the two most readable labels of each class that both states treat alike.
 
-        Outputs that can disagree somewhere do so on one of any two labels that are copied there.
+        Two are enough: if outputs can differ where a label is copied, they differ for at least one
+        of any two labels.
         """
         for state in pair:
             if state not in self._classes:
@@ -103,7 +104,10 @@ class Square:
         is_new: Callable[[Pair, Delay, Collection[Delay]], bool],
         *origins: Step,
     ) -> Iterator[Step]:
-        """Breadth first, through each delay that `is_new` beside those kept for its pair."""
+        """Searches breadth first.
+
+        It follows a step if `is_new(pair, delay, delays_kept)` is true.
+        """
         kept: dict[Pair, dict[Delay, None]] = {}
         queue: deque[Step] = deque()
 

@@ -10,16 +10,19 @@ from fstlm.errors import LimitError
 from fstlm.strings import Label, String
 
 OTHER: Final = 0
-"""In place of NUL, which no toolkit has: any character outside the alphabet, or the copy of it."""
+"""The label for any character outside the alphabet, or for its copy. No toolkit uses NUL."""
 
 MAX_ADDED_ARCS = 5_000_000
 
 _Begun: TypeAlias = frozenset[bytes]
-"""What has been read since the start of each symbol that may yet prove to be part of a longer."""
+"""The bytes read since the start of each symbol that may turn out to be part of a longer one."""
 
 
 def read_longest(graph: Graph, spellings: Mapping[Label, bytes]) -> Graph:
-    """Reads bytes, split from the left into the longest symbols. States keep their numbers."""
+    """Makes a graph read bytes, split from the left into the longest symbols.
+
+    States keep their numbers.
+    """
     spelled = graph.spell_input(spellings.__getitem__)
     symbols = set(spellings.values())
     onward: dict[bytes, set[int]] = {}

@@ -51,7 +51,7 @@ def read(file: Traversable) -> Any:
 
 
 def tabulate(machine: Machine) -> dict[str, Any]:
-    """What `read` gives for this machine. An arc is [index in `labels`, output, next state]."""
+    """Converts a machine to a table. An arc is [index in `labels`, output, next state]."""
     sets: dict[Labels, int] = {}
     rows = (
         bundle_row(sorted(machine.leaving(state), key=lambda arc: arc[0]))

@@ -11,35 +11,39 @@ from fstlm.compiled.kernels import without_collection
 from fstlm.strings import Label, String, readable_first
 
 _WAY_OUT = "make_total() gives a function that is sure to be total, and is the same if this one is"
-_MAX_ROUNDS = 4
-_MAX_FILED = 16  # pruning is optional, and comparing with every earlier set would be quadratic
+_MAX_ROUNDS = 4  # of the fixed-point iteration that finds plainly universal states
+_MAX_INDEXED = 16  # pruning is optional, and comparing with every earlier set is quadratic
 
 
 class _Antichain:
-    """Sets of states, each beside a state of the language, that stand for their supersets."""
+    """Sets of states, each paired with a state of the language. A set covers its supersets."""
 
     def __init__(self) -> None:
         self.members: set[tuple[int, Subset]] = set()
-        self._filed: dict[tuple[int, int], list[Subset]] = {}
+        self._indexed: dict[tuple[int, int], list[Subset]] = {}
 
-    def covers(self, guide: int, subset: Subset) -> bool:
-        return (guide, subset) in self.members or any(
-            other <= subset for state in subset for other in self._filed.get((guide, state), ())
+    def covers(self, domain_state: int, subset: Subset) -> bool:
+        return (domain_state, subset) in self.members or any(
+            other <= subset
+            for state in subset
+            for other in self._indexed.get((domain_state, state), ())
         )
 
-    def add(self, guide: int, subset: Subset) -> None:
-        self.members.add((guide, subset))
-        rarest = min(subset, key=lambda q: len(self._filed.get((guide, q), ())), default=-1)
-        filed = self._filed.setdefault((guide, rarest), [])
-        if len(filed) < _MAX_FILED:
-            filed.append(subset)
+    def add(self, domain_state: int, subset: Subset) -> None:
+        self.members.add((domain_state, subset))
+        rarest = min(
+            subset, key=lambda q: len(self._indexed.get((domain_state, q), ())), default=-1
+        )
+        indexed = self._indexed.setdefault((domain_state, rarest), [])
+        if len(indexed) < _MAX_INDEXED:
+            indexed.append(subset)
 
 
 class Universality:
-    """Answers on demand, and remembers. `language` is a deterministic acceptor.
+    """A universality test that caches its answers. `language` is a deterministic acceptor.
 
-    The search is the subset construction, breadth first, with antichains (De Wulf, Doyen,
-    Henzinger and Raskin 2006): a set rejects nothing that a subset of it accepts.
+    The search is the subset construction, breadth first, with antichains (De Wulf, Doyen, Henzinger
+    and Raskin 2006): a set accepts every input that a subset of it accepts.
     """
 
     def __init__(self, machine: Machine, language: Machine, work: int = MAX_WORK) -> None:
@@ -48,12 +52,12 @@ class Universality:
         self._answers: dict[tuple[int, Subset], String | None] = {}
         self._ordered: dict[int, list[Label]] = {}
 
-    def rejected(self, states: Iterable[int] | None = None, guide: int = 0) -> String | None:
+    def rejected(self, states: Iterable[int] | None = None, domain_state: int = 0) -> String | None:
         """A shortest input that none of `states` (by default the starts) accepts, or None.
 
-        Inputs are those that the language accepts from its state `guide`.
+        Inputs are those that the language accepts from its state `domain_state`.
         """
-        key = guide, self.machine.start_states() if states is None else frozenset(states)
+        key = domain_state, self.machine.start_states() if states is None else frozenset(states)
         if key not in self._answers:
             self._answers[key] = self._search(*key)
         return self._answers[key]
@@ -70,8 +74,8 @@ class Universality:
         return classes(sets)
 
     @cached_property
-    def _sure(self) -> set[int]:
-        """Final states with an arc for each label to one of their kind, which need no search."""
+    def _plainly_universal(self) -> set[int]:
+        """States that are universal with no search: final, with an arc to another on each label."""
         bundles, letters = self.machine.bundles, self.language.input_labels()
         covers = cache(lambda sets: letters.issubset(frozenset().union(*sets)))
         sure = set(self.machine.finals)
@@ -86,36 +90,36 @@ class Universality:
             sure = kept
         return set()
 
-    def _labels(self, guide: int) -> list[Label]:
-        """Of the labels that do the same after `guide`, the most readable."""
-        if guide not in self._ordered:
-            row = self.language.arcs[guide]
+    def _labels(self, domain_state: int) -> list[Label]:
+        """Returns the most readable label of each class that acts alike after `domain_state`."""
+        if domain_state not in self._ordered:
+            row = self.language.arcs[domain_state]
             chosen: dict[tuple[int | None, int], Label] = {}
             for label in sorted(row, key=readable_first):
                 chosen.setdefault((self._classes.get(label), row[label][0][1]), label)
-            self._ordered[guide] = list(chosen.values())
-        return self._ordered[guide]
+            self._ordered[domain_state] = list(chosen.values())
+        return self._ordered[domain_state]
 
     @without_collection()
-    def _search(self, guide: int, subset: Subset) -> String | None:
+    def _search(self, domain_state: int, subset: Subset) -> String | None:
         machine, language = self.machine, self.language
         visited = _Antichain()
-        seen = {(guide, subset)}
-        queue: deque[tuple[int, Subset, String]] = deque([(guide, subset, ())])
+        seen = {(domain_state, subset)}
+        queue: deque[tuple[int, Subset, String]] = deque([(domain_state, subset, ())])
         budget = Budget(self._work, "checking that the transducer is total", _WAY_OUT)
         while queue:
-            guide, subset, read = queue.popleft()
-            if not subset.isdisjoint(self._sure):
+            domain_state, subset, read = queue.popleft()
+            if not subset.isdisjoint(self._plainly_universal):
                 continue
             budget.spend(15 + 2 * len(subset) + len(read) // 10)
-            if visited.covers(guide, subset) or self._universal.covers(guide, subset):
+            if visited.covers(domain_state, subset) or self._universal.covers(domain_state, subset):
                 continue
-            if language.is_final(guide) and subset.isdisjoint(machine.finals):
+            if language.is_final(domain_state) and subset.isdisjoint(machine.finals):
                 return read
-            budget.spend(len(self._labels(guide)) * (4 + len(subset)) // 3)
-            visited.add(guide, subset)
-            for label in self._labels(guide):
-                successor = language.arcs[guide][label][0][1], machine.step(subset, label)
+            budget.spend(len(self._labels(domain_state)) * (4 + len(subset)) // 3)
+            visited.add(domain_state, subset)
+            for label in self._labels(domain_state):
+                successor = language.arcs[domain_state][label][0][1], machine.step(subset, label)
                 if successor not in seen:
                     seen.add(successor)
                     queue.append((*successor, (*read, label)))

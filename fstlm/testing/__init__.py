@@ -1,4 +1,9 @@
-"""Tools for testing a grammar or a source: ready checks, Hypothesis strategies and an oracle."""
+"""Tools for testing a grammar or a source: checks, Hypothesis strategies and an oracle.
+
+The module needs the extra `testing`. A check is a plain function that returns nothing, or raises
+`AssertionError` with a small failing case. The same arguments try the same cases, and another
+`seed` picks others.
+"""
 
 try:
     import hypothesis  # noqa: F401

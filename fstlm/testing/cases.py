@@ -1,4 +1,4 @@
-"""What the strategies draw: transducers and sources that are also plain Python functions."""
+"""The random transducers and sources of the strategies, which are also plain Python functions."""
 
 import random
 from dataclasses import dataclass, fields
@@ -16,10 +16,17 @@ class _Case:
 
 @dataclass(frozen=True)
 class Bimachine(_Case):
-    """A function in plain Python, which `fst` also writes as a nondeterministic Pynini machine.
+    """A random function on strings in plain Python, as `transducers` draws it.
 
-    One automaton reads from the left and one from the right, and each letter's output depends on
-    both. Every rational function has this form (Schützenberger 1961), unbounded delay included.
+    Calling it on a str or bytes gives bytes, or None if it rejects the text. One automaton reads
+    from the left and one from the right, and each letter's output depends on both. Every rational
+    function has this form (Schützenberger 1961), unbounded delay included.
+
+    It prints as its rules, such as
+    `<Bimachine L0 'a' -> 'x', L1 'a' -> '', L1 end -> None; moves L0 'a' L1>`. `L` is the state of
+    the automaton that has read the letters to the left, and `R` that of the one that has read those
+    to the right, backwards. Both start at 0, and a move that is not listed leads to 0. This example
+    writes `x` for every other `a`, and rejects an odd number of them.
     """
 
     alphabet: str
@@ -30,7 +37,7 @@ class Bimachine(_Case):
     closing: tuple[str | None, ...]  # written last, by the forward one's; None rejects
 
     def __call__(self, text: str | bytes) -> bytes | None:
-        """The output, or None if the text is rejected."""
+        """Returns the output, or None if the text is rejected."""
         letters = text.decode(errors="surrogateescape") if isinstance(text, bytes) else text
         if not set(letters) <= set(self.alphabet):
             return None
@@ -45,7 +52,7 @@ class Bimachine(_Case):
         return None if closing is None else (written + closing).encode()
 
     def __repr__(self) -> str:
-        """L and R number the two automata's states. One with a single state is left out."""
+        """Lists the rules. The state of an automaton with only one state is left out."""
         lefts = [f"L{p} " if len(self.closing) > 1 else "" for p in range(len(self.closing))]
         rights = [f" R{q}" if len(self.opening) > 1 else "" for q in range(len(self.opening))]
         rules = [f"{lefts[p]}{x!r}{rights[q]} -> {y!r}" for (p, x, q), y in self.outputs.items()]
@@ -57,11 +64,14 @@ class Bimachine(_Case):
         return f"<Bimachine {', '.join(rules)}{moves}>"
 
     def transducer(self) -> Transducer:
-        """The same function as a `Transducer` over this alphabet."""
+        """Returns the same function as a `Transducer` over this alphabet. It needs Pynini."""
         return Transducer(self.fst(), alphabet=self.alphabet)
 
     def fst(self) -> Any:
-        """It guesses the backward automaton's state, and writes long outputs on epsilon arcs."""
+        """Returns the same function as a nondeterministic `pynini.Fst`.
+
+        The Fst guesses the backward automaton's state, and writes long outputs on epsilon arcs.
+        """
         pynini = require_pynini("a random transducer")
         fst = pynini.Fst()
         one = pynini.Weight.one(fst.weight_type())
@@ -93,13 +103,24 @@ class Bimachine(_Case):
 
 @dataclass(frozen=True)
 class RandomSource(_Case):
-    """A function for `from_function`, whose probabilities are drawn afresh for each history."""
+    """A function for `from_function` with random probabilities, as `sources` draws it.
+
+    The probabilities depend only on the seed and the history. It prints as the call that rebuilds
+    it.
+
+    Attributes:
+        symbols: The tokens that it writes.
+        seed: The seed for its probabilities.
+        max_length: The number of tokens after which it must end, or None if it can always go on.
+        memory: How many of the last tokens the probabilities depend on, or None for all.
+        sparse: Whether some probabilities are zero.
+    """
 
     symbols: tuple[str, ...]
     seed: int
-    max_length: int | None = 4  # None for a source that can always go on
+    max_length: int | None = 4
     memory: int | None = None
-    sparse: bool = False  # whether some probabilities are zero
+    sparse: bool = False
 
     def __call__(self, history: tuple[str, ...]) -> dict[Any, float]:
         if self.max_length is not None and len(history) >= self.max_length:
@@ -114,11 +135,14 @@ class RandomSource(_Case):
         return {symbol: weight / total for symbol, weight in weights.items()}
 
     def __repr__(self) -> str:
-        """The call that rebuilds it, without the arguments that have their defaults."""
+        """Shows the call that rebuilds it, without the arguments that have their defaults."""
         values = [(field, getattr(self, field.name)) for field in fields(self)]
         shown = [f"{field.name}={value!r}" for field, value in values if value != field.default]
         return f"RandomSource({', '.join(shown)})"
 
     def model(self, **settings: Any) -> LanguageModel:
-        """`from_function` on this source, with its memory declared."""
+        """Returns the model that `from_function` makes of this source, with its `memory`.
+
+        `settings` are further keywords of `from_function`, such as `threshold`.
+        """
         return from_function(self, self.symbols, self.memory, **settings)

@@ -1,4 +1,4 @@
-"""Ready checks for a grammar or a source. Each raises AssertionError with a small case."""
+"""Checks for a grammar or a source. Each raises AssertionError with a small failing case."""
 
 import warnings
 from collections.abc import Callable, Hashable, Iterable
@@ -11,7 +11,7 @@ from fstlm import EOS, Error, LanguageModel, LimitError, Transducer
 from fstlm.automata.core import Core
 from fstlm.automata.difference import find_witness, require_same_units
 from fstlm.automata.functionality import NotAFunction
-from fstlm.automata.transducer import as_core, as_transducer, core_of
+from fstlm.automata.transducer import as_core, as_transducer, core_of, is_machine
 from fstlm.errors import whole_number
 from fstlm.strings import Output, Text, quote
 from fstlm.testing.equality import (
@@ -19,10 +19,10 @@ from fstlm.testing.equality import (
     equals_function,
     equals_transducer,
     is_idempotent,
-    is_undone,
+    round_trips,
 )
 from fstlm.testing.function_faults import FunctionFaults
-from fstlm.testing.histories import Effort
+from fstlm.testing.histories import CheckSettings
 from fstlm.testing.model_faults import ModelFaults
 from fstlm.testing.network_faults import NetworkFaults
 from fstlm.testing.routes import copying
@@ -33,10 +33,12 @@ _TRIALS = 2000
 def check_total_function(f: Any) -> None:
     """Checks that every string over the alphabet has exactly one output.
 
-    The answer is exact, and a failure shows a shortest input with two outputs, or else with none.
+    The answer is exact. A failure shows a shortest input with two outputs, or else a shortest one
+    with none. Weights do not choose an output in any check, so test a weighted grammar as
+    `Transducer(fst).cheapest()`.
 
     Args:
-        f: A `Transducer`, or a `pynini.Fst`, whose alphabet is every byte.
+        f: A `Transducer`, or a `pynini.Fst`, whose alphabet is then every byte.
     """
     f = as_transducer(f)
     _fail(_two_outputs(f) or _no_output(f))
@@ -51,22 +53,36 @@ def check_equals(
     trials: int = _TRIALS,
     seed: int = 0,
 ) -> None:
-    """Checks that a transducer and a function give the same outputs, and reject alike.
+    """Checks that a transducer has the same outputs as a function, and rejects the same inputs.
 
-    Between two transducers, and without `inputs`, the answer is exact. If that passes a limit, the
-    default inputs are tried, and a RuntimeWarning says so.
+    **Against another transducer** the check is exact: it covers every input without NUL, and a
+    failure shows a shortest one. If `Transducer.find_difference` passes its limit, the check tries
+    the default inputs instead. If those all pass, a `RuntimeWarning` says that the result is not
+    exact. Run pytest with `-W error` to make that a failure, or pass `inputs` to ask for a sample.
+
+    **Against a Python function** it tries the default inputs, and a failure shows a shrunk one.
+    They are valid UTF-8 over the transducer's alphabet, without NUL:
+
+    - a path through each distinct arc of `f`, or through 20,000 of them;
+    - the strings in the function's code and tables, and `examples`;
+    - `trials` random mixtures of those;
+    - each assigned character of Unicode's Basic Multilingual Plane, and the emoji. That makes about
+      58,000 calls, so pass `inputs` for a slow function. Between two transducers these are tried
+      only if a step function is involved.
 
     Args:
-        f: A `Transducer` or a `pynini.Fst`.
-        function: Another of those; or a Python function from a str (a tuple, if `f` reads named
-            symbols) to the output, or to None to reject.
-        inputs: A Hypothesis strategy or a list, to try nothing else. By default inputs are made of
-            the paths of `f`, the strings in the function's code, single letters and `examples`.
-        examples: Texts to add to the default inputs, whole and in mixtures.
+        f: A `Transducer` or a `pynini.Fst`. It may be partial.
+        function: Another transducer, or a Python function. That takes a str, or a tuple if `f`
+            reads named symbols, and returns the output, or None where `f` should reject.
+        inputs: The only inputs to try: a list, whose shortest failing text is shown, or a
+            Hypothesis strategy, whose failing text is shrunk.
+        examples: Texts to add to the default inputs. Give any pattern that the grammar lacks and
+            that the function gets from elsewhere, such as a library.
         trials: How many random inputs to try.
+        seed: The seed for the random inputs.
     """
     first = as_core(f)
-    second = as_core(function) if _is_machine(function) else None
+    second = as_core(function) if is_machine(function) else None
     if second is None and not callable(function):
         raise Error(
             f"function must be a transducer or a Python function of a str, not {function!r:.60}"
@@ -90,9 +106,9 @@ def check_equals(
 
 
 def check_idempotent(f: Any) -> None:
-    """Checks that `f` leaves each of its own outputs as it is.
+    """Checks that `f(f(x)) == f(x)` for every `x` that `f` accepts.
 
-    The answer is exact, or else warns as `check_equals` does. A failure shows a shortest input.
+    Like `check_equals` between two transducers, it is exact or else warns.
 
     Args:
         f: A `Transducer` or a `pynini.Fst`. It may be partial.
@@ -107,10 +123,11 @@ def check_idempotent(f: Any) -> None:
 def check_round_trip(f: Any, g: Any) -> None:
     """Checks that `g(f(x)) == x` for every `x` that `f` accepts.
 
-    The answer is exact, or else warns as `check_equals` does. A failure shows a shortest input.
+    Like `check_equals` between two transducers, it is exact or else warns.
 
     Args:
-        f, g: Each a `Transducer` or a `pynini.Fst`. They may be partial.
+        f: A `Transducer` or a `pynini.Fst`. It may be partial.
+        g: The transducer that should undo `f`, in either form. It may be partial too.
     """
     first, second = as_core(f), as_core(g)
     if (first.input_unit, first.output_unit) != (second.output_unit, second.input_unit):
@@ -123,7 +140,7 @@ def check_round_trip(f: Any, g: Any) -> None:
         return _witness(unchanged @ first @ second, unchanged) if ambiguous is None else ambiguous
 
     _fail(_evident_ambiguity(first))
-    _fail(_exactly(Trials(is_undone(first, second), [first]), witness))
+    _fail(_exactly(Trials(round_trips(first, second), [first]), witness))
 
 
 def check_sums_to_one(
@@ -137,20 +154,31 @@ def check_sums_to_one(
     max_length: int = 32,
     seed: int = 0,
 ) -> None:
-    """Checks that the probabilities of what can come next, the end included, sum to one.
+    """Checks on sampled strings that the next symbol's probabilities, with the end, sum to one.
 
-    For a `LanguageModel`, the end and the eight likeliest symbols each get a search of their own,
-    so mass that an approximate search loses is not hidden by renormalising.
+    - For a function with `symbols`, it finds a wrong sum, a negative or NaN probability, or an
+      unlisted symbol.
+    - For a network with `tokens`, it finds a row of natural-log probabilities with a wrong sum.
+    - For a `LanguageModel`, it finds a prefix whose probability is not the sum of its
+      continuations'. `next_logprobs` renormalises after an approximate search, so the end and the
+      eight likeliest symbols are scored in separate searches. The check therefore measures the
+      search too, and a model with a coarse `threshold` or a `seed` can fail although its source is
+      sound.
+
+    Sums are checked one step at a time, so a source that may never end passes.
 
     Args:
-        lm: A `LanguageModel`; or, with `symbols`, a function as `from_function` takes it; or, with
-            `tokens`, a network: a function from a list of tokens to a row of natural-log
-            probabilities for each.
-        symbols, memory: As for `from_function`.
-        tokens: What the network's inputs are made of, such as `range(vocabulary_size)`.
-        tolerance: The default is 0.01 for a model, whose search may be approximate, else 0.0001.
-        trials: How many strings to try. The default is 1,000 with `symbols`, else 40.
-        max_length: The most symbols or tokens in one.
+        lm: A `LanguageModel`, a function as `from_function` takes it, or a network. A network is a
+            function from a list of tokens to an array or tensor with a row for each. Row `i` scores
+            the token after token `i`.
+        symbols: The symbols of a function, as for `from_function`.
+        memory: The memory of a function, as for `from_function`.
+        tokens: What a network's inputs are made of, such as `range(vocabulary_size)`.
+        tolerance: The error allowed. The default is 0.01 for a model, and else 0.0001.
+        trials: How many strings to try. The default is 1,000 for a function, and else 40.
+        max_length: The most symbols or tokens in a string. Raise it past a network's window or
+            chunk size.
+        seed: The seed for the random strings.
     """
     _fail(_faults(lm, symbols, memory, tokens, tolerance, trials, max_length, seed).bad_sum())
 
@@ -166,12 +194,18 @@ def check_no_lookahead(
     max_length: int = 32,
     seed: int = 0,
 ) -> None:
-    """Checks that a prediction depends only on what comes before it.
+    """Checks on sampled strings that a prediction depends only on what comes before it.
 
-    A `LanguageModel` must score a prefix alike with and without a continuation; its source's cache
-    is emptied in between. A function must answer alike in any order, and alike when given only the
-    last `memory` symbols. A network's row i, of any scores, must not depend on tokens after token
-    i. The arguments are those of `check_sums_to_one`.
+    - For a function with `symbols`, it finds answers that change with the order of the calls, or a
+      `memory` that is too small. Check a function before you wrap it: `from_function` cuts each
+      history to `memory` symbols, so its model cannot show that fault.
+    - For a network with `tokens`, it finds a row that depends on later tokens, or dropout that was
+      left on. The rows may hold any scores, such as logits.
+    - For a `LanguageModel`, it finds a prefix whose score changes with what follows it. The
+      source's cache is emptied between the searches.
+
+    The arguments are those of `check_sums_to_one`. Here `tolerance` is absolute for a model's log
+    probabilities, relative for a function's probabilities, and both for a network's scores.
     """
     _fail(_faults(lm, symbols, memory, tokens, tolerance, trials, max_length, seed).lookahead())
 
@@ -180,10 +214,6 @@ def _fail(fault: str | None) -> None:
     __tracebackhide__ = True  # read by pytest
     if fault is not None:
         raise AssertionError(fault)
-
-
-def _is_machine(value: object) -> bool:
-    return isinstance(value, Transducer) or hasattr(value, "arcs")
 
 
 def _witness(first: Core, second: Core) -> Output | None:
@@ -218,7 +248,7 @@ def _two_outputs(f: Transducer) -> str | None:
 
 
 def _evident_ambiguity(core: Core) -> str | None:
-    """What a short search finds. Each input that is tried later is checked for itself."""
+    """Describes an ambiguity that a short search finds. Inputs tried later are checked too."""
     try:
         core.check_function()
     except NotAFunction as error:
@@ -253,7 +283,7 @@ def _faults(
         raise Error(f"tolerance={tolerance!r:.60} must be a number from 0 to below 1")
     if trials is None:
         trials = 40 if symbols is None else 1000
-    effort = Effort(
+    settings = CheckSettings(
         whole_number("trials", trials, least=4),
         whole_number("max_length", max_length, least=2),
         float(tolerance),
@@ -262,7 +292,7 @@ def _faults(
     if isinstance(lm, LanguageModel):
         if any(argument is not None for argument in (symbols, memory, tokens)):
             raise Error("symbols, memory and tokens describe a function; pass a model without them")
-        return ModelFaults(lm, effort)
+        return ModelFaults(lm, settings)
     if not callable(lm):
         raise Error(f"expected a fstlm.LanguageModel or a function, not {lm!r:.60}")
     if (symbols is None) == (tokens is None):
@@ -273,12 +303,12 @@ def _faults(
     if tokens is not None:
         if memory is not None:
             raise Error(f"memory={memory!r:.60} goes with symbols, not tokens; leave it out")
-        return NetworkFaults(lm, _items("tokens", tokens, Hashable, "token ids"), effort)
+        return NetworkFaults(lm, _items("tokens", tokens, Hashable, "token ids"), settings)
     if memory is not None:
         memory = whole_number("memory", memory, least=0)
-        if memory >= effort.max_length:
+        if memory >= settings.max_length:
             raise Error(f"max_length={max_length} never tests memory={memory}; make it larger")
-    return FunctionFaults(lm, _items("symbols", symbols, str, "strings"), memory, effort)
+    return FunctionFaults(lm, _items("symbols", symbols, str, "strings"), memory, settings)
 
 
 def _items(name: str, given: object, kind: type, described: str) -> list[Any]:

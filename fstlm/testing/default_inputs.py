@@ -59,7 +59,7 @@ class DefaultInputs:
     def cases(
         self, function: object, examples: list[Case], trials: int, generator: random.Random
     ) -> Iterator[Case]:
-        """Each piece alone, then `trials` random mixtures, then each character of `_SCRIPTS`."""
+        """Yields each piece, then `trials` random mixtures, then each character of `_SCRIPTS`."""
         paths = self._valid(
             case
             for core in self._cores
@@ -94,7 +94,7 @@ class DefaultInputs:
         return [x for x in dict.fromkeys(cases) if x and "\0" not in x and self.allows(x)]
 
     def _machines(self, core: Core) -> Iterator[Machine]:
-        """The whole machines that it is made of. A step function's paths may have no end."""
+        """Yields the whole machines in a core. Step functions are skipped: they may be infinite."""
         if isinstance(core, CheapestCore | TotalCore):
             yield from self._machines(core.base)
         elif core.parts:
@@ -104,7 +104,7 @@ class DefaultInputs:
             yield on_text(as_drawn(core), core)
 
     def _paths(self, machine: Machine, generator: random.Random) -> list[Case]:
-        """For each distinct arc, a shortest input that takes it, and the same made complete."""
+        """Lists for each distinct arc a shortest input that takes it, and a completion of it."""
         routes = Routes(machine)
         edges = routes.edges
         cases = []
@@ -119,7 +119,7 @@ class DefaultInputs:
 
 @cache
 def _characters() -> str:
-    """But for those that are unassigned, private or surrogates."""
+    """Returns the characters of `_SCRIPTS`, except unassigned, private and surrogate ones."""
     characters = map(chr, chain(*_SCRIPTS))
     return "".join(x for x in characters if unicodedata.category(x) not in ("Cn", "Co", "Cs"))
 

@@ -1,4 +1,4 @@
-"""Searching for an input on which a transducer breaks a rule, such as to equal a function."""
+"""Searching for an input on which a transducer breaks a rule, such as equality to a function."""
 
 import random
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +19,7 @@ from fstlm.testing.shrinking import Case, smallest_fault
 _T = TypeVar("_T")
 
 Rule: TypeAlias = Callable[[Output], str | None]
-"""Describes how an input breaks it, if it does."""
+"""A function that describes how an input breaks the rule, or returns None."""
 
 
 def equals_function(f: Core, function: Callable[[Any], Any]) -> Rule:
@@ -70,7 +70,7 @@ def is_idempotent(f: Core) -> Rule:
     return rule
 
 
-def is_undone(f: Core, g: Core) -> Rule:
+def round_trips(f: Core, g: Core) -> Rule:
     def rule(labels: Output) -> str | None:
         there = _output(f, labels)
         if there is None or (back := _output(g, there)) == labels:
@@ -84,10 +84,9 @@ def is_undone(f: Core, g: Core) -> Rule:
 
 
 class Trials:
-    """Each method describes a broken rule, or returns None.
+    """Tries inputs against a rule. Each method describes a failure, or returns None.
 
-    Args:
-        cores, function: What default inputs are made from.
+    The default inputs are made from `cores` and `function`.
     """
 
     def __init__(self, rule: Rule, cores: Sequence[Core], function: object = None) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from fstlm import EOS, Error
-from fstlm.testing.histories import Effort, histories
+from fstlm.testing.histories import CheckSettings, histories
 from fstlm.testing.shrinking import Case, Fault, shrink
 
 
@@ -14,9 +14,13 @@ class FunctionFaults:
     """Each public method describes a fault, or returns None."""
 
     def __init__(
-        self, fn: Callable[[Any], Any], symbols: list[Any], memory: int | None, effort: Effort
+        self,
+        fn: Callable[[Any], Any],
+        symbols: list[Any],
+        memory: int | None,
+        settings: CheckSettings,
     ) -> None:
-        self._fn, self._memory, self._effort = fn, memory, effort
+        self._fn, self._memory, self._settings = fn, memory, settings
         self._simple, self._known = symbols[:4], {*symbols, EOS}
 
     def bad_sum(self) -> str | None:
@@ -34,12 +38,12 @@ class FunctionFaults:
             if not probability >= 0:
                 return f"{start}, {symbol!r} has the probability {probability:.6g}"
         total = sum(answer.values())
-        if abs(total - 1) > self._effort.tolerance:
+        if abs(total - 1) > self._settings.tolerance:
             return f"{start}, the probabilities sum to {total:.10g}"
         return None
 
     def _hidden_state(self) -> str | None:
-        """The engine asks in no fixed order, and may ask twice."""
+        """Finds answers that change, since a search asks in no fixed order and may ask twice."""
         first: dict[Case, dict[Any, float]] = {}
 
         def remembered(history: Case) -> dict[Any, float]:
@@ -51,7 +55,7 @@ class FunctionFaults:
             remembered(self._visible(history))
         order = list(first)
         changes: dict[Case, str] = {}
-        for history in order[::-1] + random.Random(self._effort.seed).sample(order, len(order)):
+        for history in order[::-1] + random.Random(self._settings.seed).sample(order, len(order)):
             if difference := self._difference(first[history], self._ask(history)):
                 changes.setdefault(history, difference)
         if not changes:
@@ -69,7 +73,7 @@ class FunctionFaults:
                 return None
             try:
                 whole = self._ask(history)
-            except (LookupError, ValueError):  # a table of short histories keeps its promise
+            except (LookupError, ValueError):  # a table of short histories respects `memory`
                 return None
             difference = self._difference(whole, self._ask(visible))
             return difference and (
@@ -89,10 +93,10 @@ class FunctionFaults:
         return None
 
     def _histories(self, ask: Callable[[Case], dict[Any, float]]) -> Iterator[Case]:
-        # Even weights, since a fault hides as well behind a rare symbol as behind a common one.
+        # Equal weights, since a fault is as likely after a rare symbol as after a common one.
         return histories(
             lambda history: {x: 1.0 for x, p in ask(self._visible(history)).items() if p > 0},
-            self._effort,
+            self._settings,
         )
 
     def _reachable(self, history: Case) -> bool:
@@ -119,6 +123,6 @@ class FunctionFaults:
     def _difference(self, first: dict[Any, float], second: dict[Any, float]) -> str | None:
         for symbol in first | second:
             p, q = first.get(symbol, 0.0), second.get(symbol, 0.0)
-            if not math.isclose(p, q, rel_tol=self._effort.tolerance):
+            if not math.isclose(p, q, rel_tol=self._settings.tolerance):
                 return f"{symbol!r} the probabilities {p:.6g} and {q:.6g}"
         return None

@@ -8,15 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fstlm import Error
-from fstlm.testing.histories import Effort
+from fstlm.testing.histories import CheckSettings
 from fstlm.testing.shrinking import Case, smallest_fault
 
 
 class NetworkFaults:
     """Each public method describes a fault, or returns None."""
 
-    def __init__(self, network: Callable[[Any], Any], tokens: list[Any], effort: Effort) -> None:
-        self._network, self._tokens, self._effort = network, tokens, effort
+    def __init__(
+        self, network: Callable[[Any], Any], tokens: list[Any], settings: CheckSettings
+    ) -> None:
+        self._network, self._tokens, self._settings = network, tokens, settings
 
     def bad_sum(self) -> str | None:
         return smallest_fault(self._sequences(), self._bad_sum, self._tokens[:2])
@@ -30,7 +32,7 @@ class NetworkFaults:
         with np.errstate(over="ignore"):
             totals = np.exp(self._rows(case)).sum(axis=1)
         for index, total in enumerate(totals):
-            if not abs(total - 1) <= self._effort.tolerance:
+            if not abs(total - 1) <= self._settings.tolerance:
                 return (
                     f"for the tokens {list(case)}, the probabilities of row {index} sum to "
                     f"{total:.10g}; rows are read as natural logarithms"
@@ -38,7 +40,11 @@ class NetworkFaults:
         return None
 
     def _lookahead(self, case: Case) -> str | None:
-        """If two sequences disagree on a shared prefix, one disagrees with that prefix alone."""
+        """Compares a sequence with its prefixes.
+
+        That is enough: if two sequences disagree on a shared prefix, one of them disagrees with
+        that prefix alone.
+        """
         if len(case) < 2:
             return None
         whole = self._rows(case)
@@ -58,8 +64,8 @@ class NetworkFaults:
         return None
 
     def _sequences(self) -> Iterator[Case]:
-        generator = random.Random(self._effort.seed)
-        longest, trials = self._effort.max_length, self._effort.trials
+        generator = random.Random(self._settings.seed)
+        longest, trials = self._settings.max_length, self._settings.trials
         for trial in range(1, trials + 1):
             # Some leaks need a token to recur, which a large vocabulary makes rare.
             tokens = self._tokens if trial % 2 else generator.choices(self._tokens, k=3)
@@ -86,7 +92,7 @@ class NetworkFaults:
     def _difference(self, first: NDArray[np.float64], second: NDArray[np.float64]) -> str | None:
         if first.shape[1] != second.shape[1]:
             return f"rows have {first.shape[1]} and {second.shape[1]} scores"
-        tolerance = self._effort.tolerance
+        tolerance = self._settings.tolerance
         close = np.isclose(first, second[: len(first)], rtol=tolerance, atol=tolerance)
         if close.all():
             return None

@@ -12,17 +12,20 @@ _MAX_LENGTH = 1_000
 
 
 class Oracle:
-    """The distribution of f(x), from a list of every x that a source can write.
+    """The exact distribution of f(x), found by listing every string x that a source can write.
+
+    It shares no code with the search, so it can be used to test it.
 
     Args:
-        fn: A source as `from_function` takes it. It must have finitely many strings.
-        f: From the source's text, as bytes, to the output; by default the text itself. It
-            returns None to reject a text, whose probability is then lost: `prob` and `prefix_prob`
-            are not renormalised.
-        unit: With "token", `f` is given the tuple of symbols instead.
+        fn: A source as `from_function` takes it. It must have finitely many strings: at most
+            1,000,000 histories, of at most 1,000 symbols.
+        f: A Python function from the source's text, as bytes, to the output. The default copies the
+            text. If it returns None, the text's probability is lost, so `prob` and `prefix_prob`
+            are sums that are not renormalised.
+        unit: With `"token"`, `f` is given the tuple of symbols instead of bytes.
 
     Attributes:
-        outputs: The probability of each possible output.
+        outputs: A dict from each possible output to its probability.
     """
 
     def __init__(
@@ -59,18 +62,19 @@ class Oracle:
         self.outputs: dict[Any, float] = {y: math.fsum(found) for y, found in terms.items()}
 
     def prob(self, output: Any) -> float:
-        """The probability of the complete string."""
+        """Returns the probability that the whole output is `output`."""
         return self.outputs.get(_string(output), 0.0)
 
     def prefix_prob(self, output: Any) -> float:
-        """The probability that the output starts with `output`."""
+        """Returns the probability that the output starts with `output`."""
         prefix = _string(output)
         return math.fsum(p for y, p in self.outputs.items() if y[: len(prefix)] == prefix)
 
     def next_probs(self, output: Any) -> dict[Any, float]:
-        """The distribution of the next symbol, keyed like `next_logprobs`.
+        """Returns the probabilities of the next symbol, with the keys of `next_logprobs`.
 
-        It is conditional on `f` accepting the text, and empty after an impossible output.
+        They are conditional on `f` accepting the text, so they sum to one. After an impossible
+        output the dict is empty.
         """
         prefix = _string(output)
         total, size = self.prefix_prob(prefix), len(prefix)

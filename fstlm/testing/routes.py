@@ -14,7 +14,7 @@ from fstlm.compiled.kernels import without_collection
 from fstlm.strings import Label, String, readable_first
 
 Choose: TypeAlias = Callable[[int], int]
-"""Picks one of so many options, of which the first is the simplest."""
+"""Given a number of options, it returns the index of one. Option 0 is the simplest."""
 
 
 class Edge(NamedTuple):
@@ -25,7 +25,7 @@ class Edge(NamedTuple):
 
 
 class _Direction:
-    """Towards the starts if `end` is 0, and towards the final states if it is 1."""
+    """Walks a machine towards its starts if `end` is 0, and towards its final states if it is 1."""
 
     def __init__(self, edges: list[Edge], end: int, goals: Iterable[int], states: int) -> None:
         self._end = end
@@ -43,7 +43,7 @@ class _Direction:
                     queue.append(edge.ends[1 - end])
 
     def walk(self, edge: Edge, choose: Choose, most: int) -> list[Label]:
-        """Up to `most` chosen steps on from an edge, and then a shortest way to a goal."""
+        """Takes up to `most` chosen steps from an edge, and then a shortest path to a goal."""
         labels, state = [], edge.ends[self._end]
         for _ in range(choose(most + 1)):
             if not (options := self._options[state]):
@@ -58,6 +58,8 @@ class _Direction:
 
 
 class Routes:
+    """A machine's edges, with inputs that lead from a start to each, and on to a final state."""
+
     @without_collection()
     def __init__(self, machine: Machine) -> None:
         @cache
@@ -82,12 +84,12 @@ class Routes:
 
 
 def as_drawn(core: Core) -> Machine:
-    """Without NUL, and without the invalid bytes that only this library's rule lets through."""
+    """Returns the machine as its author wrote it, without the rule for NUL and invalid bytes."""
     return core.plain if core.drawn is None else graph_over_alphabet(core).closed.machine
 
 
 def on_text(machine: Machine, core: Core) -> Machine:
-    """Only its inputs that are valid UTF-8, if it reads bytes."""
+    """Restricts a machine that reads bytes to the inputs that are valid UTF-8."""
     if core.input_unit == "token" or machine.input_labels().issubset(range(0x80)):
         return machine
     return compose(valid_utf8(), machine)

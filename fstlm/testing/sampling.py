@@ -19,7 +19,7 @@ _TEXT_ODDS = 7  # to one, that an input is drawn from those that are valid UTF-8
 
 
 def chooser(data: bytes) -> Choose:
-    """Smaller bytes make earlier choices, so shrinking the bytes simplifies the input."""
+    """Makes choices from bytes. Smaller bytes pick earlier options, so shrinking simplifies."""
     stream = io.BytesIO(data)
 
     def choose(count: int) -> int:
@@ -30,7 +30,10 @@ def chooser(data: bytes) -> Choose:
 
 
 def sampler(core: Core) -> Sampler | None:
-    """None if it accepts nothing. It follows the machines that a lazy one is made of, if it can."""
+    """Returns a sampler of accepted inputs, or None if there are none.
+
+    Where it can, it samples from the parts of a lazy machine instead of building the whole.
+    """
     if isinstance(core, CheapestCore):
         return sampler(core.base)
     if isinstance(core, TotalCore):

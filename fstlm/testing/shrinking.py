@@ -4,19 +4,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 Case: TypeAlias = tuple[Any, ...]
-"""Letters, symbols or tokens."""
+"""A test case: a tuple of letters, symbols or tokens."""
 
 Fault: TypeAlias = Callable[[Case], str | None]
-"""Describes what goes wrong on a case, if anything does."""
+"""A function that describes what goes wrong on a case, or returns None."""
 
 _MAX_STEPS = 2_000
 
 
 def smallest_fault(cases: Iterable[Case], fault: Fault, simple: Sequence[Any] = ()) -> str | None:
-    """The description of the first case that fails, once shrunk; None if they all pass.
+    """Shrinks the first case that fails, and returns its description. None if all pass.
 
-    Args:
-        simple: Items to put in place of others, the most readable first.
+    Shrinking may replace items by those of `simple`, which has the most readable first.
     """
     for case in cases:
         if found := fault(case):

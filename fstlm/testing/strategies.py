@@ -16,20 +16,36 @@ _CHOICES = 160  # bytes, which decide one input
 
 
 def strings(alphabet: Sequence[str] = "ab", max_size: int = 4) -> st.SearchStrategy[str]:
-    """Strings of up to `max_size` items of `alphabet`: a str of letters, or a list of pieces."""
+    """Returns a Hypothesis strategy for short strings.
+
+    Args:
+        alphabet: A str of letters, or a list of longer pieces.
+        max_size: The most letters or pieces in a string.
+    """
     _check_alphabet("alphabet", alphabet)
     whole_number("max_size", max_size, least=0)
     return st.lists(st.sampled_from(alphabet), max_size=max_size).map("".join)
 
 
 def inputs(f: Any) -> st.SearchStrategy[Any]:
-    """Inputs that `f` accepts. Each goes through an arc that is drawn from all of its arcs.
+    """Returns a Hypothesis strategy for the inputs that a transducer accepts.
 
-    They are str, or tuples if `f` reads named symbols. Where `f` has arcs for invalid UTF-8, a few
-    hold such bytes, as the "surrogateescape" error handler writes them.
+    Each input goes through one arc, drawn evenly from all the arcs of `f`, with a few random steps
+    before and after it. Arcs that differ only in their label count as one. So a rare rule is tried
+    as often as a common one, and a machine with many arcs needs a larger `max_examples`.
+
+    - An input is a str, or a tuple if `f` reads named symbols.
+    - If `f` has arcs for invalid UTF-8, as `byte.BYTE` does, up to one input in eight holds such
+      bytes. They appear as Python's `surrogateescape` characters, which `f` reads and
+      `text.encode()` refuses.
+    - For a result of `cheapest`, the arcs are those of the relation. For `make_total` and
+      `grammars.replace`, an input is a mixture of accepted pieces and other characters.
+    - Other machines that make their states on demand may have to be built whole, which can raise
+      `LimitError`.
 
     Args:
-        f: A `Transducer` or a `pynini.Fst`. It may be partial, and need not be a function.
+        f: A `Transducer` or a `pynini.Fst`. It may be partial or weighted, and need not be a
+            function.
     """
     core = as_core(f)
     sample = sampler(core)
@@ -47,10 +63,12 @@ def inputs(f: Any) -> st.SearchStrategy[Any]:
 def transducers(
     alphabet: str = "ab", outputs: str = "ab", *, total: bool = True
 ) -> st.SearchStrategy[Bimachine]:
-    """Functions from strings over `alphabet` to strings over `outputs`.
+    """Returns a Hypothesis strategy for small random functions on strings, each a `Bimachine`.
 
     Args:
-        total: With False, the functions may also reject some inputs.
+        alphabet: The letters of the inputs.
+        outputs: The letters of the outputs.
+        total: Whether the functions accept every string over `alphabet`.
     """
     for name, letters in (("alphabet", alphabet), ("outputs", outputs)):
         if not isinstance(letters, str):
@@ -66,9 +84,12 @@ def transducers(
 def sources(
     alphabet: Sequence[str] = "ab", *, memory: int | None = None
 ) -> st.SearchStrategy[RandomSource]:
-    """Sources of up to five tokens, which have up to three letters and may overlap.
+    """Returns a Hypothesis strategy for small random sources, each a `RandomSource`.
+
+    A source has up to five tokens, which have up to three letters and may overlap.
 
     Args:
+        alphabet: The letters of the tokens, as for `strings`.
         memory: With None, a source ends within four tokens, so an `Oracle` can list its strings.
             With a number it is finite-state: it sees that many tokens, and is never forced to end.
     """
