@@ -1,4 +1,8 @@
-"""The `fstlm` command. Each subcommand is a module with `add_arguments` and `run`."""
+"""The `fstlm` command.
+
+Each subcommand is a module with the functions `add_arguments` and `run`. The module's docstring is
+the description in its help.
+"""
 
 import argparse
 import errno
@@ -7,13 +11,13 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
-from typing import NoReturn
 
 import fstlm
 from fstlm.cli import choose, inspect, precover, probe, protein, sample, score, surprisal, train
 from fstlm.cli import next as next_words
 from fstlm.cli.grammar import with_flags
-from fstlm.cli.streams import Forgiving, discard, reserve_descriptors
+from fstlm.cli.parsing import Parser, add_command
+from fstlm.cli.streams import ErrorIgnoringStream, discard, reserve_descriptors
 from fstlm.errors import summary
 
 _COMMANDS = {
@@ -31,23 +35,34 @@ _COMMANDS = {
 _FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"fstlm: {message}; see {self.prog} --help\n")
+_DESCRIPTION = """
+Score and generate text with a language model, optionally composed with finite-state transducers
+(grammars).
+"""
+_EPILOG = """
+Run `fstlm COMMAND --help` for a command's options.
+
+Results go to standard output, and progress and warnings to standard error. An error is one line on
+standard error. The exit status is then 2 for a command line that cannot be parsed, 130 after
+Ctrl-C, and 1 otherwise, also if standard output is closed or full.
+"""
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = _Parser(prog="fstlm", description=fstlm.__doc__, allow_abbrev=False)
+def build_parser() -> argparse.ArgumentParser:
+    """Returns the parser of `fstlm`, with every subcommand. It loads neither torch nor Numba."""
+    parser = Parser(prog="fstlm", description=_DESCRIPTION, epilog=_EPILOG)
     parser.add_argument("--version", action="version", version=f"fstlm {fstlm.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
-        module.add_arguments(
-            commands.add_parser(
-                name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
-            )
-        )
+        module.add_arguments(add_command(commands, name, module.__doc__))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line, and returns its exit status."""
+    parser = build_parser()
     reserve_descriptors()
-    with redirect_stderr(Forgiving(sys.stderr)), _saying_what_loads():
+    with redirect_stderr(ErrorIgnoringStream(sys.stderr)), _logging_to_stderr():
         return _run(parser, argv)
 
 
@@ -63,7 +78,7 @@ def _run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
                 sys.stdout.flush()
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
-    except BrokenPipeError:  # the reader has left, as `head` does
+    except BrokenPipeError:  # the reader has closed the pipe, as `head` does
         discard(sys.stdout)
         return 141
     except fstlm.Error as error:
@@ -79,7 +94,8 @@ def _run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
 
 
 @contextmanager
-def _saying_what_loads() -> Iterator[None]:
+def _logging_to_stderr() -> Iterator[None]:
+    """Shows the library's log messages, such as which model is loading."""
     logger, handler = logging.getLogger("fstlm"), logging.StreamHandler(sys.stderr)
     handler.emit = lambda record: _say(record.getMessage())  # type: ignore[method-assign]
     level, logger.propagate = logger.level, False

@@ -1,17 +1,32 @@
-"""Print each option's probability, and its share among them, after a text or after each of many."""
+"""Print the probability of each option after a text, and its share among the options.
+
+It reads one TEXT, or a file of texts as `fstlm next` does. It writes a row for each text and
+option: the `text_id` or the table's own cells, and then `option`, `probability` and `share`.
+
+The texts and the options go through the grammars, with a space between a text and an option. No
+letter, mark or digit may follow an option, so Mars does not count Marseille. With --chat and no
+--prompt, each text is a user's message, and the options start the reply.
+
+It needs --option or --option-column. It refuses an option that is given twice, and --seed, since it
+draws nothing at random.
+"""
 
 import argparse
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from fstlm.cli.grammar import add_grammar_option, chosen_grammars
-from fstlm.cli.jobs import add_job_arguments, job_options
-from fstlm.cli.model import add_model_arguments, add_output_argument, check_settings
-from fstlm.cli.model_job import Cells, ModelJob
-from fstlm.cli.outputs import check_output
-from fstlm.cli.prefixes import add_prefix_arguments, chosen_prefixes, probability_cell
+from fstlm.cli.jobs import add_job_arguments
+from fstlm.cli.model import add_model_arguments, add_output_argument
+from fstlm.cli.model_job import Cells
+from fstlm.cli.prefixes import (
+    add_prefix_arguments,
+    check_prefix_options,
+    chosen_prefixes,
+    prefix_job,
+    probability_cell,
+)
 from fstlm.cli.task import Progress
-from fstlm.cli.texts import check_table_options, command_record, input_files
 from fstlm.corpus.tables import check_fits
 from fstlm.corpus.tasks import Item, Result
 from fstlm.errors import Error
@@ -28,26 +43,30 @@ _FOR_TABLES = ("column", "option_column", "sheet", "suffix")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     table = add_prefix_arguments(parser)
     parser.add_argument(
-        "--option", metavar="TEXT", action="append", default=[], help="give one for each option"
+        "--option",
+        metavar="TEXT",
+        action="append",
+        default=[],
+        help="an option to score after every text; repeat it for each option",
     )
     table.add_argument(
         "--option-column",
         metavar="NAME",
         action="append",
-        help="a column with an option for each row; may be repeated",
+        help="a column with an option for each row; an empty cell is skipped. May be repeated",
     )
     add_output_argument(parser)
     add_grammar_option(parser)
-    add_model_arguments(
-        parser,
-        chat_help="give the prompt, or else each text, as a user's message, in the template",
-    )
+    add_model_arguments(parser)
     add_job_arguments(parser)
 
 
 @dataclass(frozen=True)
 class _Choices:
-    """An item is a label, a text and its options. With `chat`, the options start the reply."""
+    """Answers items that are each a label, a text and its options.
+
+    With `chat`, the text is a user's message, and the options start the reply.
+    """
 
     chat: bool
 
@@ -71,7 +90,9 @@ class _Choices:
 def run(arguments: argparse.Namespace) -> None:
     chat, is_message = arguments.chat, arguments.chat and arguments.prompt is None
     arguments.chat &= not is_message  # the model is loaded with no prompt
-    _check(arguments)
+    check_prefix_options(arguments, _FOR_TABLES, "--column question")
+    if not (arguments.option or arguments.option_column):
+        raise Error("give the options, as in --option yes --option no")
     grammars = chosen_grammars(arguments)
     columns, entries = chosen_prefixes(arguments, arguments.option_column or (), may_be_empty=True)
     added = [name + (arguments.suffix or "") for name in Choice._fields]
@@ -80,9 +101,6 @@ def run(arguments: argparse.Namespace) -> None:
     def items() -> Iterator[Item]:
         for row in entries():
             yield row.label, row.text, [*filter(None, row.others), *arguments.option]
-
-    def size(item: Item) -> int:
-        return len(encode(item[1])) + 1
 
     def rows(model: str, results: Iterator[Result]) -> Iterator[Cells]:
         for row, found in zip(entries(), results, strict=True):
@@ -94,19 +112,5 @@ def run(arguments: argparse.Namespace) -> None:
             require_distinct(listed := list(map(encode, options)), [x.strip() for x in listed])
     outline = (row.cells for row in entries() for _ in (*row.others, *arguments.option))
     check_fits(arguments.output, columns, outline)
-    settings = command_record(arguments) | {"command": "choose", "chat": chat}
-    record = {"input": arguments.file} | {x: getattr(arguments, x) for x in _FOR_TABLES}
-    sizes = list(map(size, items()))
-    job = ModelJob(_Choices(is_message), items, size, sum(sizes), len(sizes), settings, record)
+    job = prefix_job(arguments, _Choices(is_message), items, {"chat": chat}, _FOR_TABLES)
     job.write(arguments, grammars, columns, rows, progress=arguments.text is None)
-
-
-def _check(arguments: argparse.Namespace) -> None:
-    check_settings(arguments)
-    job_options(arguments)
-    if arguments.seed is not None:
-        raise Error("the options' probabilities draw nothing at random; drop --seed")
-    if not (arguments.option or arguments.option_column):
-        raise Error("give the options, as in --option yes --option no")
-    check_table_options(arguments, _FOR_TABLES, "--column question")
-    check_output(arguments.output, input_files(arguments))

@@ -1,4 +1,4 @@
-"""What the commands share about grammars."""
+"""The options that choose grammars, and opening those grammars."""
 
 import argparse
 import re
@@ -16,10 +16,13 @@ from fstlm.strings import encode
 
 Grammars: TypeAlias = Sequence[tuple[str, Transducer]]
 
-GRAMMAR_HELP = f"{', '.join(NAMES)}, or a file: {', '.join(SUFFIXES)}, or FILE.far:RULE"
+_GRAMMAR_HELP = (
+    f"a built-in grammar ({', '.join(NAMES)}), with any keywords as in translate:table=11,frame=2; "
+    f"or a file ({', '.join(SUFFIXES)}), with FILE.far:RULE or FILE.att:2 for one of its machines"
+)
 OPTIONS = ("cheapest", "make_total", "marker", "whole_words")
 
-# The library's messages advise what to write in Python.
+# The library's messages suggest Python calls. These patterns replace them with options.
 _FLAGS = {
     r"make it accept every input, .*\. Its labels were read by their symbol table; if they": (
         "it reads only the names in its symbol table. To apply it to any text, write it as "
@@ -44,39 +47,55 @@ def with_flags(message: str) -> str:
     return message
 
 
-def add_grammar_settings(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("how each grammar is read")
+def _add_grammar_settings(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "how each grammar is read",
+        "To follow a model, a grammar must give every text exactly one output. These options "
+        "apply to each grammar separately, with --cheapest before --make-total. Those two leave a "
+        "built-in grammar unchanged if it already has that property.",
+    )
     group.add_argument(
         "--token-type",
         choices=["byte", "utf8"],
-        help="what the labels in OpenFst files mean (default: their symbol tables, or else byte)",
+        help="whether the labels in .fst and .far files are bytes or Unicode code points "
+        "(default: use their symbol tables, or else byte)",
     )
     group.add_argument(
-        "--cheapest", action="store_true", help="of an input's outputs, take the cheapest"
+        "--cheapest",
+        action="store_true",
+        help="if an input has several outputs, take the one with the least weight",
     )
     group.add_argument(
         "--make-total",
         nargs="?",
         const="copy",
         choices=["copy", "skip", "mark"],
-        help="apply a partial grammar where it matches, and copy (the default), skip or mark the "
-        "text between",
+        help="apply a partial grammar wherever it matches, and copy, delete (skip) or mark the "
+        "text between the matches (default if no value follows: copy)",
     )
-    group.add_argument("--marker", metavar="TEXT", help="what mark writes (default: ?)")
     group.add_argument(
-        "--whole-words", action="store_true", help="with --make-total, match only whole words"
+        "--marker",
+        metavar="TEXT",
+        help="what --make-total mark writes for unmatched text (default: ?)",
+    )
+    group.add_argument(
+        "--whole-words",
+        action="store_true",
+        help="with --make-total, match only whole words, so that a rule for 'the' leaves 'then' "
+        "unchanged",
     )
 
 
 def add_grammar_option(parser: argparse.ArgumentParser) -> None:
+    """Adds `--grammar`, for a command that applies any number of grammars to a model."""
     parser.add_argument(
         "--grammar",
         metavar="NAME_OR_FILE",
         action="append",
         default=[],
-        help=f"{GRAMMAR_HELP}; several apply in order",
+        help=f"{_GRAMMAR_HELP}. Repeat it to apply several in order (default: none)",
     )
-    add_grammar_settings(parser)
+    _add_grammar_settings(parser)
 
 
 def grammar_files(names: Sequence[str]) -> list[str]:
@@ -85,7 +104,7 @@ def grammar_files(names: Sequence[str]) -> list[str]:
 
 
 def grammar_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Only those that are given, so that a journal from before they existed still matches."""
+    """Returns only the options that are given, so that a journal without their keys matches."""
     values = {name: getattr(arguments, name) for name in OPTIONS}
     return {name: value for name, value in values.items() if value not in (None, False)}
 
@@ -96,12 +115,14 @@ def chosen_grammars(arguments: argparse.Namespace) -> Grammars:
 
 
 def add_grammar_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("grammar", metavar="GRAMMAR", help=GRAMMAR_HELP)
-    add_grammar_settings(parser)
+    """Adds the arguments of a command that examines one grammar."""
+    parser.add_argument("grammar", metavar="GRAMMAR", help=_GRAMMAR_HELP)
+    _add_grammar_settings(parser)
     parser.add_argument(
         "--alphabet",
         metavar="CHARACTERS",
-        help="what inputs are made of (default: every byte, or the input's symbol table)",
+        help="the characters that inputs are made of, or named symbols separated by spaces "
+        "(default: every byte, or the grammar's table of input symbols)",
     )
 
 
@@ -138,6 +159,6 @@ def _open(name: str, arguments: argparse.Namespace, alphabet: str | None = None)
 
 
 def emit(line: str) -> None:
-    """Prints in UTF-8, whatever the locale."""
+    """Prints a line in UTF-8, whatever the locale."""
     sys.stdout.buffer.write(encode(line + "\n"))
     sys.stdout.buffer.flush()

@@ -1,4 +1,19 @@
-"""Report a grammar's size, and whether it is a total function with bounded delay."""
+"""Report a grammar's size, and whether it is a total function with bounded delay.
+
+It prints a line for each of these:
+
+- `maps`: whether it reads and writes bytes or named symbols (tokens).
+- `size`: its states and arcs.
+- `functional`: whether every input has at most one output.
+- `total`: whether every input has at least one output.
+- `delay`: whether a bounded look-ahead decides the output.
+- `decompositions`: whether the quotient and the remainder of every target are finite.
+
+The last two are only for a functional grammar. Each "no" comes with a counterexample and the option
+that fixes it. A check that exceeds its limit says "unknown", and the command still succeeds. With
+--cheapest or --make-total it describes the function that they give, whose states are made on demand
+if the grammar is large.
+"""
 
 import argparse
 from collections.abc import Callable
@@ -36,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
         emit(f"cheapest: none ({core.negative_cycle})")
     if functional and whole:
         _report("delay", lambda: _drift(f), "bounded", "unbounded")
-        _report("decompositions", lambda: _stall(f), "all finite", "some infinite")
+        _report("decompositions", lambda: _infinite_target(f), "all finite", "some infinite")
     elif functional and (drift := core.describe_drift()):
         emit(f"delay: probably unbounded ({drift.removeprefix(': ')})")
     elif functional:
@@ -50,7 +65,7 @@ def _size(core: Core) -> str:
 
 
 def _drawn(core: Core) -> Core | None:
-    """The machine in the file, before it was made a total function."""
+    """Returns the machine as its file has it, before it was made a total function."""
     while isinstance(core, CheapestCore | TotalCore):
         core = core.base
     return core if core.drawn else None
@@ -81,7 +96,7 @@ def _drift(f: Transducer) -> str | None:
     return f"after {prefix}, each further {loop} leaves more output undecided"
 
 
-def _stall(f: Transducer) -> str | None:
+def _infinite_target(f: Transducer) -> str | None:
     if core_of(f).whole.size > _MAX_DECOMPOSED:
         raise LimitError(f"the machine has over {_MAX_DECOMPOSED:,} states and arcs")
     target = f.find_infinite_target()

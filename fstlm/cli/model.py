@@ -1,4 +1,4 @@
-"""What the commands share about the model, its search and the table that comes out."""
+"""The options that choose the model, its search and the output, and loading that model."""
 
 import argparse
 import re
@@ -19,7 +19,7 @@ _HEAD = re.compile(r"L([0-9]{1,6})H([0-9]{1,6})")
 
 
 class _Models(argparse.Action):
-    """Keeps the last as `model`, and all as `models`."""
+    """Stores the last value of a repeated `--model` as `model`, and all values as `models`."""
 
     def __call__(self, _: Any, namespace: argparse.Namespace, value: Any, *__: Any) -> None:
         namespace.model, namespace.models = value, [*(namespace.models or ()), value]
@@ -32,6 +32,7 @@ def model_names(arguments: argparse.Namespace) -> list[str]:
 def add_checkpoint_arguments(
     parser: argparse.ArgumentParser, default: str | None = DEFAULT_MODEL
 ) -> None:
+    """Adds the options that choose a model. With no `default`, `--model` is required."""
     group = parser.add_argument_group("the model")
     group.add_argument(
         "--model",
@@ -39,32 +40,49 @@ def add_checkpoint_arguments(
         action=_Models,
         default=default,
         required=default is None,
-        help="a Hugging Face name, a folder or a GGUF file"
-        + (" (default: %(default)s)" if default else ""),
+        help="a Hugging Face name or folder, a GGUF file, or a folder from fstlm train. If it is "
+        "repeated, surprisal, score, next and choose run each model in turn and add a first "
+        "column, `model`; other commands use the last, with a warning"
+        + (" (default: %(default)s)" if default else " (required)"),
     )
     parser.set_defaults(models=None)
-    group.add_argument("--revision", help="a branch, tag or commit on the hub")
     group.add_argument(
-        "--device", help="as in PyTorch, or auto for all GPUs (default: a GPU if there is one)"
+        "--revision",
+        help="the model's branch, tag or commit on the Hugging Face hub (default: the main branch)",
     )
-    group.add_argument("--dtype", help="such as bfloat16 (default: float32 where it fits)")
     group.add_argument(
-        "--trust-remote-code", action="store_true", help="run code that comes with the checkpoint"
+        "--device",
+        help="a PyTorch device, such as cpu or cuda:1, or auto to spread the layers over all GPUs "
+        "(default: a GPU if there is one)",
+    )
+    group.add_argument(
+        "--dtype",
+        help="the precision: float32, bfloat16, float16, float64, or auto for the checkpoint's "
+        "own (default: float32 if it fits in memory)",
+    )
+    group.add_argument(
+        "--trust-remote-code",
+        action="store_true",
+        help="allow Python code that comes with the checkpoint to run",
     )
     group.add_argument(
         "--ablate",
         metavar="HEADS",
         type=head_names,
         action="extend",
-        help="replace the outputs of attention heads, such as L0H1,L0H5",
+        help="replace the outputs of these attention heads, as in L0H1,L0H5; layers and heads "
+        "count from 0 (default: none)",
     )
     group.add_argument(
-        "--ablate-with", choices=["mean", "zero"], help="what replaces them (default: mean)"
+        "--ablate-with",
+        choices=["mean", "zero"],
+        help="replace each ablated head's output by its mean over 50 English sentences, or by "
+        "zero (default: mean)",
     )
 
 
 def head_names(text: str) -> list[str]:
-    """Checked without loading torch; `fstlm.neural.bloom` checks that the model has them."""
+    """Parses the names of heads without torch. `fstlm.neural.bloom` checks that they exist."""
     found = list(map(_HEAD.fullmatch, text.upper().replace(",", " ").split()))
     if not found or not all(found):
         raise argparse.ArgumentTypeError(
@@ -74,7 +92,7 @@ def head_names(text: str) -> list[str]:
 
 
 def sorted_heads(names: Iterable[str]) -> list[str]:
-    """Each once, by layer and number, so that a record does not depend on how they were typed."""
+    """Sorts heads and drops repeats, so that a record does not depend on how they were typed."""
     return sorted(set(names), key=lambda name: list(map(int, re.findall("[0-9]+", name))))
 
 
@@ -82,49 +100,74 @@ def add_model_arguments(
     parser: argparse.ArgumentParser,
     default: str | None = DEFAULT_MODEL,
     *,
-    seed_help: str = "make an unbiased random estimate",
     temperature_flag: str = "--temperature",
-    chat_help: str = "give the prompt as a user's message, in the template",
 ) -> None:
+    """Adds the options that choose a model, its prompt and the settings of its search."""
     add_checkpoint_arguments(parser, default)
     group = parser.add_argument_group("the prompt and the search")
     group.add_argument(
-        "--prompt", metavar="TEXT", help="comes before every text, and is no part of the output"
+        "--prompt",
+        metavar="TEXT",
+        help="text that the model sees before every text; it is not scored, and grammars do not "
+        "read it (default: none)",
     )
-    group.add_argument("--chat", action="store_true", help=chat_help)
+    group.add_argument(
+        "--chat",
+        action="store_true",
+        help="give the prompt as a user's message, in the model's chat template",
+    )
     group.add_argument(
         temperature_flag,
         dest="source_temperature",
         metavar="T",
         type=float,
-        help="divides the logits of the model's tokens (default: 1)",
+        help="divide the logits of the model's own tokens by T, from 0.01 to 100 (default: 1)",
     )
     group.add_argument(
         "--threshold",
         metavar="T",
         type=float,
         default=DEFAULT_THRESHOLD,
-        help="lower is more accurate, and slower (default: %(default)s)",
+        help="merge or drop a hypothesis if that risks less than this share of the probability. "
+        "Lower is more accurate and slower, and 0 is exact. An n-gram model is always exact "
+        "(default: %(default)s)",
     )
     group.add_argument(
-        "--max-hypotheses", metavar="N", type=int, help="how many the search keeps at a time"
+        "--max-hypotheses",
+        metavar="N",
+        type=int,
+        help="the most hypotheses that the search keeps at a position (default: no limit)",
     )
-    group.add_argument("--seed", metavar="N", type=int, help=seed_help)
+    group.add_argument(
+        "--seed",
+        metavar="N",
+        type=int,
+        help="the random seed. With one, the search merges and drops hypotheses at random, so "
+        "that its probabilities are unbiased (default: none)",
+    )
 
 
-def add_table_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("the table")
+def add_result_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("accuracy and output")
     group.add_argument(
-        "--quality", action="store_true", help="add the shares of probability dropped and merged"
+        "--quality",
+        action="store_true",
+        help="add a column for the standard error, and `dropped` and `merged`: the shares of the "
+        "probability that the search dropped and merged",
     )
     group.add_argument(
-        "--seeds", metavar="N", type=int, help="average N unbiased runs, and add a standard error"
+        "--seeds",
+        metavar="N",
+        type=int,
+        help="average N unbiased runs, at least 2, and add the columns of --quality (default: one "
+        "run)",
     )
     group.add_argument(
         "--max-error",
         metavar="BITS",
         type=float,
-        help="refine each text until its rows' mean error is this small, and add error_bits",
+        help="search each text again until the mean estimated error of its rows is at most this, "
+        "and add the column `error_bits`; not with --seed or --seeds (default: search once)",
     )
     add_output_argument(group)
 
@@ -134,8 +177,8 @@ def add_boundary_argument(group: "argparse._ActionsContainer") -> None:
         "--boundary",
         choices=get_args(Boundary),
         default="whitespace",
-        help="with punctuation, a word ends wherever no letter, mark or digit follows (default: "
-        "%(default)s)",
+        help="where a word ends: at whitespace, or, with punctuation, wherever no letter, mark or "
+        "digit follows (default: %(default)s)",
     )
 
 
@@ -145,12 +188,14 @@ def add_output_argument(group: "argparse._ActionsContainer") -> None:
         "--output",
         metavar="OUT",
         type=_output,
-        help="write here: .tsv, .csv, .xlsx or .jsonl",
+        help="write the table to this .tsv, .csv, .xlsx or .jsonl file, with a record of the "
+        "settings. It is written whole or not at all, and never over an input (default: UTF-8 TSV "
+        "on standard output)",
     )
 
 
 def _output(name: str) -> str | None:
-    """None for standard output, which is never replaced as a file would be."""
+    """Returns None for any name of standard output, which must not be replaced like a file."""
     return None if name in ("-", "/dev/stdout", "/dev/fd/1") else name
 
 
@@ -160,7 +205,7 @@ def planned_runs(arguments: argparse.Namespace) -> list[Settings]:
 
 
 def check_settings(arguments: argparse.Namespace) -> None:
-    """Refuses bad ones before the model is loaded."""
+    """Refuses bad settings before the model is loaded."""
     planned_runs(arguments)
     if arguments.source_temperature is not None:
         flag = "--source-temperature" if arguments.command == "sample" else "--temperature"
@@ -171,7 +216,7 @@ def check_settings(arguments: argparse.Namespace) -> None:
 
 
 def ablation_record(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Empty for a whole model."""
+    """Returns the record's entries about ablation; there are none if no head is ablated."""
     if arguments.ablate is None:
         if arguments.ablate_with is not None:
             raise fstlm.Error("--ablate-with needs heads; add --ablate, as in --ablate L0H1,L0H5")
@@ -183,7 +228,7 @@ def ablation_record(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def model_files(arguments: argparse.Namespace) -> list[str]:
-    """Inputs too, if a model is a file or a folder."""
+    """Lists the files of local models, which an output must not overwrite."""
     return [file for name in model_names(arguments) if name for file in _files_of(name)]
 
 
@@ -191,7 +236,7 @@ def _files_of(model: str) -> list[str]:
     folder = Path(model).expanduser()
     if folder.is_file():
         return [str(folder)]
-    # Not tables, which an earlier run may have put there.
+    # Tables are left out, since an earlier run may have written them there.
     kinds = (".json", ".safetensors", ".bin", ".model", ".jinja")
     found = folder.iterdir() if folder.is_dir() else ()
     return [
@@ -211,7 +256,7 @@ def model_record(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def open_model(arguments: argparse.Namespace, **options: Any) -> fstlm.LanguageModel:
-    """What `add_checkpoint_arguments` chooses. The options are those of `fstlm.load`."""
+    """Loads the model that `add_checkpoint_arguments` chose. `options` go to `fstlm.load`."""
     if len(model_names(arguments)) > 1:
         warnings.warn(
             f"this command takes one --model, so it uses only the last, {arguments.model!r}",

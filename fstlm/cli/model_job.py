@@ -27,12 +27,16 @@ _WEIGHTS = (".safetensors", ".bin", ".gguf")
 
 @dataclass
 class ModelJob:
-    """What each model is to do.
+    """The work that each model of a command is to do.
 
     Attributes:
-        items: Gives them from the start. `size` measures one, `total` all, and there are `count`.
-        settings: All else that the results depend on.
-        record: What the table's record has besides. It may still be added to as rows are written.
+        work: Turns items into results.
+        items: Returns the items, from the first each time that it is called.
+        size: Returns the size of an item, for the progress bar.
+        total: The sum of the items' sizes.
+        count: The number of items.
+        settings: Everything else that the results depend on.
+        record: Further entries for the table's record. More may be added while rows are written.
     """
 
     work: Work
@@ -53,7 +57,11 @@ class ModelJob:
         *,
         progress: bool = True,
     ) -> None:
-        """`rows` takes a model's name and results. `afterwards` runs while there is a journal."""
+        """Runs the job, and writes its table.
+
+        `rows` turns a model's name and results into rows. `afterwards` runs once the table is
+        written, but before the journal is removed.
+        """
         names, options = model_names(arguments), replace(job_options(arguments), progress=progress)
         several = len(names) > 1
         if several:
@@ -96,7 +104,7 @@ class ModelJob:
 
 
 def _check_several(arguments: argparse.Namespace, columns: Sequence[str]) -> None:
-    """A mistake in a later name would otherwise show only once the others had been scored."""
+    """Checks all the models now, or a wrong name would fail only after the others had run."""
     if "model" in (column.strip().casefold() for column in columns):
         raise Error("the table has a column 'model' already, and one would be added; rename it")
     for name in model_names(arguments) if arguments.scheduler is None else ():
@@ -104,7 +112,7 @@ def _check_several(arguments: argparse.Namespace, columns: Sequence[str]) -> Non
 
 
 def _weights(names: Sequence[str]) -> dict[str, Any]:
-    """The size and time of the files of weights, which change if a model is trained again."""
+    """Returns the size and time of each file of weights. They change if a model is retrained."""
     found = {}
     for name in names:
         path = Path(os.path.expanduser(name))
@@ -116,7 +124,7 @@ def _weights(names: Sequence[str]) -> dict[str, Any]:
 
 
 class _Sources:
-    """What the results say of the models that gave them.
+    """Checks that all the results for one model name came from the same model.
 
     After a pause or on another machine, a name may stand for other weights, and the same arguments
     for another device or precision.
@@ -126,7 +134,7 @@ class _Sources:
         self._first: dict[int, dict[str, Any]] = {}
 
     def check(self, result: Result) -> bool:
-        """Whether it is whole. Raises if another model gave it than gave the first."""
+        """Returns whether a result is well formed. Raises if its model is not the first one's."""
         match result:
             case [dict(record), list()]:
                 first = self._first.setdefault(record.get("number", 0), record)

@@ -9,7 +9,7 @@ from fstlm.scoring.pictures import check_plot
 
 
 def check_output(output: str | None, inputs: Sequence[str]) -> None:
-    """None is standard output."""
+    """Refuses an output that cannot be written or is an input. None means standard output."""
     if output is None:
         check_standard_output(inputs)
     else:

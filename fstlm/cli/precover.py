@@ -1,4 +1,12 @@
-"""List the quotient and the remainder of the inputs whose output starts with a target."""
+"""List the quotient and the remainder of the inputs whose output starts with a target.
+
+An input is in the quotient if its output starts with TARGET whatever follows it, and no shorter
+prefix of it has that property. The remainder holds the other inputs whose output starts with
+TARGET, except those that extend a string of the quotient.
+
+For each set, it prints whether that is empty, finite or infinite, and its shortest strings. If the
+automaton grows too large, it stops with an error; a smaller --alphabet helps.
+"""
 
 import argparse
 from collections.abc import Iterator
@@ -20,12 +28,21 @@ _SOURCE, _RENDERED = (".dot", ".gv"), (".svg", ".png", ".pdf")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_grammar_arguments(parser)
-    parser.add_argument("target", metavar="TARGET", help="the start of an output")
     parser.add_argument(
-        "--top", metavar="N", type=int, default=10, help="strings to list of each (default: 10)"
+        "target", metavar="TARGET", help="the start of an output; separate named symbols by spaces"
     )
     parser.add_argument(
-        "--draw", metavar="FILE", help=f"write a drawing: {', '.join(_SOURCE + _RENDERED)}"
+        "--top",
+        metavar="N",
+        type=int,
+        default=10,
+        help="how many strings of each set to list (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--draw",
+        metavar="FILE",
+        help="also draw the automaton into this file, which needs Pynini. It may be .dot or .gv, "
+        "or with Graphviz's dot program .svg, .png or .pdf",
     )
 
 

@@ -1,48 +1,103 @@
-"""The texts that `next` and `choose` ask about: one, the lines of a file, or a table's column."""
+"""What `next` and `choose` share: their options, their texts and their job."""
 
 import argparse
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from fstlm.cli.model_job import Cells
-from fstlm.cli.texts import chosen_table
+from fstlm.cli.flags import (
+    add_encoding_argument,
+    add_sheet_argument,
+    add_suffix_argument,
+    add_table_group,
+)
+from fstlm.cli.jobs import job_options
+from fstlm.cli.model import check_settings
+from fstlm.cli.model_job import Cells, ModelJob
+from fstlm.cli.outputs import check_output
+from fstlm.cli.task import Work
+from fstlm.cli.texts import (
+    FILE_HELP,
+    check_table_options,
+    chosen_table,
+    command_record,
+    input_files,
+)
 from fstlm.corpus.cells import cell_text, spelled
+from fstlm.corpus.tasks import Item
 from fstlm.corpus.texts import read_texts
 from fstlm.errors import Error
 from fstlm.scoring.cells import Oddities
+from fstlm.strings import encode
 
 
 class Row(NamedTuple):
-    cells: Cells  # that come back in the output
-    label: str  # what messages call it
+    cells: Cells  # the input's cells, which the output repeats
+    label: str  # its name in messages
     text: str
     others: Sequence[str] = ()  # its cells in the other columns that were asked for
 
 
 def add_prefix_arguments(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
-    """Returns the group of the options for a table."""
+    """Adds the arguments that give the texts, and returns the group of the options for a table."""
     given = parser.add_mutually_exclusive_group(required=True)
     given.add_argument(
-        "text", metavar="TEXT", nargs="?", help="raw text, whose last word is complete"
+        "text",
+        metavar="TEXT",
+        nargs="?",
+        help="the text so far, as typed; its last word must be complete",
     )
-    given.add_argument(
-        "--file", help="a text on each line, or with --column a table; - for standard input"
+    given.add_argument("--file", help=FILE_HELP)
+    add_encoding_argument(parser)
+    table = add_table_group(parser)
+    table.add_argument(
+        "--column", metavar="NAME", help="read FILE as a table, and take the texts from this column"
     )
-    parser.add_argument("--encoding", metavar="NAME", help="FILE's, if it is not recognised")
-    table = parser.add_argument_group("a table: CSV, TSV, xlsx or JSON Lines")
-    table.add_argument("--column", metavar="NAME", help="the one with the texts")
-    table.add_argument("--sheet", metavar="NAME", help="a workbook's, if several have the column")
-    table.add_argument("--suffix", metavar="TEXT", help="ends each added column's name")
+    add_sheet_argument(table)
+    add_suffix_argument(table)
     return table
+
+
+def check_prefix_options(
+    arguments: argparse.Namespace, table_options: Sequence[str], example: str
+) -> None:
+    """Refuses bad options before the model is loaded. `table_options` are those for a table."""
+    check_settings(arguments)
+    job_options(arguments)
+    if arguments.seed is not None:
+        raise Error(f"`fstlm {arguments.command}` draws nothing at random; drop --seed")
+    check_table_options(arguments, table_options, example)
+    check_output(arguments.output, input_files(arguments))
+
+
+def prefix_job(
+    arguments: argparse.Namespace,
+    work: Work,
+    items: Callable[[], Iterable[Item]],
+    settings: dict[str, Any],
+    table_options: Sequence[str],
+) -> ModelJob:
+    """Makes the job for items that start with a label and a text. `settings` are the command's."""
+    settings = command_record(arguments) | {"command": arguments.command} | settings
+    record = {"input": arguments.file} | {x: getattr(arguments, x) for x in table_options}
+    sizes = list(map(_size, items()))
+    return ModelJob(work, items, _size, sum(sizes), len(sizes), settings, record)
+
+
+def _size(item: Item) -> int:
+    return len(encode(item[1])) + 1  # an empty text takes work too
 
 
 def chosen_prefixes(
     arguments: argparse.Namespace, others: Sequence[str], *, may_be_empty: bool = False
 ) -> tuple[list[str], Callable[[], Iterator[Row]]]:
-    """The columns that come back, and the rows. An empty text asks for a first word."""
+    """Returns the input's columns, which the output repeats, and a function that gives its rows.
+
+    `others` are further columns to read. Their empty cells get a warning unless `may_be_empty`. An
+    empty text asks for the first word of a text.
+    """
     if arguments.file is None:
         if os.path.isfile(arguments.text):
             warnings.warn(
@@ -75,5 +130,5 @@ def chosen_prefixes(
 
 
 def probability_cell(p: float) -> Any:
-    """Six decimals would show a rare word's probability as zero."""
+    """Keeps six significant digits, since six decimals would show a rare word's value as zero."""
     return None if math.isnan(p) else spelled(float(f"{p:.6g}"), f"{p:.6g}")

@@ -1,4 +1,24 @@
-"""Find and study the attention heads that test whether a token has come before."""
+"""Find and study the attention heads that test whether a token has come before.
+
+Each experiment writes the table of a function in `fstlm.neural.bloom`, whose documentation defines
+all the columns:
+
+- signature (`find_heads`): a row for each head, with how it attends to repeated tokens: `hit`,
+  `selectivity`, `miss_rate`, `fp_ratio` and `strong`.
+- types (`head_types`): a row for each head, with its `induction` and `previous_token` scores.
+- capacity (`capacity_curve`): a row for each head, `design` and `load`, with the rate of false
+  positives, `fp_rate`, and a Bloom filter's fit to it.
+- similarity (`similarity_curve`): a row for each head and kind of `probe`, with the mean `cosine`
+  to the earlier word, the `attention` to it and `fp_rate`.
+- natural (`natural_text`): a row for each head, with `hit`, `selectivity` and `miss_rate` on your
+  texts.
+- ablation (`ablation_effects`): a row for each set of `heads` and `method`, with the perplexities
+  of sentences with and without a repeat.
+- memories (`mark_by_head`): a row for each token of your texts, with whether it is a `repeat`,
+  whether one head marks it as `seen`, and whether that is a `false_memory`.
+- filter (`mark_by_filter`): the same for a true Bloom filter, with the model's probabilities
+  `p_repeat` and `p_seen`.
+"""
 
 import argparse
 import inspect
@@ -8,6 +28,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import fstlm
+from fstlm.cli.flags import add_encoding_argument, add_plot_argument
 from fstlm.cli.model import (
     ablation_record,
     add_checkpoint_arguments,
@@ -33,7 +54,7 @@ if TYPE_CHECKING:
 
 class _Experiment(NamedTuple):
     function: str  # in fstlm.neural.bloom
-    options: str  # those that apply
+    options: str  # the options that apply to it, separated by spaces
 
 
 _EXPERIMENTS = {
@@ -52,44 +73,110 @@ _KEYWORDS = (*_LEAST, "loads", "cutoff")
 _INTERVALS = ["baseline", "selectivity_low", "selectivity_high"]
 _SENTENCES = ("repeat", "near_miss", "no_repeat")
 _ODD_SPACE = re.compile(r"[^\S ]")
+_EPILOG = """
+A row for a head starts with `layer` and `head`, and a row for a token with `text_id`, `token_id`
+and `token`. --plot draws a heat map for signature, types and natural, and curves for capacity and
+similarity.
+
+It refuses an option that the experiment does not use, and a table as FILE. All experiments but
+filter need a model that returns its attention weights.
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EPILOG
     add = parser.add_argument
     add(
         "--experiment",
         metavar="NAME",
         choices=_EXPERIMENTS,
         default="signature",
-        help=f"{', '.join(_EXPERIMENTS)} (default: %(default)s)",
+        help="one of the experiments listed above (default: %(default)s)",
     )
     add(
         "--heads",
         metavar="HEADS",
         type=lambda text: ["all"] if text == "all" else head_names(text),
         action="extend",
-        help="such as L0H1,L0H5, or all (default: all for signature and types, else the strong)",
+        help="the heads to study, as in L0H1,L0H5, or all; layers and heads count from 0. "
+        "memories needs exactly one, filter takes none, and ablation does not take all (default: "
+        "all for signature and types, and otherwise the strong heads, which are found first)",
     )
     given = parser.add_mutually_exclusive_group()
     given.add_argument(
-        "file", metavar="FILE", nargs="?", help="for natural, memories and filter: a text a line"
+        "file",
+        metavar="FILE",
+        nargs="?",
+        help="for natural, memories and filter: a file with a text on each line; - is standard "
+        "input",
     )
-    given.add_argument("--text", action="append", help="in place of FILE; may be repeated")
-    add("--triplets", metavar="TABLE", help=f"your own, in the columns {', '.join(_SENTENCES)}")
-    add("--encoding", metavar="NAME", help="that of FILE or TABLE, if it is not recognised")
-    add("--intervals", action="store_true", default=None, help="add that of the selectivity")
-    add("--plot", metavar="FILE", help="draw the heat map or curves, as .png, .svg or .pdf")
+    given.add_argument("--text", action="append", help="a text in place of FILE; may be repeated")
+    add(
+        "--triplets",
+        metavar="TABLE",
+        help="for signature, similarity and ablation: a table of your own sentences, with the "
+        "columns `repeat`, `near_miss` and `no_repeat` (default: 100 model-written English "
+        "triplets)",
+    )
+    add_encoding_argument(parser)
+    add(
+        "--intervals",
+        action="store_true",
+        default=None,
+        help="for signature and natural: add `baseline`, and the selectivity's 95%% interval, "
+        "from `selectivity_low` to `selectivity_high`",
+    )
+    add_plot_argument(parser)
     add_output_argument(parser)
 
     add = parser.add_argument_group("the experiments' settings").add_argument
-    add("--seed", metavar="N", type=int, help="for what is random (default: 0)")
-    add("--trials", metavar="N", type=int, help="types and capacity (default: 50 and 30)")
-    add("--loads", metavar="N,N", type=_loads, help="capacity (default: 5,20,50,100,180)")
-    add("--length", metavar="N", type=int, help="capacity: of the control (default: 200)")
-    add("--controls", metavar="N", type=int, help="ablation: random sets of heads (default: 0)")
-    add("--cutoff", metavar="A", type=float, help="memories: attention for seen (default: 0.1)")
-    add("--bits", metavar="M", type=int, help="filter (default: 1024)")
-    add("--hashes", metavar="K", type=int, help="filter (default: 3)")
+    add(
+        "--seed",
+        metavar="N",
+        type=int,
+        help="for all but memories: the seed of the random tokens, words, controls, hashes and "
+        "bootstrap (default: 0)",
+    )
+    add(
+        "--trials",
+        metavar="N",
+        type=int,
+        help="for types and capacity: the number of random sequences (default: 50 and 30)",
+    )
+    add(
+        "--loads",
+        metavar="N,N",
+        type=_loads,
+        help="for capacity: the numbers of distinct tokens before the new ones (default: "
+        "5,20,50,100,180)",
+    )
+    add(
+        "--length",
+        metavar="N",
+        type=int,
+        help="for capacity: the positions that those tokens fill in the design `fixed` (default: "
+        "200)",
+    )
+    add(
+        "--controls",
+        metavar="N",
+        type=int,
+        help="for ablation: how many random sets of other heads to ablate for comparison "
+        "(default: 0)",
+    )
+    add(
+        "--cutoff",
+        metavar="A",
+        type=float,
+        help="for memories: the attention above which a token is marked as seen (default: 0.1)",
+    )
+    add("--bits", metavar="M", type=int, help="for filter: the Bloom filter's size (default: 1024)")
+    add(
+        "--hashes",
+        metavar="K",
+        type=int,
+        help="for filter: the number of hash functions (default: 3)",
+    )
     add_checkpoint_arguments(parser)
 
 

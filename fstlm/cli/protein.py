@@ -1,4 +1,18 @@
-"""Print the surprisal of proteins under a model of DNA, summed over synonymous codons."""
+"""Print the surprisal of proteins under a model of DNA, summed over synonymous codons.
+
+It reads proteins from a FASTA file. The model's texts must start where a gene starts; `fstlm train
+ngram` can make such a model. The columns are `record_id` (from 0), `name` (the header's first
+word), and then:
+
+- For each residue: `position` (from 1), `residue` and `surprisal_bits`.
+- With --per sequence: `length` (counting each `*`), `surprisal_bits` and `bits_per_residue`.
+
+A residue's surprisal is -log2 of its probability given the residues before it. A `*` is a stop
+codon, wherever it is, and has its own row. The end of the model's text is not scored, since DNA
+continues after a gene. So a sequence's total covers every translation that starts with it, and a
+final `*` makes that the complete protein. If the model can write no codon for a residue, the values
+are inf from there on, with a warning.
+"""
 
 import argparse
 import math
@@ -12,7 +26,7 @@ from fstlm import Error, LanguageModel, Transducer, grammars
 from fstlm.automata.transducer import core_of
 from fstlm.cli.model import (
     add_model_arguments,
-    add_table_arguments,
+    add_result_arguments,
     check_settings,
     chosen_model,
     model_files,
@@ -35,8 +49,12 @@ if TYPE_CHECKING:
 
 _BASES = "ACGTUN"
 _DNA_SHARE = 0.9  # about 0.3 of a protein's letters are also those of bases
-_TELLING_LENGTH = 20  # a shorter peptide, such as GATTACA, may have only those by chance
+_MIN_DNA_LENGTH = 20  # a shorter peptide, such as GATTACA, may look like DNA by chance
 _SAMPLES = 4
+_COLUMNS = {
+    "residue": ("position", "residue", "surprisal_bits"),
+    "sequence": ("length", "surprisal_bits", "bits_per_residue"),
+}
 
 _UNSCORABLE = re.compile(r"[^ACDEFGHIKLMNPQRSTVWY*]")
 _MEANINGS = {
@@ -49,37 +67,57 @@ _MEANINGS = {
     "-": "is a gap",
     ".": "is a gap",
 }
+_EPILOG = """
+The file may be gzipped. Case, line wrapping, whitespace and lines that start with `;` are ignored,
+and names may be empty or repeated. It refuses:
+
+- Text before the first header, a record with no sequence, or a character that is not a residue.
+- X, B, Z, J, U, O, `-` and `.`, none of which has a codon of its own.
+- DNA or RNA: a record whose letters are at least 90% ACGTUN, if it has 20 or more or if all records
+  are like that.
+- A `*`, if the genetic code never writes one.
+- A model of something other than DNA, judged by four short samples from it.
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FASTA", help="amino-acid sequences; - for standard input")
+    parser.epilog = _EPILOG
     parser.add_argument(
-        "--per",
-        choices=["residue", "sequence"],
-        default="residue",
-        help="what a row is (default: %(default)s)",
+        "file", metavar="FASTA", help="a FASTA file of amino-acid sequences; - is standard input"
     )
     parser.add_argument(
-        "--table", default="1", help="an NCBI genetic code's id or name (default: %(default)s)"
+        "--per",
+        choices=_COLUMNS,
+        default="residue",
+        help="write a row for each residue, or for each sequence (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--table",
+        default="1",
+        help="the id or a name of one of NCBI's genetic codes (default: %(default)s, the standard "
+        "code)",
     )
     parser.add_argument(
         "--frame",
         type=int,
         default=1,
-        help="1, 2 or 3: the base of the model's DNA that the first codon starts at (default: 1)",
+        help="the base of the model's DNA at which the first codon starts: 1, 2 or 3 (default: "
+        "%(default)s)",
     )
     parser.add_argument(
         "--alternative-starts",
         action="store_true",
-        help="read any start codon of the table as M if it comes first",
+        help="read the first codon as M if it is any start codon of the genetic code",
     )
     parser.add_argument(
-        "--add-stop", action="store_true", help="score a * after each sequence that ends in none"
+        "--add-stop",
+        action="store_true",
+        help="score a stop (`*`) after each sequence that does not end in one",
     )
     parser.add_argument(
         "--skip-unscorable",
         action="store_true",
-        help="leave out records with X, B, Z, J, U, O or a gap, with a warning",
+        help="leave out the records that have X, B, Z, J, U, O or a gap, with a warning",
     )
     parser.add_argument(
         "--amino-acids", action="store_true", help="score sequences even if they look like DNA"
@@ -87,10 +125,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--coding-sequence",
         action="store_true",
-        help="add the likeliest DNA: the column codon, or coding_sequence with --per sequence",
+        help="add the likeliest DNA for each protein, as the column `codon`, or `coding_sequence` "
+        "with --per sequence. It is exact for an n-gram model, and comes from a beam search for a "
+        "network",
     )
     add_model_arguments(parser, default=None)
-    add_table_arguments(parser)
+    add_result_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -113,7 +153,7 @@ def run(arguments: argparse.Namespace) -> None:
     proteins = dna >> translate
     found = _score(proteins, records, arguments)
     _warn_of_zeros(records, found, path)
-    table = (_by_residue if arguments.per == "residue" else _by_sequence)(records, found)
+    table = _table(records, found, arguments.per)
     if arguments.max_error is not None:
         errors = (runs.errors(_rows(runs.target.length, arguments.per)) for runs in found)
         table["error_bits"] = [error / math.log(2) for error in chain.from_iterable(errors)]
@@ -150,11 +190,12 @@ def _score(
 
 
 def _rows(length: int, per: str) -> list[Row]:
+    """Returns the span of residues that each row of a sequence covers."""
     return [Row(at, at + 1) for at in range(length)] if per == "residue" else [Row(0, length)]
 
 
 def _codons(proteins: LanguageModel, record: Record, found: Runs) -> list[str]:
-    """Of the likeliest DNA behind a protein; empty ones if the model cannot write it."""
+    """Returns the codons of a protein's likeliest DNA, or empty strings if it is impossible."""
     length = len(record.sequence)
     if found.reach < length:
         return [""] * length
@@ -170,7 +211,7 @@ def _looks_like_dna(letters: str) -> bool:
 def _refuse_dna(records: Sequence[Record], path: str) -> None:
     suspects = [record for record in records if _looks_like_dna(record.sequence)]
     if len(suspects) < len(records):
-        suspects = [record for record in suspects if len(record.sequence) >= _TELLING_LENGTH]
+        suspects = [record for record in suspects if len(record.sequence) >= _MIN_DNA_LENGTH]
     if suspects:
         raise Error(
             f"{suspects[0].describe(path)} looks like DNA or RNA, and this command reads proteins; "
@@ -179,7 +220,10 @@ def _refuse_dna(records: Sequence[Record], path: str) -> None:
 
 
 def _scorable(records: Sequence[Record], path: str, *, skip: bool) -> list[Record]:
-    """The grammar writes X, B, Z and J too, but for ambiguous DNA, which is another event."""
+    """Refuses or skips the records with a letter that has no codon of its own.
+
+    The grammar does write X, B, Z and J, but only for ambiguous DNA, which is a different event.
+    """
     kept, faults = [], []
     for record in records:
         if found := _UNSCORABLE.search(record.sequence):
@@ -214,9 +258,9 @@ def _require_stop_codons(translate: Transducer, records: Sequence[Record], path:
 
 
 def _require_dna(lm: LanguageModel, name: str) -> None:
-    """Judges by samples, since a model of prose or of proteins has the bases' letters too."""
+    """Judges a model by its samples, since one of prose or proteins also has the letters ACGT."""
     samples = [
-        decode(as_bytes(lm.sample(seed=seed, max_symbols=_TELLING_LENGTH)))
+        decode(as_bytes(lm.sample(seed=seed, max_symbols=_MIN_DNA_LENGTH)))
         for seed in range(_SAMPLES)
     ]
     written = [sample for sample in samples if sample.strip()]
@@ -241,25 +285,18 @@ def _warn_of_zeros(records: Sequence[Record], found: Sequence[Runs], path: str) 
         )
 
 
-def _by_residue(records: Sequence[Record], found: Sequence[Runs]) -> "pd.DataFrame":
-    import pandas as pd
-
-    rows = [
-        (record.number, record.id, at + 1, residue, *in_bits(runs.between(at, at + 1)))
-        for record, runs in zip(records, found, strict=True)
-        for at, residue in enumerate(record.sequence)
-    ]
-    columns = ["record_id", "name", "position", "residue", "surprisal_bits", *REPORT]
-    return pd.DataFrame(rows, columns=columns)
-
-
-def _by_sequence(records: Sequence[Record], found: Sequence[Runs]) -> "pd.DataFrame":
+def _table(records: Sequence[Record], found: Sequence[Runs], per: str) -> "pd.DataFrame":
     import pandas as pd
 
     rows = []
     for record, runs in zip(records, found, strict=True):
         length = len(record.sequence)
-        bits, *report = in_bits(runs.between(0, length))
-        rows.append((record.number, record.id, length, bits, bits / length, *report))
-    columns = ["record_id", "name", "length", "surprisal_bits", "bits_per_residue", *REPORT]
-    return pd.DataFrame(rows, columns=columns)
+        for start, end, _ in _rows(length, per):
+            bits, *report = in_bits(runs.between(start, end))
+            own = (
+                (end, record.sequence[start], bits)
+                if per == "residue"
+                else (length, bits, bits / length)
+            )
+            rows.append((record.number, record.id, *own, *report))
+    return pd.DataFrame(rows, columns=["record_id", "name", *_COLUMNS[per], *REPORT])

@@ -1,4 +1,13 @@
-"""Generate text from a model, or from a model through grammars."""
+"""Generate text from a model, or from a model through grammars.
+
+It prints each text, which starts with PREFIX, and then a newline. A prefix that the model cannot
+write is refused. --seed draws the same texts again; without a pattern, each later text takes the
+next seed.
+
+Text is streamed in whole UTF-8 characters. Invalid bytes become U+FFFD, and a character that the
+length limit cuts short is left out. On a terminal, control characters are shown as hexadecimal
+escapes.
+"""
 
 import argparse
 import codecs
@@ -27,51 +36,96 @@ _MAX_SYMBOLS = 200
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "prefix", metavar="PREFIX", nargs="?", default="", help="output that each text starts with"
+        "prefix",
+        metavar="PREFIX",
+        nargs="?",
+        default="",
+        help="the output that each text starts with; separate named symbols by spaces (default: "
+        "none)",
     )
     parser.add_argument(
-        "-n", "--count", metavar="N", type=int, default=1, help="how many texts (default: 1)"
+        "-n",
+        "--count",
+        metavar="N",
+        type=int,
+        default=1,
+        help="how many texts to print (default: %(default)s)",
     )
     parser.add_argument(
         "--max-symbols",
         metavar="N",
         type=int,
-        help="cut a text off this many bytes, or named symbols, after the prefix (default: "
+        help="stop a text after this many bytes or named symbols beyond the prefix (default: "
         f"{_MAX_SYMBOLS})",
     )
     parser.add_argument(
-        "--json", action="store_true", help="write each text as a JSON string on one line"
+        "--json",
+        action="store_true",
+        help="write each text, once it is complete, as a JSON string on one line",
     )
-    group = parser.add_argument_group("texts that must match")
+    group = parser.add_argument_group(
+        "texts that must match",
+        "A match is drawn whole from the model's distribution, given that it matches. So "
+        "--max-symbols and the options for choosing each symbol are refused with these.",
+    )
     constraint = group.add_mutually_exclusive_group()
-    constraint.add_argument("--pattern", metavar="REGEX", help="what follows the prefix")
-    constraint.add_argument("--schema", metavar="FILE", help="a JSON Schema for what follows it")
+    constraint.add_argument(
+        "--pattern",
+        metavar="REGEX",
+        help="a regular expression, in Python's syntax, that must match right after the prefix",
+    )
+    constraint.add_argument(
+        "--schema",
+        metavar="FILE",
+        help="a file with a JSON Schema that the text after the prefix must satisfy; needs "
+        "outlines-core",
+    )
     group.add_argument(
         "--followed-by",
         choices=get_args(FollowedBy),
-        help="what must come after the match (default: anything)",
+        help="what must come after the match; a boundary is whitespace or the end of the text "
+        "(default: anything)",
     )
     group.add_argument(
-        "--best", action="store_true", help="print the likeliest matches in place of samples"
+        "--best",
+        action="store_true",
+        help="print the likeliest matches instead of samples, with their probabilities on "
+        "standard error",
     )
     add_grammar_option(parser)
-    group = parser.add_argument_group("choosing each output symbol")
-    group.add_argument(
-        "--temperature", metavar="T", type=float, default=1.0, help="0 is greedy (default: 1)"
+    group = parser.add_argument_group(
+        "choosing each output symbol",
+        "These apply to each byte or named symbol of the output, and not to the model's tokens.",
     )
-    group.add_argument("--top-k", metavar="K", type=int, help="keep the K likeliest")
+    group.add_argument(
+        "--temperature",
+        metavar="T",
+        type=float,
+        default=1.0,
+        help="divide the symbols' log probabilities by T; 0 is greedy (default: 1)",
+    )
+    group.add_argument(
+        "--top-k",
+        metavar="K",
+        type=int,
+        help="draw from only the K likeliest symbols (default: all)",
+    )
     group.add_argument(
         "--top-p",
         metavar="P",
         type=float,
         default=1.0,
-        help="keep the fewest that have this much probability",
+        help="draw from only the fewest likeliest symbols that have this much probability "
+        "(default: 1)",
     )
     group.add_argument(
-        "--beam", metavar="WIDTH", type=int, help="print the best texts of a beam search instead"
+        "--beam",
+        metavar="WIDTH",
+        type=int,
+        help="print the best texts of a beam search instead of samples. WIDTH must be at least "
+        "--count, and the three options above are refused",
     )
-    seed_help = "draws the same texts again; with no pattern, each later text takes the next seed"
-    add_model_arguments(parser, seed_help=seed_help, temperature_flag="--source-temperature")
+    add_model_arguments(parser, temperature_flag="--source-temperature")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -98,7 +152,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> None:
-    """Whatever can be refused is refused before the model is loaded."""
+    """Refuses bad options before the model is loaded."""
     check_settings(arguments)
     whole_number("--count", arguments.count, least=1)
     whole_number("--max-symbols", arguments.max_symbols, least=0)
@@ -170,7 +224,7 @@ def _texts(
 
 
 def _characters(pieces: Iterable[Output], limit: float) -> Iterator[str]:
-    """Whole characters. One that the limit cuts short is left out; invalid bytes are U+FFFD."""
+    """Yields whole characters. Invalid bytes become U+FFFD, unless the limit cut them short."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     length = 0
     for piece in pieces:
@@ -184,7 +238,7 @@ def _characters(pieces: Iterable[Output], limit: float) -> Iterator[str]:
 
 
 def _write(text: str) -> None:
-    """In UTF-8, whatever the locale. A terminal would obey control characters, so it sees codes."""
+    """Writes UTF-8, whatever the locale. Escapes control characters, which a terminal would run."""
     if sys.stdout.isatty():
         text = "".join(
             f"\\x{ord(x):02x}" if unicodedata.category(x) == "Cc" and x not in "\n\t" else x

@@ -1,4 +1,18 @@
-"""Print each text's log probability and bits per byte, or compare the columns of a table."""
+"""Print each text's log probability and bits per byte, or compare the columns of a table.
+
+It reads texts as `fstlm surprisal` does, and writes a row for each, with these columns:
+
+- `text_id`, from 0.
+- `logprob_nats`: the log probability that the model's output is that of the text, and then ends.
+- `bytes`, `characters` and `words`: the UTF-8 bytes, code points and runs between ASCII whitespace
+  in the text as typed.
+- `bits_per_byte`, `bits_per_character` and `bits_per_word`: the text's bits divided by those
+  counts.
+
+A table keeps its rows, and gains those values for each --column, in columns such as
+`A_logprob_nats`. It refuses an empty column, and a table that already has a column that would be
+added.
+"""
 
 import argparse
 import sys
@@ -6,6 +20,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fstlm.cli.flags import add_sheet_argument, add_suffix_argument, add_table_group
 from fstlm.cli.grammar import Grammars, chosen_grammars
 from fstlm.cli.jobs import add_job_arguments, job_options
 from fstlm.cli.model import check_settings, planned_runs
@@ -31,39 +46,54 @@ from fstlm.scoring.totals import TextScorer, total
 from fstlm.strings import encode
 
 _FOR_TABLES = ("column", "group_by", "sheet", "suffix")
+_EPILOG = """
+With exactly two columns, it also counts how often the first is the likelier, overall and for each
+value of each --group-by. A pair with an empty cell is not counted. The counts go to standard error
+and into the record. With --total they are the output, with these columns:
+
+- `group_by` and `group`: the column and its value. Both are empty for the whole table.
+- `pairs`, `wins` and `ties`. A difference of at most 0.0001 nats is a tie, and not a win.
+- `share`, `share_low` and `share_high`: the share of wins and its 95% Wilson interval, which
+  assumes that the pairs are independent.
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EPILOG
     add_text_arguments(parser)
-    table = parser.add_argument_group("a table to score: CSV, TSV, xlsx or JSON Lines")
+    table = add_table_group(parser)
     table.add_argument(
         "--column",
         metavar="NAME",
         action="append",
-        help="one to score; with two, it also reports how often the first is the likelier",
+        help="read FILE as a table, and score this column; may be repeated",
     )
     table.add_argument(
         "--group-by",
         metavar="NAME",
         action="append",
-        help="report wins or totals for each value in this column too; may be repeated",
+        help="also report the wins or the totals for each value in this column; needs two columns "
+        "or --total, and may be repeated",
     )
-    table.add_argument("--sheet", metavar="NAME", help="a workbook's, if several have the column")
-    table.add_argument("--suffix", metavar="TEXT", help="ends each added column's name")
+    add_sheet_argument(table)
+    add_suffix_argument(table)
     parser.add_argument(
-        "--prefix", action="store_true", help="leave out the probability that a text ends there"
+        "--prefix",
+        action="store_true",
+        help="score each text as a prefix, without the probability that it ends there",
     )
     parser.add_argument(
         "--total",
         action="store_true",
-        help="write only the sum over the texts; with two columns, only the wins",
+        help="write only the number of texts, the sums and their ratios; for a table, those of "
+        "each column and group, or with two columns the wins",
     )
     add_job_arguments(parser)
 
 
 @dataclass(frozen=True)
 class _Texts:
-    """An item is a text's number, and the text."""
+    """Scores items that are each a text's number and the text."""
 
     scorer: TextScorer
 
@@ -75,7 +105,7 @@ class _Texts:
 
 
 class _Rows(_Texts):
-    """An item is a row's number, and its columns' names and texts."""
+    """Scores items that are each a row's number and its pairs of a column's name and a text."""
 
     def __call__(
         self, lm: LanguageModel, items: Iterable[Item], progress: Progress
@@ -84,7 +114,7 @@ class _Rows(_Texts):
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Whatever can be refused is refused before the model is loaded."""
+    # Whatever can be refused is refused before the model is loaded.
     check_settings(arguments)
     job_options(arguments)
     check_table_options(arguments, _FOR_TABLES, "--column sentence")

@@ -1,4 +1,4 @@
-"""Standard streams that are closed or full."""
+"""Handling standard streams that are closed or full."""
 
 import os
 import sys
@@ -7,7 +7,10 @@ from typing import Any, TextIO
 
 
 def reserve_descriptors() -> None:
-    """A file opened later would take the number of a closed stream, and get what is sent there."""
+    """Opens the null device in place of each closed standard stream.
+
+    Otherwise a file opened later would take the stream's number, and receive what is sent there.
+    """
     for descriptor in (0, 1, 2):
         try:
             os.fstat(descriptor)
@@ -18,13 +21,13 @@ def reserve_descriptors() -> None:
 
 
 def discard(stream: TextIO | None) -> None:
-    """Python would fail again at what is left in its buffer, as it exits."""
+    """Redirects a stream to the null device, or Python would fail again on flushing it at exit."""
     with suppress(OSError, AttributeError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # type: ignore[union-attr]
 
 
-class Forgiving:
-    """Standard error, which is never a reason to lose a result."""
+class ErrorIgnoringStream:
+    """Wraps standard error, so that a failed write to it does not stop the command."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

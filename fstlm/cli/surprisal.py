@@ -1,4 +1,17 @@
-"""Print each word's surprisal in bits, for texts or for a table's rows."""
+"""Print each word's surprisal in bits, for texts or for a table's rows.
+
+It reads a text from each line of FILE, or from --text, and writes a row for each word. The columns
+are `text_id` and `word_id` (both from 0), `word` and `surprisal_bits`. A word that the grammar
+deletes has an empty value.
+
+With --column it reads FILE as a table, and keeps its rows and cells. With --group-by, --one-text or
+--order-by, a row is part of a text and gains `surprisal_bits`. Otherwise each cell is a text, and
+its row is repeated for each word.
+
+It refuses a file with a table's extension if --column is missing, and a table that already has a
+column that would be added. But if `word` or `word_id` is taken, the new column is `scored_word` or
+`scored_word_id`.
+"""
 
 import argparse
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -6,6 +19,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, get_args
 
 from fstlm.automata.transducer import core_of
+from fstlm.cli.flags import (
+    add_plot_argument,
+    add_sheet_argument,
+    add_suffix_argument,
+    add_table_group,
+)
 from fstlm.cli.grammar import chosen_grammars
 from fstlm.cli.jobs import add_job_arguments, job_options
 from fstlm.cli.model import add_boundary_argument, check_settings, model_names
@@ -33,6 +52,20 @@ from fstlm.scoring.ordering import Ordering
 from fstlm.scoring.plots import LINE_WORDS, MAX_LINES, plot_surprisal
 
 _FOR_TABLES = ("column", "group_by", "one_text", "order_by", "context_column", "join", "sheet")
+_EPILOG = """
+A text file may be gzipped, and may have any line endings. Whitespace around a line is removed, and
+blank lines are skipped and not counted. The rest is scored as typed, with no Unicode normalisation.
+There is a warning for a no-break space (which does not separate words), invisible characters, text
+that is not in NFC, and tabs on every line.
+
+In TSV, a word with a quotation mark is quoted as in CSV, which R's read.delim and pandas' read_csv
+undo by default.
+
+--plot draws one model's surprisal by word, on one scale, in at most 20 lines of 40 words; it warns
+if there are more. A word with no value is grey, and an impossible word is a red triangle. PNG and
+PDF need an installed font with the words' letters, such as Noto Sans CJK for Chinese. SVG keeps the
+words as text.
+"""
 
 
 class _Input(NamedTuple):
@@ -41,73 +74,82 @@ class _Input(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EPILOG
     add_text_arguments(parser)
-    table = parser.add_argument_group("a table to score: CSV, TSV, xlsx or JSON Lines")
+    table = add_table_group(parser)
     table.add_argument(
-        "--column", metavar="NAME", help="the one to score; by itself, each cell is a text"
+        "--column", metavar="NAME", help="read FILE as a table, and score this column"
     )
     texts = table.add_mutually_exclusive_group()
     texts.add_argument(
         "--group-by",
         metavar="NAME",
         action="append",
-        help="rows that agree in this column make one text; may be repeated",
+        help="make one text of the rows that agree in this column; may be repeated (default: each "
+        "cell is a text)",
     )
     texts.add_argument(
-        "--one-text", action="store_true", default=None, help="all the rows make one text"
+        "--one-text", action="store_true", default=None, help="make one text of all the rows"
     )
     table.add_argument(
         "--order-by",
         metavar="NAME",
-        help="each row's position in its text; rows may then repeat, and come in any order",
+        help="the column with each row's position in its text; rows may then repeat and come in "
+        "any order. Without --group-by, all rows make one text (default: the table's order)",
     )
     table.add_argument(
-        "--context-column", metavar="NAME", help="comes before the text, and gets no rows"
+        "--context-column",
+        metavar="NAME",
+        help="a column of context that comes before the text, and gets no rows of its own",
     )
     table.add_argument(
         "--join",
         metavar="TEXT",
-        help='exactly what goes between rows, such as "" for Chinese (default: a space, but none '
-        "where punctuation attaches)",
+        help="put exactly this between the rows of a text, such as '' for Chinese (default: a "
+        "space, but none where punctuation attaches)",
     )
-    table.add_argument("--sheet", metavar="NAME", help="a workbook's, if several have the column")
+    add_sheet_argument(table)
 
     values = parser.add_argument_group("the values")
     values.add_argument(
         "--rows",
         choices=get_args(RowKind),
-        help="the words as typed, or the output's units, characters or named symbols (default: "
-        "words, but units after treebank where rows are not grouped)",
+        help="write a row for each word as typed, or for each unit, character or named symbol of "
+        "the grammar's output (default: words, but units after treebank unless rows are grouped)",
     )
     add_boundary_argument(values)
-    values.add_argument("--nats", action="store_true", help="in place of bits")
+    values.add_argument(
+        "--nats",
+        action="store_true",
+        help="give values in nats instead of bits, in columns such as `surprisal_nats`",
+    )
     values.add_argument(
         "--entropy",
         action="store_true",
-        help="add that of the next word, which takes longer; for characters or symbols, of the "
-        "next byte or symbol",
+        help="add the entropy of the next word and its standard error, which takes longer; for "
+        "rows of characters or symbols, the entropy of the next byte or symbol",
     )
     values.add_argument(
         "--spillover",
         metavar="N",
         type=int,
         default=0,
-        help="add the surprisal of each of the N rows before",
+        help="add the surprisal of each of the N previous rows, as `prev1_surprisal_bits` and so "
+        "on (default: %(default)s)",
     )
     values.add_argument(
         "--one-tokenization",
         action="store_true",
-        help="add the typed text's surprisal on the tokenizer's own path, with no grammar",
+        help="add `one_tokenization_bits`: the surprisal of the typed text under the tokenizer's "
+        "own tokenization, with no grammar",
     )
-    values.add_argument(
-        "--suffix", metavar="TEXT", default="", help="ends each added column's name"
-    )
-    values.add_argument("--plot", metavar="FILE", help="draw the surprisal, as .png, .svg or .pdf")
+    add_suffix_argument(values)
+    add_plot_argument(values)
     add_job_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Whatever can be refused is refused before the model is loaded."""
+    # Whatever can be refused is refused before the model is loaded.
     check_settings(arguments)
     job_options(arguments)
     _check_combination(arguments)
@@ -133,7 +175,7 @@ def run(arguments: argparse.Namespace) -> None:
     plot = _Plot(measures)
 
     def rows(model: str, results: Iterator[Scored]) -> Iterator[Cells]:
-        # Each once, however many rows share it.
+        # Each value is rounded once, however many rows share it.
         shown = ([[list(map(rounded, row)) for row in cell] for cell in x] for x in results)
         for entry, values in grouping.rows(shown):
             if arguments.column is not None or any(value is not None for value in values):
@@ -159,7 +201,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 @dataclass(frozen=True)
 class _Passages:
-    """An item is a `Passage`, and a result its values."""
+    """Scores items that are each a `Passage`. A result holds the passage's values."""
 
     measures: Measures
 
@@ -187,7 +229,7 @@ def _measures(arguments: argparse.Namespace) -> Measures:
         rows=arguments.rows or "words",
         grouped=bool(arguments.group_by or arguments.one_text or arguments.order_by),
         boundary=arguments.boundary,
-        suffix=arguments.suffix,
+        suffix=arguments.suffix or "",
         max_error=arguments.max_error,
         **{name: getattr(arguments, name) for name in names},
     )
@@ -234,7 +276,7 @@ def _table(arguments: argparse.Namespace, measures: Measures) -> _Input:
 
 
 class _Plot:
-    """Collects each text's words, a few more in all than a picture shows."""
+    """Collects the words to plot: a few more than fit, so that the picture can say it is cut."""
 
     def __init__(self, measures: Measures) -> None:
         names = list(measures.columns())

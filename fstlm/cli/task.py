@@ -1,4 +1,4 @@
-"""The part of a command that runs where the model is: here, or on each worker."""
+"""The part of a command that runs where the model is: in this process, or on each worker."""
 
 import argparse
 import gc
@@ -31,16 +31,16 @@ class Work(Protocol):
 
 @dataclass(frozen=True)
 class ModelTask:
-    """A result is the source's record, and then that of the work.
+    """Loads the models and runs the work. A result is a pair of the model's record and a value.
 
-    With several models an item is a model's number, and then that of the work. One model at a time
-    is in memory.
+    With several models, an item is a pair of a model's number and the work's own item. Only one
+    model at a time is in memory.
     """
 
-    arguments: str  # in JSON, those that choose the models and the grammars
+    arguments: str  # from `task_arguments`
     work: Work
-    files: str  # tells their versions apart, for a worker that outlives one job
-    opened: Grammars | None = field(default=None, compare=False)  # if it stays in this process
+    files: str  # identifies the files' versions, for a worker that outlives one job
+    opened: Grammars | None = field(default=None, compare=False)  # if it runs in this process
 
     def start(self) -> Handler:
         arguments = argparse.Namespace(**json.loads(self.arguments))
@@ -74,6 +74,7 @@ class ModelTask:
 
 
 def task_arguments(arguments: argparse.Namespace) -> str:
+    """Returns, as JSON, the arguments that choose the models and the grammars."""
     parser = argparse.ArgumentParser()
     add_model_arguments(parser)
     add_grammar_option(parser)

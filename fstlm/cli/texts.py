@@ -1,4 +1,4 @@
-"""What the commands that score texts share."""
+"""The options and inputs that the commands which score texts share."""
 
 import argparse
 import hashlib
@@ -6,28 +6,31 @@ from collections.abc import Sequence
 from typing import Any
 
 import fstlm
-from fstlm.cli.flags import flag
+from fstlm.cli.flags import add_encoding_argument, flag
 from fstlm.cli.grammar import add_grammar_option, grammar_files, grammar_settings
-from fstlm.cli.model import add_model_arguments, add_table_arguments, model_files, model_record
+from fstlm.cli.model import add_model_arguments, add_result_arguments, model_files, model_record
 from fstlm.corpus.reading import Table, check_text_column, is_table, read_table
 from fstlm.corpus.texts import read_texts
 
+FILE_HELP = "a file with a text on each line, or with --column a table; - is standard input"
+
 
 def add_text_arguments(parser: argparse.ArgumentParser) -> None:
-    file = "a text on each line, or with --column a table"
     given = parser.add_mutually_exclusive_group(required=True)
-    given.add_argument("file", metavar="FILE", nargs="?", help=f"{file}; - for standard input")
-    given.add_argument("--text", action="append", help="a text to score; may be repeated")
-    parser.add_argument(
-        "--encoding", metavar="NAME", help="FILE's, such as gb18030, if it is not recognised"
+    given.add_argument("file", metavar="FILE", nargs="?", help=FILE_HELP)
+    given.add_argument(
+        "--text",
+        action="append",
+        help="a text to score exactly as given, in place of FILE; may be repeated",
     )
+    add_encoding_argument(parser)
     add_grammar_option(parser)
     add_model_arguments(parser)
-    add_table_arguments(parser)
+    add_result_arguments(parser)
 
 
 def check_table_options(arguments: argparse.Namespace, names: Sequence[str], example: str) -> None:
-    """`names` are the options that need a table."""
+    """Refuses the options in `names` without a table, and a table without `--column`."""
     given = [name for name in names if getattr(arguments, name) is not None]
     if given and (arguments.file is None or arguments.column is None):
         raise fstlm.Error(
@@ -40,7 +43,7 @@ def check_table_options(arguments: argparse.Namespace, names: Sequence[str], exa
 
 
 def chosen_table(arguments: argparse.Namespace, columns: Sequence[str]) -> Table:
-    """`columns` hold the texts."""
+    """Reads the input table, and checks that `columns` hold texts."""
     first, *others = columns
     table = read_table(
         arguments.file, column=first, encoding=arguments.encoding, sheet=arguments.sheet
@@ -66,7 +69,7 @@ def input_files(arguments: argparse.Namespace) -> list[str]:
 
 
 def command_record(arguments: argparse.Namespace) -> dict[str, Any]:
-    """What the arguments say of how a table was made. A grammar's file is known by its SHA-256."""
+    """Returns the settings for a table's record. It identifies a grammar's file by its SHA-256."""
     digests = {}
     for path in grammar_files(arguments.grammar):
         with open(path, "rb") as file:

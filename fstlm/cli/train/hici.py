@@ -1,4 +1,12 @@
-"""Train a HiCI model, whose time is linear in the length: from scratch, or on a pretrained one."""
+"""Train a HiCI model, whose time is linear in the length: from scratch, or on a pretrained one.
+
+It reads CORPUS, and writes the model to DIR. With --base, that folder also holds the base model's
+weights.
+
+It refuses rows that are no longer than one segment, unless --prefix is none, and a model or a step
+that is estimated not to fit in memory. With --base it refuses --layers, --width, --tokenizer and
+--vocabulary, which the base model decides.
+"""
 
 import argparse
 import os
@@ -18,35 +26,69 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the model")
     origin = group.add_mutually_exclusive_group()
     origin.add_argument(
-        "--preset", choices=["tiny", "llama2-7b", "llama2-13b"], help="its size (default: tiny)"
+        "--preset",
+        choices=["tiny", "llama2-7b", "llama2-13b"],
+        help="the size of a new model with random weights (default: tiny)",
     )
-    origin.add_argument("--base", metavar="NAME", help="add HiCI and LoRA to a pretrained model")
-    group.add_argument("--layers", metavar="N", type=int, help="in place of the preset's")
-    group.add_argument("--width", metavar="N", type=int, help="in place of the preset's")
-    group.add_argument("--segment", metavar="N", type=int, help="tokens in a segment")
+    origin.add_argument(
+        "--base",
+        metavar="NAME",
+        help="add HiCI and LoRA to this pretrained Llama, Mistral, Qwen2 or Qwen3 model, given by "
+        "its Hugging Face name or folder",
+    )
+    group.add_argument(
+        "--layers",
+        metavar="N",
+        type=int,
+        help="the number of layers (default: 2 for tiny, 32 for llama2-7b, 40 for llama2-13b)",
+    )
+    group.add_argument(
+        "--width",
+        metavar="N",
+        type=int,
+        help="the width of the hidden states (default: 64 for tiny, 4096 for llama2-7b, 5120 for "
+        "llama2-13b)",
+    )
+    group.add_argument(
+        "--segment",
+        metavar="N",
+        type=int,
+        help="the tokens in a segment (default: 32 for tiny, 2048 for the other presets, 256 with "
+        "--base)",
+    )
     group.add_argument(
         "--form",
         choices=["gated", "shifted", "cumulative", "whole"],
-        help="all but the first are as published; the last two see the future (default: gated)",
+        help="gated is our form, in which a token also sees the previous segment and the text's "
+        "first token. The others are as published. In cumulative and whole, a token sees "
+        "summaries of later tokens, so the model cannot score or sample (default: gated)",
     )
     group.add_argument(
         "--prefix",
         choices=["both", "local", "global", "none"],
-        help="the summaries that a segment sees (default: both)",
+        help="which summaries a segment sees (default: both)",
     )
     group.add_argument(
         "--positions",
         choices=["text", "segment"],
-        help="where they count from in a published form (default: segment if tiny, else text)",
+        help="in a published form, whether positions count through the text or restart in each "
+        "segment (default: segment for tiny, and otherwise text)",
     )
     group.add_argument(
         "--interpolation",
         metavar="F",
         type=float,
-        help="divide positions by F (default: 1; in a published form, enough to fit --length)",
+        help="divide positions by F, which is at least 1 (default: 1; with --base in a published "
+        "form, the least whole number that fits a row's positions into the base model's window)",
     )
-    loop.add_corpus_arguments(parser)
-    loop.add_loop_arguments(parser)
+    loop.add_corpus_arguments(
+        parser, length="four segments", vocabulary="1024 for tiny, 32000 for the other presets"
+    )
+    loop.add_loop_arguments(
+        parser,
+        batch_size="8 for tiny, and otherwise 1",
+        rate="0.003 for tiny, 0.0003 for the other presets, a constant 0.00002 with --base",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""What the neural kinds share: the options of the loop, and reading a corpus."""
+"""What the neural models' commands share: the options of training, and reading a corpus."""
 
 import argparse
 import os
@@ -6,7 +6,8 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from fstlm.corpus.decoding import open_text
+from fstlm.cli.flags import add_encoding_argument
+from fstlm.corpus.texts import read_lines
 from fstlm.errors import Error
 
 if TYPE_CHECKING:
@@ -14,41 +15,94 @@ if TYPE_CHECKING:
     from fstlm.neural.model import NeuralModel
     from fstlm.neural.training import Schedule
 
+_EPILOG = """
+The corpus is held in memory, and whitespace at the ends of its lines is removed. Text that spells a
+special token is ordinary text. Training is in float32 on one device. About ten times in a run, it
+reports the training loss and the held-out loss, in nats a token.
 
-def add_loop_arguments(parser: argparse.ArgumentParser) -> None:
+DIR is written every minute, at the end and on Ctrl-C. A folder that already holds a model is
+refused without --resume or --overwrite.
+"""
+
+
+def add_loop_arguments(parser: argparse.ArgumentParser, batch_size: str, rate: str) -> None:
+    """Adds the options of the training loop. `batch_size` and `rate` describe their defaults."""
+    parser.epilog = _EPILOG
     group = parser.add_argument_group("training")
-    group.add_argument("--steps", metavar="N", type=int, required=True, help="updates in all")
-    group.add_argument("--batch-size", metavar="N", type=int, help="rows in a step")
-    group.add_argument("--learning-rate", metavar="R", type=float, help="at its peak")
-    group.add_argument("--seed", metavar="N", type=int, default=0, help="(default: 0)")
-    group.add_argument("--device", help="as in PyTorch (default: a GPU if there is one)")
+    group.add_argument(
+        "--steps",
+        metavar="N",
+        type=int,
+        required=True,
+        help="the total number of updates, including those of a run that is resumed (required)",
+    )
+    group.add_argument(
+        "--batch-size", metavar="N", type=int, help=f"the rows in a step (default: {batch_size})"
+    )
+    group.add_argument(
+        "--learning-rate", metavar="R", type=float, help=f"the peak learning rate (default: {rate})"
+    )
+    group.add_argument(
+        "--seed",
+        metavar="N",
+        type=int,
+        default=0,
+        help="the seed of the initial weights, the rows and dropout (default: %(default)s)",
+    )
+    group.add_argument(
+        "--device", help="a PyTorch device, such as cpu or cuda:1 (default: a GPU if there is one)"
+    )
     again = group.add_mutually_exclusive_group()
-    again.add_argument("--resume", action="store_true", help="go on with the run in DIR")
+    again.add_argument(
+        "--resume",
+        action="store_true",
+        help="continue the run in DIR, or start one if there is none. --steps may change, but "
+        "other data, tokens or settings are refused",
+    )
     again.add_argument("--overwrite", action="store_true", help="replace the model in DIR")
 
 
-def add_corpus_arguments(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
-    about = "plain text; - for standard input"
+def add_corpus_arguments(
+    parser: argparse.ArgumentParser, length: str, vocabulary: str, *, optional: bool = False
+) -> None:
+    """Adds the corpus and its options. `length` and `vocabulary` describe their defaults."""
+    about = "a file of plain text to train on; - is standard input"
     parser.add_argument("corpus", metavar="CORPUS", nargs="?" if optional else None, help=about)
     group = parser.add_argument_group("the corpus and its tokens")
     group.add_argument(
         "--texts",
         choices=["lines", "paragraphs", "file"],
         default="lines",
-        help="what counts as one text (default: %(default)s)",
+        help="what counts as one text. Blank lines separate paragraphs, whose lines are joined by "
+        "spaces (default: %(default)s)",
     )
-    group.add_argument("--encoding", help="of the files (default: UTF-8, or as a BOM says)")
+    add_encoding_argument(group)
     group.add_argument(
-        "--held-out", metavar="FILE", help="to measure on (default: the last 5%% of CORPUS)"
+        "--held-out",
+        metavar="FILE",
+        help="the texts on which to measure the loss (default: the last 5%% of CORPUS, which is "
+        "then not trained on)",
     )
-    group.add_argument("--length", metavar="N", type=int, help="tokens in a row")
+    group.add_argument(
+        "--length", metavar="N", type=int, help=f"the tokens in a training row (default: {length})"
+    )
     tokens = group.add_mutually_exclusive_group()
-    tokens.add_argument("--tokenizer", metavar="NAME", help="use a Hugging Face model's")
-    tokens.add_argument("--vocabulary", metavar="N", type=int, help="learn N tokens of BPE")
+    tokens.add_argument(
+        "--tokenizer",
+        metavar="NAME",
+        help="use the tokenizer of this Hugging Face model or folder (default: learn one)",
+    )
+    tokens.add_argument(
+        "--vocabulary",
+        metavar="N",
+        type=int,
+        help="learn a byte-level BPE tokenizer of at most N tokens; 257 gives single bytes "
+        f"(default: {vocabulary})",
+    )
 
 
 def chosen_schedule(arguments: argparse.Namespace, **defaults: Any) -> "Schedule":
-    """Call it first: it refuses bad options and folders before anything slow is done."""
+    """Returns the schedule. Call it first, to refuse bad options and folders before slow work."""
     from fstlm.neural.training import Schedule, check_output
     from fstlm.sources.placement import chosen_device
 
@@ -68,7 +122,7 @@ def chosen_schedule(arguments: argparse.Namespace, **defaults: Any) -> "Schedule
 
 
 def chosen_texts(arguments: argparse.Namespace) -> tuple[list[str], list[str]]:
-    """To train on, and held out."""
+    """Returns the texts to train on, and the held-out texts."""
     from fstlm.neural.data import split_texts
 
     texts = _read(arguments.corpus, arguments)
@@ -78,7 +132,7 @@ def chosen_texts(arguments: argparse.Namespace) -> tuple[list[str], list[str]]:
 
 
 def chosen_tokenizer(arguments: argparse.Namespace, texts: list[str], size: int) -> Any:
-    """`size` is the vocabulary to learn if the options name none."""
+    """Borrows or learns a tokenizer. `size` is the default of `--vocabulary`."""
     from fstlm.neural.tokenizers import borrow_tokenizer, learn_tokenizer
 
     if arguments.tokenizer is not None:
@@ -102,9 +156,7 @@ def run_loop(
 
 
 def _read(path: str, arguments: argparse.Namespace) -> list[str]:
-    lines = [line.strip() for line in open_text(path, arguments.encoding).lines()]
-    if not any(lines):
-        raise Error(f"{path!r} has no text")
+    lines = read_lines(path, arguments.encoding)
     if arguments.texts == "lines":
         return list(filter(None, lines))
     whole = "\n".join(lines).strip()

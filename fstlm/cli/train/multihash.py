@@ -1,4 +1,11 @@
-"""Train a MultiHashFormer, whose tokens are hashed; or add tokens to one, and train it further."""
+"""Train a MultiHashFormer, whose tokens are hashed; or add tokens to one, and train it further.
+
+It reads CORPUS, and writes the model to DIR. With --from it trains an existing model further. New
+tokens then come from --add-tokens, or from a --tokenizer that keeps every old id.
+
+With --from it refuses the options for a new model, a --length above the model's own, and the same
+folder as the output. It also refuses a model or a batch that is estimated not to fit in memory.
+"""
 
 import argparse
 import os
@@ -14,38 +21,58 @@ if TYPE_CHECKING:
     from fstlm.neural.multihash import MultiHashFormer, Shape
 
 _TOKENS, _PRESET_TOKENS = 2048, 32768
-_WIDE_RATE = 3e-4  # the loop's own suits only small models
+_WIDE_RATE = 3e-4  # the loop's default rate suits only small models
 _SMALL_WIDTH = 256
 _SIZES = {
-    "hashes": "hash ids in a token's signature",
-    "buckets": "of each hash",
-    "layers": "of the backbone",
-    "width": "of the embeddings and the backbone",
-    "feed_forward": "the width inside a layer",
-    "heads": "of attention",
-    "kv_heads": "heads of keys and values",
+    "hashes": "the hash functions, each of which gives a token one bucket (default: 3)",
+    "buckets": "the buckets of each hash function (default: 256)",
+    "layers": "the number of layers (default: 2)",
+    "width": "the width of the embeddings and the hidden states (default: 96)",
+    "feed_forward": "the width inside a feed-forward layer (default: 256)",
+    "heads": "the attention heads in a layer (default: 4)",
+    "kv_heads": "the heads of keys and values in a layer (default: 2)",
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    loop.add_corpus_arguments(parser)
-    loop.add_loop_arguments(parser)
-    new = parser.add_argument_group("a new model (default: a small one)")
+    loop.add_corpus_arguments(
+        parser,
+        length="128, 2048 with --preset, or the model's own with --from",
+        vocabulary=f"{_TOKENS}, or {_PRESET_TOKENS} with --preset",
+    )
+    loop.add_loop_arguments(
+        parser, batch_size="8", rate=f"0.003, or {_WIDE_RATE} above a width of {_SMALL_WIDTH}"
+    )
+    new = parser.add_argument_group("a new model")
     new.add_argument(
-        "--preset", metavar="NAME", help="the paper's: 100m, 1b or 3b, then -h4b16k or -h3b10k"
+        "--preset",
+        metavar="NAME",
+        help="use the paper's sizes instead of the defaults below: 100m, 1b or 3b, followed by "
+        "-h4b16k or -h3b10k, as in 100m-h4b16k. Other options override it",
     )
     new.add_argument(
-        "--form", choices=["chain", "published"], help="our decoder (the default), or the paper's"
+        "--form",
+        choices=["chain", "published"],
+        help="chain is our decoder, which predicts each bucket given the earlier ones; published "
+        "is the paper's (default: chain)",
     )
     for name, about in _SIZES.items():
         new.add_argument(flag(name), metavar="N", type=int, help=about)
     further = parser.add_argument_group("further training")
-    further.add_argument("--from", dest="base", metavar="DIR", help="start from this model")
     further.add_argument(
-        "--add-tokens", metavar="N", type=int, help="learn N more tokens from CORPUS"
+        "--from", dest="base", metavar="DIR", help="start from the model in this folder"
     )
     further.add_argument(
-        "--all-layers", action="store_true", help="(default: only the first two and the last two)"
+        "--add-tokens",
+        metavar="N",
+        type=int,
+        help="learn up to N more tokens from CORPUS, which adds no parameters (default: none)",
+    )
+    further.add_argument(
+        "--all-layers",
+        action="store_true",
+        help="train every layer of the backbone (default: only the first two, the last two and "
+        "the final norm)",
     )
 
 

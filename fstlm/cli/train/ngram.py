@@ -1,4 +1,14 @@
-"""Fit a Witten-Bell n-gram model of bytes to text, or of letters to FASTA."""
+"""Fit a Witten-Bell n-gram model of bytes to text, or of letters to FASTA.
+
+In a text file, each line that is not blank is a text, without the whitespace around it. The
+alphabet is every byte, so that the model can score any text. In FASTA, each record's sequence is a
+text, in upper case, and the alphabet is the letters that occur. The command reports which format it
+read, and refuses a file that is only partly FASTA unless --format is given.
+
+DIR must be new, empty, or the folder of an earlier n-gram model. That model is replaced in one
+step, so an interrupted run leaves it intact, and other files stay. Loading the folder needs no
+torch.
+"""
 
 import argparse
 import sys
@@ -13,13 +23,22 @@ from fstlm.storage import check_folder
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", metavar="FILE", help="a text on each line, or FASTA; - for standard input"
+        "file",
+        metavar="FILE",
+        help="a file with a text on each line, or FASTA; - is standard input",
     )
-    parser.add_argument("--order", metavar="K", type=int, required=True, help="2 is a bigram model")
+    parser.add_argument(
+        "--order",
+        metavar="K",
+        type=int,
+        required=True,
+        help=f"the length of the n-grams, from 1 to {MAX_ORDER}; 2 is a bigram model (required)",
+    )
     parser.add_argument(
         "--format",
         choices=["text", "fasta"],
-        help="how to read FILE (default: as FASTA if it starts with a >header)",
+        help="how to read FILE (default: as FASTA if it starts with a `>` header, and otherwise "
+        "as text)",
     )
 
 
@@ -41,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _sequences(lines: list[str], path: str, form: str | None) -> list[str] | None:
-    """None if the file is text."""
+    """Returns the sequences of a FASTA file, or None if the file is text."""
     if form == "text" or not (form or is_fasta(lines) or resembles_fasta(lines)):
         return None
     try:

@@ -1,4 +1,12 @@
-"""Train a model that marks each number with its value, on generated arithmetic or on text."""
+"""Train a model that marks each number with its value, on generated arithmetic or on text.
+
+It reads CORPUS, or without one generates arithmetic tasks, and writes the model to DIR. On those
+tasks, a new model's tokens are bytes.
+
+It refuses options that would have no effect, such as --task with a CORPUS or --width with --model.
+With its markers, a row of a corpus may need twice --length positions, and it refuses a model that
+has fewer.
+"""
 
 import argparse
 import os
@@ -20,29 +28,60 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--form",
         choices=["closing", "published"],
-        help="whether the marker follows a number, or precedes it (default: closing)",
+        help="closing is our form, in which the marker follows its number; in the published form "
+        "it precedes it (default: closing)",
     )
-    group.add_argument("--encoder", choices=["gru", "mlp"], default="gru", help="(default: gru)")
     group.add_argument(
-        "--max-digits", metavar="N", type=int, help="in each part of a number, for the MLP"
+        "--encoder",
+        choices=["gru", "mlp"],
+        default="gru",
+        help="the network that embeds a number's value: gru takes numbers of any length, and mlp "
+        "a fixed number of digits (default: %(default)s)",
+    )
+    group.add_argument(
+        "--max-digits",
+        metavar="N",
+        type=int,
+        help="with --encoder mlp, the most digits in each part of a number; a longer number is an "
+        "error (default: 16, or more if the tasks need it)",
     )
     group.add_argument(
         "--alignment",
         metavar="W",
         type=float,
         default=1.0,
-        help="the weight of the cosine distance in the published form's loss (default: 1)",
+        help="the weight of the cosine distance in the published form's loss; any value other "
+        "than 1 selects that form (default: 1)",
     )
-    group.add_argument("--model", metavar="NAME", help="wrap this pretrained decoder-only model")
-    group.add_argument("--width", metavar="N", type=int, help="of a new model (default: 64)")
-    group.add_argument("--layers", metavar="N", type=int, help="of a new model (default: 2)")
+    group.add_argument(
+        "--model",
+        metavar="NAME",
+        help="start from this pretrained decoder-only model, given by its Hugging Face name or "
+        "folder (default: a new model with Llama's architecture)",
+    )
+    group.add_argument(
+        "--width", metavar="N", type=int, help="the width of a new model (default: 64)"
+    )
+    group.add_argument(
+        "--layers", metavar="N", type=int, help="the number of layers of a new model (default: 2)"
+    )
     group = parser.add_argument_group("generated tasks, when there is no CORPUS")
     group.add_argument(
-        "--task", metavar="NAME", action="append", help="such as add or max/float (default: all)"
+        "--task",
+        metavar="NAME",
+        action="append",
+        help="an operation such as add, or one form of it such as max/float; may be repeated "
+        "(default: all)",
     )
-    group.add_argument("--digits", metavar="N", type=int, help="of an operand (default: 4)")
-    loop.add_corpus_arguments(parser, optional=True)
-    loop.add_loop_arguments(parser)
+    group.add_argument(
+        "--digits", metavar="N", type=int, help="the most digits of an operand (default: 4)"
+    )
+    loop.add_corpus_arguments(parser, length="128", vocabulary=str(_VOCABULARY), optional=True)
+    loop.add_loop_arguments(
+        parser,
+        batch_size="32 for a new model on generated tasks, and otherwise 8",
+        rate="0.003, or 0.0001 with --model",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
