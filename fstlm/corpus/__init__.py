@@ -1,1 +1,1 @@
-"""Users' files in, result tables out."""
+"""Reading users' files, writing tables of results, and running long jobs."""

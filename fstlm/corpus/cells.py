@@ -18,9 +18,9 @@ class TableRow(NamedTuple):
 class Spelled:
     """A number that remembers how its file wrote it."""
 
-    typed: str  # loses nothing: 1.10, 007
-    shown: str  # may be rounded: 33%
-    number_format: str | None  # a workbook's
+    typed: str  # exact, as in 1.10 or 007
+    shown: str  # may be rounded, as in 33%
+    number_format: str | None  # only in a workbook
 
 
 class _Int(Spelled, int):
@@ -48,19 +48,19 @@ class Failure(str):
 
 
 def cell_text(cell: object) -> str:
-    """What to score: a number as shown, without the spaces around it, and "" if empty."""
+    """Returns the text to score: a number as shown, no surrounding spaces, and "" if empty."""
     return cell.shown if isinstance(cell, Spelled) else as_text(cell).strip()
 
 
 def cell_key(cell: object) -> str:
-    """What to group by. A workbook's format may show different numbers alike."""
+    """Returns the value to group by. A workbook's format may show different numbers alike."""
     if isinstance(cell, Spelled) and cell.number_format and not cell.typed.isdigit():
         return f"{cell:.15g}"  # the digits that a spreadsheet compares
     return cell.typed if isinstance(cell, Spelled) else cell_text(cell)
 
 
 def as_text(cell: object) -> str:
-    """The cell in a format that has only text."""
+    """Returns a cell as it is written in a format that has only text, such as CSV."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, Spelled):
@@ -81,5 +81,5 @@ def is_blank(row: TableRow) -> bool:
 
 
 def extent(cells: Sequence[object]) -> int:
-    """How many cells there are, up to the last that is not empty."""
+    """Counts the cells up to the last one that is not empty."""
     return next((i for i in range(len(cells), 0, -1) if cell_text(cells[i - 1])), 0)

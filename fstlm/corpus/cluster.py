@@ -24,7 +24,7 @@ _THREADS = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON
 
 @contextmanager
 def connect(options: JobOptions) -> Iterator[Any]:
-    """A Dask client."""
+    """Yields a Dask client, after starting a local cluster if the options ask for workers."""
     with ExitStack() as stack:
         stack.enter_context(_quiet())
         address = options.scheduler
@@ -32,12 +32,12 @@ def connect(options: JobOptions) -> Iterator[Any]:
             address = stack.enter_context(_local_cluster(options.workers)).scheduler_address
         try:
             with warnings.catch_warnings():
-                # A table of every package that differs. The workers check fstlm's own version.
+                # Dask would list every package that differs. The workers check fstlm's version.
                 warnings.simplefilter("ignore", distributed.versions.VersionMismatchWarning)
                 client: Any = distributed.Client(
                     address, timeout=CONNECT_SECONDS, set_as_default=False
                 )
-        except Exception as error:  # of many kinds, by the protocol and what answers
+        except Exception as error:  # its type depends on the protocol and on what answers
             raise Error(
                 f"cannot reach a Dask scheduler at {address} ({summary(error)}); check the "
                 "address, and that the scheduler is running"
@@ -62,7 +62,7 @@ def _local_cluster(workers: int) -> Iterator[Any]:
     }
     with dask.config.set(settings), _environment_restored():
         try:
-            cluster: Any = _deaf_to_interrupts(
+            cluster: Any = _start_with_sigint_blocked(
                 distributed.LocalCluster,
                 n_workers=workers,
                 threads_per_worker=1,
@@ -82,8 +82,8 @@ def _local_cluster(workers: int) -> Iterator[Any]:
                 cluster.close(timeout=10)
 
 
-def _deaf_to_interrupts(start: Callable[..., Any], **keywords: Any) -> Any:
-    """A terminal sends Ctrl-C to the workers too, and each would print a traceback.
+def _start_with_sigint_blocked(start: Callable[..., Any], **keywords: Any) -> Any:
+    """Starts the workers so that they ignore Ctrl-C, at which each would print a traceback.
 
     Threads and processes inherit blocked signals, so this also covers workers that restart.
     """
@@ -99,7 +99,7 @@ def _deaf_to_interrupts(start: Callable[..., Any], **keywords: Any) -> Any:
 
 @contextmanager
 def _environment_restored() -> Iterator[None]:
-    """Dask sets the workers' variables in this process, for them to inherit."""
+    """Removes the variables that Dask sets in this process for its workers to inherit."""
     unset = [name for name in [*_THREADS, "PYTHONHASHSEED"] if name not in os.environ]
     try:
         yield
@@ -110,7 +110,7 @@ def _environment_restored() -> Iterator[None]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Dask logs tracebacks for what the job recovers from, or reports in a line."""
+    """Silences Dask's tracebacks. The job recovers from those errors, or reports them in a line."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

@@ -1,4 +1,4 @@
-"""Turning a user's file into lines of text. Every reader of text comes through here."""
+"""Turning a user's file into lines of text. Every reader of text files uses this module."""
 
 import codecs
 import gzip
@@ -42,8 +42,9 @@ _NOT_TEXT = {
 _UNDECODED = re.compile(r"[^\s,;]{0,20}[\udc80-\udcff][^\s,;]{0,20}")
 # Windows-1252 can be UTF-8 by chance, as the end of „Spaß“ is, but seldom in these ways.
 _DECODED = re.compile(r"[\xa0-\u017f\u2000-\u20cf]|[^\0-\x7f\udc80-\udcff]{2}")
-# Another script, read as Windows-1252, or a byte that it leaves undefined. At no threshold does
-# charset_normalizer both read a list of French or Finnish words and refuse a table of Russian ones.
+# Matches another script that was read as Windows-1252, or a byte that is undefined there.
+# charset_normalizer has no threshold at which it both reads a list of French or Finnish words and
+# refuses a table of Russian ones.
 _NOT_WESTERN = re.compile(r"[^\0-\x7f\xa0«»‘’“”„…–—•]{4}|[\udc80-\udcff]")
 
 
@@ -76,7 +77,11 @@ class TextFile:
                 raise Error(f"{self.path!r} changed while it was in use; run this again")
 
     def settle_encoding(self, encoding: str | None = None, *, table: bool = False) -> None:
-        """That of a byte-order mark, or the caller's, or UTF-8, or else perhaps Windows-1252."""
+        """Chooses the encoding, and refuses a file that is not text in it.
+
+        A byte-order mark decides first, and then `encoding`. The default is UTF-8, or Windows-1252
+        with a warning if only that fits. `table` adapts the advice in the messages.
+        """
         start = self.start()
         formats = ".xlsx with no password, or as CSV" if table else "UTF-8 text"
         option = ", or name its encoding with --encoding" if table else ""
@@ -98,7 +103,7 @@ class TextFile:
         if not word:
             return
         data = word.encode("utf-8", "surrogateescape")
-        # Some UTF-8 among other bytes is two files joined, which no one encoding reads.
+        # UTF-8 among other bytes means that two files were joined, which no one encoding reads.
         if named or decoded or any(map(_NOT_WESTERN.search, self._blocks("cp1252"))):
             byte = next(ord(c) - 0xDC00 for c in word if "\udc80" <= c <= "\udcff")
             raise Error(
@@ -114,7 +119,7 @@ class TextFile:
         )
 
     def lines(self, limit: int = MAX_BYTES) -> Iterator[str]:
-        """With their line endings as they are."""
+        """Yields the lines, with their line endings unchanged."""
         with self._open() as file, io.TextIOWrapper(file, self.encoding, newline="") as text:
             for number, line in enumerate(iter(partial(text.readline, limit + 1), ""), 1):
                 if len(line) > limit:
@@ -126,7 +131,10 @@ class TextFile:
                 yield line.lstrip("\ufeff")
 
     def _first_undecoded(self) -> tuple[int, str, bool]:
-        """The first word that does not decode and its line, and whether others beyond ASCII do."""
+        """Finds the first word that does not decode.
+
+        Returns its line, the word, and whether any other text beyond ASCII does decode.
+        """
         line, word, decoded = 1, "", False
         for block in self._blocks(self.encoding):
             if "\0" in block:

@@ -38,6 +38,8 @@ class _Misquoted(Error):
 
 @dataclass(frozen=True)
 class Dialect:
+    """One way to read a file: its delimiter, its quoting, and the lines to skip first."""
+
     file: TextFile
     delimiter: str
     quoting: _Quoting = _Quoting.DOUBLED
@@ -47,7 +49,7 @@ class Dialect:
         return (row for row, _ in self.records())
 
     def records(self, *, strict: bool = True) -> Iterator[tuple[TableRow, list[str]]]:
-        """Each row that is not blank, with the lines that it came from."""
+        """Yields each row that is not blank, with the lines that it came from."""
         taken: list[str] = []
 
         def lines() -> Iterator[str]:
@@ -84,7 +86,7 @@ class Dialect:
 
 @dataclass
 class _Survey:
-    """What one way of reading gives. The numbers are the first rows of each kind, or 0."""
+    """What reading a file in one dialect shows. Each number is the first row of its kind, or 0."""
 
     failure: _Misquoted | None = None
     even: bool = True  # all rows are as wide as the first
@@ -92,7 +94,7 @@ class _Survey:
     doubled: int = 0  # a quoted cell holds a doubled quotation mark, or nothing
     enclosed: int = 0  # a quoted cell holds the delimiter
     joined: int = 0  # a cell spans lines
-    swallowed: int = 0  # and each of those lines is as wide as a whole row
+    merged_rows: int = 0  # and each of those lines is as wide as a whole row
     stray: int = 0  # a quotation mark is in a cell that is not quoted
     spaced: int = 0  # a quotation mark follows the spaces that start a cell
     needless: int = 0  # a cell is quoted that no program would quote alone
@@ -100,7 +102,10 @@ class _Survey:
 
 
 def read_delimited(file: TextFile, column: str, usual: str) -> tuple[TableRow, int, Dialect]:
-    """The header, how many rows of title are above it, and what gives the rows from it on."""
+    """Returns the header, the number of title rows above it, and the dialect to read on with.
+
+    `usual` is the delimiter to try first.
+    """
     declared = _DECLARED.fullmatch(next(file.lines(MAX_LINE), ""))
     delimiters = [declared[1]] if declared else list(dict.fromkeys(usual + ",\t;|"))
     dialects = [
@@ -147,8 +152,8 @@ def _quoting(dialect: Dialect, header: TableRow) -> _Quoting:
             return _Quoting.SPACED
     if standard.quoted_header or standard.doubled:  # a program wrote this
         if not standard.failure:
-            doubt = 0 if standard.quoted_header else standard.swallowed
-            return _doubting(dialect, _Quoting.DOUBLED, doubt)
+            doubt = 0 if standard.quoted_header else standard.merged_rows
+            return _warn_if_in_doubt(dialect, _Quoting.DOUBLED, doubt)
         if (
             standard.quoted_header
             and not _survey(replace(dialect, quoting=_Quoting.ESCAPED)).failure
@@ -159,11 +164,11 @@ def _quoting(dialect: Dialect, header: TableRow) -> _Quoting:
         return _Quoting.DOUBLED
     bare = _survey(replace(dialect, quoting=_Quoting.BARE))
     if dialect.delimiter == "\t":
-        return _doubting(dialect, *_tsv_quoting(standard, bare, len(header.cells)))
-    return _doubting(dialect, *_csv_quoting(standard, bare))
+        return _warn_if_in_doubt(dialect, *_tsv_quoting(standard, bare, len(header.cells)))
+    return _warn_if_in_doubt(dialect, *_csv_quoting(standard, bare))
 
 
-def _doubting(dialect: Dialect, quoting: _Quoting, doubt: int) -> _Quoting:
+def _warn_if_in_doubt(dialect: Dialect, quoting: _Quoting, doubt: int) -> _Quoting:
     if doubt:
         warnings.warn(
             f"the quotation marks in row {doubt} of {dialect.file.path!r} are read as "
@@ -175,24 +180,24 @@ def _doubting(dialect: Dialect, quoting: _Quoting, doubt: int) -> _Quoting:
 
 
 def _csv_quoting(standard: _Survey, bare: _Survey) -> tuple[_Quoting, int]:
-    """The reading, and a row that leaves it in doubt. In CSV, quoting is the rule."""
+    """Returns the quoting and a row that leaves it in doubt, or 0. CSV is quoted by default."""
     if not standard.failure:
         # "Go in one row and home." in a later one look like a cell that spans lines.
-        return _Quoting.DOUBLED, standard.joined if bare.even else standard.swallowed
+        return _Quoting.DOUBLED, standard.joined if bare.even else standard.merged_rows
     if not bare.even:
         raise standard.failure
     return _Quoting.BARE, bare.quoted
 
 
 def _tsv_quoting(standard: _Survey, bare: _Survey, width: int) -> tuple[_Quoting, int]:
-    """The reading, and a row that leaves it in doubt. In TSV, quoting needs evidence."""
+    """Returns the quoting and a row that leaves it in doubt, or 0. TSV is unquoted by default."""
     if standard.failure:
         return _Quoting.BARE, 0
     if standard.joined or standard.enclosed:
         if bare.even:
             return _Quoting.BARE, standard.joined if width == 1 else 0
-        if standard.swallowed:  # a short row elsewhere is no reason to merge these
-            return _Quoting.BARE, standard.swallowed
+        if standard.merged_rows:  # a short row elsewhere is no reason to merge these
+            return _Quoting.BARE, standard.merged_rows
         sure = standard.even and not (standard.joined and standard.enclosed)
         return _Quoting.DOUBLED, 0 if sure else standard.enclosed or standard.joined
     if standard.stray:
@@ -219,7 +224,7 @@ def _survey(dialect: Dialect) -> _Survey:
             for kind, present in {
                 "quoted": inside or dialect.quoting is _Quoting.BARE,
                 "joined": len(lines) > 1,
-                "swallowed": len(lines) > 1
+                "merged_rows": len(lines) > 1
                 and all(line.count(dialect.delimiter) == width - 1 > 0 for line in lines),
                 "doubled": any('"' in cell or not cell for cell in inside),
                 "enclosed": any(dialect.delimiter in cell for cell in inside),
@@ -237,7 +242,7 @@ def _survey(dialect: Dialect) -> _Survey:
 def write_delimited(
     file: IO[bytes], columns: Sequence[str], rows: Iterable[Sequence[object]], delimiter: str
 ) -> None:
-    """UTF-8, quoted as R and pandas read it by default. In CSV, no cell is a formula."""
+    """Writes UTF-8, quoted as R and pandas expect. In CSV, it escapes cells that are formulas."""
     # With CRLF the writer quotes a cell that has either character. The lines then end in LF.
     sink = SimpleNamespace(write=lambda line: file.write(_encoded(line[:-2] + "\n")))
     writer = csv.writer(sink, delimiter=delimiter, lineterminator="\r\n")

@@ -8,7 +8,7 @@ from fstlm.errors import Error
 
 
 def read_dictionary(path: str) -> dict[str, str]:
-    """Cells may be quoted as a spreadsheet does. Whitespace around them is dropped."""
+    """Reads the entries. Cells may be quoted as in a spreadsheet, and are stripped."""
     entries: dict[str, str] = {}
     for number, line in enumerate(open_text(path).lines(), 1):
         where = f"line {number} of {path!r}"
@@ -30,7 +30,7 @@ def read_dictionary(path: str) -> dict[str, str]:
             raise Error(f"{where} gives {key!r:.60} a second value, {value!r:.60}; keep one")
     if not entries:
         raise Error(f"{path!r} has no entries")
-    # Which way a file spells é is its editor's choice, and its author cannot see it.
+    # Both forms of é are keys, since the author cannot see which one the editor has written.
     forms = {
         unicodedata.normalize(form, k): v for k, v in entries.items() for form in ("NFC", "NFD")
     }

@@ -1,7 +1,7 @@
-"""Handing texts to a cluster, as a future for each batch.
+"""Sending texts to a Dask cluster, with a future for each batch.
 
-Dask chooses the workers, and runs a batch again if its worker dies. No more batches are out than
-there are workers, since each worker has one model.
+Dask chooses the workers, and runs a batch again if its worker dies. No more batches run at once
+than there are workers, since each worker has one model.
 """
 
 import json
@@ -24,12 +24,15 @@ from fstlm.errors import Error, LimitError, summary
 WORKER_SECONDS = 300.0  # how long to wait for a worker to join, or to go on after a pause
 _BATCH_SIZE = 2000  # bytes: enough to fill forward passes, and little to lose
 _BATCH_ITEMS = 256
-_AHEAD = 4096  # texts a worker that may wait in memory for an earlier one
+_AHEAD = 4096  # for each worker, the texts that may wait in memory for an earlier one
 _POLL_SECONDS = 0.25
 
 
 class Dispatcher:
-    """`report` is told the size done so far, of `total`, once a worker has loaded the model."""
+    """Runs a task's items on a cluster.
+
+    Once a worker has loaded the model, `report` is called with the size done so far, of `total`.
+    """
 
     def __init__(
         self,
@@ -46,11 +49,11 @@ class Dispatcher:
         self._waiting: deque[list[Numbered]] = deque()
         self._progress: dict[str, int] = {}  # of each batch that has begun, by its future's key
         self._load_warnings: set[str] = set()
-        self._suspects: set[int] = set()  # texts that were out when a worker died
+        self._suspects: set[int] = set()  # texts that were running when a worker died
         self._done, self._has_loaded = 0, False
 
     def run(self, items: Iterator[Numbered]) -> Generator[list[tuple[int, Result]], None, None]:
-        """Results with their indices, in batches as they finish."""
+        """Yields the results with their indices, a batch at a time, as they finish."""
         self._client.subscribe_topic(self._job, self._hear)
         try:
             while True:
@@ -70,7 +73,7 @@ class Dispatcher:
                 self._client.run(worker.release, self._job, on_error="ignore", callback_timeout=2)
 
     def _fill(self, items: Iterator[Numbered], workers: int) -> bool:
-        """Whether a batch is waiting."""
+        """Makes the next batch if none is waiting, and returns whether one is waiting then."""
         room, batch = min(_BATCH_SIZE, self._total // (4 * max(workers, 1))), []
         for index, item in () if self._waiting else items:
             batch.append((index, item))
@@ -96,7 +99,7 @@ class Dispatcher:
         return self._client.submit(worker.run_batch, *arguments, key=f"fstlm-{uuid.uuid4().hex}")
 
     def _can_load(self) -> bool:
-        """A worker that dies on its first text may not have told us that it had loaded."""
+        """Runs an empty batch, since a worker may die on a text before it reports having loaded."""
         future = self._future([])
         while not future.done():
             self._workers.count()  # raises if none is left
@@ -138,7 +141,7 @@ class Dispatcher:
             raise kind(f"on the worker {reply['worker']}: {reply['error']}")
 
     def _split(self, batch: list[Numbered], deaths: int) -> None:
-        """Dask has given up on it. Each of its texts now runs alone, to find the one to blame.
+        """Runs each text of a failed batch alone, to find the one on which workers die.
 
         Dask counts a death against every batch that the worker held, so even a batch of one text
         may be harmless.
@@ -158,13 +161,13 @@ class Dispatcher:
         self._waiting.extendleft([numbered] for numbered in reversed(batch))
 
     def _hear(self, event: tuple[float, list[Any]]) -> None:
-        """A worker's progress, in the client's thread."""
+        """Records a worker's progress. It runs in the client's thread."""
         key, done = event[1]
         self._progress[key], self._has_loaded = done, True
 
 
 class _Workers:
-    """Dask would wait for ever for a cluster that cannot work."""
+    """Watches the workers, and raises if none can work, where Dask would wait for ever."""
 
     def __init__(self, client: Any) -> None:
         self._client, self._address = client, client.scheduler.address
@@ -172,7 +175,7 @@ class _Workers:
         self._polled, self._idle_since = -_POLL_SECONDS, time.monotonic()
 
     def count(self) -> int:
-        """Of those that can take a batch."""
+        """Returns the number of workers that can take a batch."""
         if time.monotonic() - self._polled >= _POLL_SECONDS:
             self.poll()
         return sum(not is_paused for is_paused in self._known.values())
@@ -181,13 +184,13 @@ class _Workers:
         try:
             ask, seconds = self._client.scheduler.identity, cluster.CONNECT_SECONDS
             workers = self._client.sync(ask, n_workers=-1, callback_timeout=seconds)["workers"]
-        except Exception:  # of many kinds, by when the client noticed
+        except Exception:  # its type depends on when the client noticed
             raise Error(f"lost the Dask scheduler at {self._address}; start it again") from None
         for address in self._known.keys() - workers.keys():
             _warn(f"lost the worker {address}; its work is redone")
         if not workers and self._polled < 0:
             _warn(f"waiting {WORKER_SECONDS:g} seconds for workers to join {self._address}")
-        # Dask pauses a worker that is short of memory, and a model never gives any back.
+        # Dask pauses a worker that is short of memory, and a model never frees any.
         self._known = {address: about["status"] == "paused" for address, about in workers.items()}
         self._polled = time.monotonic()
         if not all(self._known.values()):

@@ -37,7 +37,7 @@ def read_fasta(path: str) -> list[Record]:
 
 
 def parse_fasta(lines: Sequence[str], path: str) -> list[Record]:
-    """Sequences hold only letters, stops (*) and gaps (- and .)."""
+    """Parses records whose sequences hold only letters, stops (*) and gaps (- and .)."""
     from Bio.SeqIO.FastaIO import SimpleFastaParser
 
     if not is_fasta(lines):  # Biopython would skip all before the first header

@@ -22,7 +22,7 @@ SUFFIXES = (".fst", ".far", ".att", ".json", ".tsv", ".dict")
 
 
 def open_grammar(name: str, token_type: str | None = None) -> Transducer:
-    """`name` is NAME[:OPTIONS], FILE, FILE.far:RULE or FILE.att:NUMBER."""
+    """Opens the grammar NAME[:OPTIONS], FILE, FILE.far:RULE or FILE.att:NUMBER."""
     if name in _DICTIONARIES:
         raise Error(
             f"{name} needs a dictionary; give in its place {_DICTIONARIES[name]} on each line"
@@ -56,7 +56,7 @@ def is_built_in(name: str) -> bool:
 
 
 def _built_in(name: str, options: str) -> Transducer:
-    """Options are keywords, as in `translate:table=11,alternative_starts`."""
+    """Builds a grammar with keywords, as in `translate:table=11,alternative_starts`."""
     function: Callable[..., Transducer] = getattr(grammars, name)
     known = inspect.signature(function).parameters
     keywords: dict[str, object] = {}

@@ -14,6 +14,7 @@ _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
 def fold(name: object) -> str:
+    """Normalises a name, so that case, spacing and the Unicode form make no difference."""
     return " ".join(unicodedata.normalize("NFC", cell_text(name)).casefold().split())
 
 
@@ -22,7 +23,7 @@ def head(rows: Iterable[TableRow]) -> list[TableRow]:
 
 
 def find_header(rows: Sequence[TableRow], column: str) -> TableRow | None:
-    """The row that names the column, unless that is a word of the data that happens to match."""
+    """Returns the row that names the column, unless the match is only a word of the data."""
     best = None
     for i, row in enumerate(rows):
         if not _names(row, column) or (best and _filled(row) <= _filled(best)):
@@ -37,7 +38,7 @@ def usual_width(rows: Sequence[TableRow]) -> int:
 
 
 def no_header(rows: Sequence[TableRow], column: str, where: str) -> Error:
-    """The error for a table in which `find_header` found none."""
+    """Returns the error for a table in which `find_header` found no header."""
     if not rows:
         return Error(f"{where} has no rows")
     width = usual_width(rows)

@@ -1,4 +1,4 @@
-"""Long jobs: results stream out in order, and none that is finished is lost."""
+"""Running a long job, whose results come out in order and survive an interruption."""
 
 import json
 import signal
@@ -30,19 +30,20 @@ def run_job(
     options: JobOptions,
     check: Callable[[Result], bool] = lambda _: True,
 ) -> Iterator[Iterator[Result]]:
-    """A block in which to write the items' results, which come in order.
+    """Yields an iterator over the items' results, in order, to be written within the block.
 
-    They are journalled beside `output`, and the journal goes when the block ends without an
+    Results go into a journal beside `output`, which is removed when the block ends without an
     error. The model is loaded only if some item is not in the journal.
 
     Args:
-        task: See `Task.start`, also for progress inside a long text.
-        size: An item's length in bytes or characters, and `total` the sum of them.
-        count: How many items there are.
-        fingerprint: JSON values for all else that the results depend on. To resume, they and each
-            finished item must be the same as before.
-        check: Sees each result before the journal does, and raises if it does not belong there. One
-            from the journal for which it gives False is done again.
+        task: Loads the model and computes the results; see `Task.start`.
+        size: Returns an item's length in bytes or characters.
+        total: The sum of the items' sizes.
+        count: The number of items.
+        fingerprint: JSON values for everything else that the results depend on. To resume, these
+            and each finished item must be unchanged.
+        check: Sees each result before the journal does, and raises if it does not belong there. If
+            it returns False for a result from the journal, that item is done again.
     """
     job = _Job(task, size, total, count, options, check)
     check_resume(options, output)
@@ -99,14 +100,17 @@ class _Job:
     def _replay(
         self, journal: Journal, upcoming: Iterator[Numbered], skipped: list[Numbered]
     ) -> Iterator[Result]:
-        """Checks every entry against its item. `skipped` gets the items passed that have none."""
+        """Yields the journal's results, each checked against its item.
+
+        Items that come before the last finished one and have no result are added to `skipped`.
+        """
         unmatched: dict[int, Item] = {}
         read = 0
         for index, mark, result in journal.entries():
             unmatched.update(islice(upcoming, max(index + 1 - read, 0)))
             read = max(read, index + 1)
             if index not in unmatched:
-                if index < self._due or index in self._early:  # written twice, for want of locks
+                if index < self._due or index in self._early:  # written twice, without a lock
                     continue
                 raise journal.mismatch("the input has fewer texts than before")
             if not self._check(result):
@@ -114,7 +118,7 @@ class _Job:
             item = unmatched.pop(index)
             if digest(item) != mark:
                 raise journal.mismatch(f"the input has changed, at {describe(index, item)}")
-            # One behind, so that a reader who stops at the last item hears of a shortened input.
+            # Results lag by one entry, so a shortened input raises before its last result is read.
             yield from self._in_turn()
             self._early[index] = result
             self._done += self.size(item)
@@ -132,7 +136,7 @@ class _Job:
 
         @cache
         def bar() -> Callable[[int, int], None]:
-            """It opens once a model has loaded, or loading would count towards the time left."""
+            """Opens the progress bar. Loading comes first, so it does not affect the time left."""
             return stack.enter_context(
                 job_progress(self.total, self._count, before, self.options.progress)
             )
@@ -191,7 +195,7 @@ def _in_process(
 
 @contextmanager
 def _terminate_as_interrupt() -> Iterator[None]:
-    """So that `kill`, or a batch system's time limit, cleans up as Ctrl-C does."""
+    """Makes `kill`, or a batch system's time limit, clean up as Ctrl-C does."""
     main = threading.current_thread() is threading.main_thread()
     if not main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield

@@ -29,7 +29,7 @@ _SYNC_SECONDS = 5.0  # a kill loses nothing written; a power cut loses what was 
 
 
 class Mismatch(Error):
-    """The journal is another job's."""
+    """The journal belongs to a job with other settings or another input."""
 
 
 def digest(item: Item) -> str:
@@ -37,14 +37,14 @@ def digest(item: Item) -> str:
 
 
 def journal_path(output: str | None) -> Path | None:
-    """None for standard output, a device or a pipe."""
+    """Returns the journal's path, or None for standard output, a device or a pipe."""
     if output is None or (os.path.exists(output) and not os.path.isfile(output)):
         return None
     return Path(f"{Path(output).resolve()}.journal")
 
 
 class Journal:
-    """Locked until it is closed, or its process dies."""
+    """An open journal. It is locked until it is closed or its process dies."""
 
     def __init__(self, path: Path, fingerprint: Mapping[str, Any], *, resume: bool) -> None:
         self.path = path
@@ -60,7 +60,7 @@ class Journal:
             undo.pop_all()
 
     def entries(self) -> Iterator[tuple[int, str, Result]]:
-        """Each text's index, digest and result. Read them all before appending."""
+        """Yields each text's index, digest and result. Read them all before appending."""
         for line in self._lines():
             try:
                 entry = json.loads(line)

@@ -16,7 +16,7 @@ _JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity
 
 
 def json_columns(file: TextFile) -> list[str]:
-    """Every key, in the order in which they first appear."""
+    """Returns every key, in the order in which they first appear."""
     columns: dict[str, object] = {}
     for _, entries in _objects(file):
         columns |= dict.fromkeys(entries)
@@ -80,7 +80,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _distinct(columns: Sequence[str]) -> list[str]:
-    """A repeated name gains .1, .2 and so on, as in pandas."""
+    """Makes names unique by appending .1, .2 and so on, as pandas does."""
     taken, keys = set(columns), dict[str, None]()
     for column in columns:
         key, repeat = column, 0

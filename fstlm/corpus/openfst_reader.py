@@ -15,7 +15,7 @@ _SECONDS = 120
 
 
 def read_rules(path: str) -> dict[str, Any]:
-    """The Fsts of a .far file by name, or that of a .fst file under the name ""."""
+    """Returns the FSTs of a .far file by name, or the one of a .fst file under the name ""."""
     pynini = require_pynini(f"reading {path!r}")
     try:
         with open(path, "rb") as file:

@@ -16,9 +16,9 @@ _FORMAT = (
 def job_progress(
     total: int, count: int, done: int, shown: bool
 ) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function to call with the bytes and the texts done so far, of `total` and `count`.
+    """Yields a function to call with the bytes and the texts done so far, of `total` and `count`.
 
-    `done` is what earlier runs did, which sets no pace.
+    `done` is the bytes that earlier runs did. They do not count towards the speed.
     """
     if not shown:
         yield lambda amount, texts: None

@@ -34,7 +34,7 @@ def is_pronouncing_dictionary(path: str) -> bool:
 
 
 def read_pronunciations(path: str) -> dict[str, tuple[str, ...]]:
-    """Each word with its first pronunciation. A line has a word, then its symbols.
+    """Returns each word's first pronunciation. A line has a word, and then its symbols.
 
     Entries that a lexicon does not read as one word, such as 'a.m.' and 'x-ray', are left out.
     """

@@ -51,11 +51,11 @@ class Table:
         self.ragged_rows, self._empty = rows, empty
 
     def index(self, name: str) -> int:
-        """Ignores case and surrounding spaces, unless they tell two columns apart."""
+        """Finds a column. Case and spacing matter only if they tell two columns apart."""
         return column_index(self.columns, name, repr(self.path))
 
     def rows(self) -> Iterator[TableRow]:
-        """Those that are not blank, each with a cell for every column."""
+        """Yields the rows that are not blank, each with a cell for every column."""
         width = len(self.columns)
         for number, cells in self.ragged_rows():
             yield TableRow(number, [*cells[:width], *[self._empty] * (width - len(cells))])
@@ -70,7 +70,7 @@ def is_table(path: str | os.PathLike[str]) -> bool:
 
 
 def check_text_column(table: Table, column: str) -> None:
-    """For a column to score besides the one that the table was read for."""
+    """Refuses a list or an object in a column to score, as `read_table` does for its own."""
     index = table.index(column)
     for number, cells in table.rows():
         if isinstance(cells[index], list | dict):
@@ -193,7 +193,10 @@ def _check(table: Table, column: str, *, delimited: bool, punctuated: bool = Fal
 
 
 def _warn_of_gaps(table: Table, height: Callable[[Any], int]) -> None:
-    """In one column, a blank row may be an empty cell. `height` is the rows that a cell takes."""
+    """Warns of a blank row in a table of one column, where it may be an empty cell.
+
+    `height` returns how many lines of the file a cell takes.
+    """
     if len(table.columns) > 1:
         return
     for (number, (cell,)), following in pairwise(table.rows()):

@@ -61,7 +61,7 @@ def _files_read(inputs: Iterable[str]) -> set[tuple[int, int]]:
 
 
 def _identity(file: str | int) -> tuple[int, int] | None:
-    """That of a regular file, by its name or descriptor. A terminal may be read and written."""
+    """Identifies a regular file by name or descriptor. A terminal may be both input and output."""
     try:
         status = os.stat(file)
     except (OSError, ValueError):
@@ -79,7 +79,7 @@ def check_fits(path: str | None, columns: Sequence[str], rows: Iterable[Sequence
 
 
 def record_path(path: str) -> str | None:
-    """Where the record goes. A workbook holds its own, and a pipe has none."""
+    """Returns the path of a table's record. A workbook holds its own, and a pipe has none."""
     if (
         extension(path) == ".xlsx"
         or is_stream(path)
@@ -95,10 +95,10 @@ def write_table(
     rows: Iterable[Sequence[object]],
     record: Mapping[str, object] | None = None,
 ) -> None:
-    """Streams rows in the extension's format, or else TSV. With no path, to standard output.
+    """Streams rows in the format of the path's extension, or else as TSV.
 
-    None and NaN are empty cells. A float keeps all its digits, so round it first. The record is
-    read after the last row.
+    With no path they go to standard output. None and NaN are empty cells. A float keeps all its
+    digits, so round it first. The record is read after the last row.
     """
     rows = _even(columns, rows)
     if path is None:
@@ -141,7 +141,7 @@ def write_frame(
 
 
 def rounded(cell: object) -> object:
-    """A value of ours, with six decimals. NaN is an empty cell."""
+    """Rounds a computed value to six decimals. NaN becomes an empty cell."""
     if not isinstance(cell, float):
         return cell
     return None if math.isnan(cell) else spelled(round(cell, 6), f"{cell:.6f}")

@@ -1,4 +1,4 @@
-"""What a long job is made of."""
+"""The types that a long job is made of."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
@@ -16,15 +16,16 @@ Handler: TypeAlias = Callable[..., Iterator[Result]]
 
 
 class Task(Protocol):
-    """Small and picklable, since it travels to the workers."""
+    """The work of a job. It must be small and picklable, since it is sent to the workers."""
 
     def start(self) -> Handler:
-        """Loads the model, once a process, and returns what turns items into results, in order.
+        """Loads the model, once in each process, and returns a handler.
 
-        That callable gets an iterable of items, and may be called again with more. If it has a
-        parameter named `progress`, it also gets a function to tell of each further amount done,
-        in the units of the job's `size`, so that the bar moves inside a long text. Its messages
-        should name a text by something in the item: it need not see the items from the first.
+        The handler turns an iterable of items into their results, in order, and may be called again
+        with more. If it has a parameter named `progress`, it also gets a function to call with each
+        further amount done, in the units of the job's `size`, so that the bar moves inside a long
+        text. Its messages should name a text by something in the item, since it may not see the
+        items from the first.
         """
 
 
@@ -45,5 +46,5 @@ def handle(
 
 
 def describe(index: int, item: Item) -> str:
-    """A text, for a message."""
+    """Names a text in a message."""
     return f"text number {index + 1} ({item!r:.80})"

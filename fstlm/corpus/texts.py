@@ -1,9 +1,8 @@
-"""Reading a text file, and one with a text on each line."""
+"""Reading a file with a text on each line."""
 
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator
 
 from fstlm.corpus.decoding import open_text
 from fstlm.errors import Error
@@ -12,21 +11,17 @@ from fstlm.strings import INVISIBLE
 _ODD_SPACE = re.compile(r"\S{0,20}([^\S \t\v\f])\S{0,20}")
 
 
-def stream_lines(path: str, encoding: str | None = None) -> Iterator[str]:
-    """Every line of a plain or gzipped file, stripped of whitespace. "-" is standard input."""
-    file = open_text(path, encoding)
-    if not any(map(str.strip, file.lines())):
-        raise Error(f"{path!r} has no text")
-    return map(str.strip, file.lines())
-
-
 def read_lines(path: str, encoding: str | None = None) -> list[str]:
-    return list(stream_lines(path, encoding))
+    """Returns the stripped lines of a plain or gzipped file. "-" is standard input."""
+    lines = [line.strip() for line in open_text(path, encoding).lines()]
+    if not any(lines):
+        raise Error(f"{path!r} has no text")
+    return lines
 
 
 def read_texts(path: str, encoding: str | None = None) -> list[str]:
-    """The lines that are not blank, with warnings if they may not be what was meant."""
-    texts = list(filter(None, stream_lines(path, encoding)))
+    """Returns the lines that are not blank, and warns if they may not be what was meant."""
+    texts = list(filter(None, read_lines(path, encoding)))
     if len(texts) > 1 and all("\t" in text for text in texts[:50]):
         warnings.warn(
             f"{path!r} looks like a table, but its lines are scored whole, tabs and all; to score "

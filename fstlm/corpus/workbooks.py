@@ -39,7 +39,7 @@ _NO_ROOM = "the temporary folder has no room for the sheet; make some, or set TM
 
 
 class _Archive(zipfile.ZipFile):
-    """Refuses a sheet that is cut short, since lxml says nothing if its last write fails."""
+    """Refuses a sheet that is cut short, since lxml reports nothing if its last write fails."""
 
     def write(self, filename: Any, *arguments: Any, **keywords: Any) -> None:
         with open(filename, "rb") as sheet:
@@ -50,7 +50,10 @@ class _Archive(zipfile.ZipFile):
 
 
 def choose_sheet(file: TextFile, column: str, sheet: str | None) -> tuple[str, TableRow, int]:
-    """The sheet that is named or has the column, its header, and how many rows are above that."""
+    """Finds the sheet that is named, or else the one that has the column.
+
+    Returns its name, its header, and the number of rows above the header.
+    """
     _check_archive(file)
     with _workbook(file) as book:
         names = [each.title for each in book.worksheets]
@@ -82,7 +85,7 @@ def choose_sheet(file: TextFile, column: str, sheet: str | None) -> tuple[str, T
 
 
 def sheet_rows(file: TextFile, sheet: str, first: int) -> Iterator[TableRow]:
-    """A formula gives the value that was saved with it."""
+    """Yields the rows from `first` on. A formula gives the value that was saved with it."""
     with _workbook(file) as book, ExitStack() as stack:
         formulas = None
         for number, cells in _cells(book[sheet]):
@@ -131,7 +134,7 @@ def write_workbook(
         for unfinished in book.worksheets:  # or each complains when it is collected
             with suppress(Exception):
                 unfinished.close()
-        if type(error).__name__ == "SerialisationError":  # lxml's word for a full disk
+        if type(error).__name__ == "SerialisationError":  # how lxml reports a full disk
             raise OSError(_NO_ROOM) from None
         raise
 
@@ -139,7 +142,7 @@ def write_workbook(
 def within_limits(
     columns: Sequence[str], rows: Iterable[Sequence[object]]
 ) -> Iterator[Sequence[object]]:
-    """The header and the rows, until one is more than Excel can hold."""
+    """Yields the header and the rows, and raises at the first that Excel cannot hold."""
     remedy = "write .tsv, .csv or .jsonl instead"
     if len(columns) > MAX_COLUMNS:
         raise LimitError(f"an .xlsx file holds at most {MAX_COLUMNS:,} columns; {remedy}")
@@ -229,7 +232,7 @@ def _value(cell: Any) -> object:
 
 
 def _shown(value: float, number_format: str) -> str:
-    """As a spreadsheet shows a number in its plain formats. Any other counts as General."""
+    """Formats a number as a spreadsheet does. A format that is not plain counts as General."""
     general = f"{value:.15g}"
     plain = _PLAIN_FORMAT.fullmatch(number_format)
     if not plain or not math.isfinite(value):

@@ -24,10 +24,10 @@ _lock = threading.Lock()  # catching warnings is not thread-safe
 
 
 def run_batch(job: str, version: str, task: bytes, items: str) -> str:
-    """The results as far as any error, with that and the warnings."""
+    """Returns, as JSON, the results up to any error, that error, and the warnings."""
     results: list[Result] = []
     failure: dict[str, Any] = {}
-    loading = 0  # how many of the warnings came from that
+    loading = 0  # how many of the warnings came from loading the model
     with _lock, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
         try:
@@ -66,7 +66,7 @@ def _handler(job: str, version: str, task: bytes) -> Handler:
 def _reporter(job: str) -> Callable[[int], None]:
     worker = distributed.get_worker()
     key = worker.get_current_task()
-    worker.log_event(job, [key, 0])  # so the model has loaded
+    worker.log_event(job, [key, 0])  # tells the client that the model has loaded
     done, reported = 0, time.monotonic()
 
     def progress(amount: int) -> None:
