@@ -1,1 +1,1 @@
-"""Whatever gives next-token probabilities: Python functions, n-grams and Hugging Face models."""
+"""Sources of next-token probabilities: Python functions, n-gram models and neural networks."""

@@ -57,7 +57,7 @@ def _error(path: str, line: int, problem: str) -> Error:
 
 
 def _require_real_end(path: str, words: list[str], unigrams: _Section) -> None:
-    """Renormalising would hide this fault, and make every word a bit too surprising."""
+    """Refuses an </s> of probability 1. Renormalising would add a bit to each word's surprisal."""
     end = words.index(_END)
     others = [index for index, word in enumerate(words) if word not in (_START, _END)]
     if unigrams.probabilities[end] >= 1 and unigrams.probabilities[others].sum() > 0.5:
@@ -85,7 +85,7 @@ class _Parser:
     def __init__(self, path: str, text: Iterable[str]) -> None:
         self._path, self._line = path, 0
         self._rows = self._split(text)
-        self._row: list[str] = []  # the first that is not yet dealt with; empty at the end
+        self._row: list[str] = []  # the next row to handle; empty at the end of the file
         self._words: dict[str, int] = {}
 
     def parse(self) -> tuple[list[str], list[_Section]]:
@@ -174,7 +174,7 @@ class _Parser:
         return _Section(indices, probabilities, weights, np.array(lines, np.int64))
 
     def _numbers(self, row: list[str], length: int, last: bool) -> tuple[float, float]:
-        """An entry's log probability and log back-off weight."""
+        """Returns an entry's log probability and log back-off weight."""
         if not length < len(row) <= length + 2:
             raise self._error(
                 f"expected a log probability, a {length}-gram and perhaps a back-off weight, not "
@@ -216,7 +216,7 @@ class _Parser:
 def _build(
     path: str, names: list[str], words: list[str], sections: list[_Section]
 ) -> tuple[BackoffTable, Ints]:
-    """The table over `names`, and the line of each node; 0 for those that the file lacks."""
+    """Returns the table over `names`, and each node's line in the file, or 0 if it has none."""
     numbers = {name: token for token, name in enumerate(names)}
     tokens = np.array([numbers[word] for word in words], np.int64)
 

@@ -38,13 +38,13 @@ class BackoffTable:
         self.suffixes = np.concatenate([self.suffixes, suffixes])
 
     def find(self, histories: Ints, tokens: Ints) -> Ints:
-        """The node of each history followed by its token, or -1."""
+        """Returns the node of each history followed by its token, or -1 if it is not listed."""
         keys = histories * self.width + tokens
         nodes = np.minimum(self.keys.searchsorted(keys), len(self.keys) - 1)
         return np.where(self.keys[nodes] == keys, nodes, -1)
 
     def lower_order(self, keys: Ints) -> tuple[Ints, Floats]:
-        """For each n-gram hw: its longest proper suffix in the table, and p(w | h's suffix)."""
+        """Returns each n-gram hw's longest proper suffix in the table, and p(w | h's suffix)."""
         histories, tokens = self.suffixes[keys // self.width], keys % self.width
         nodes, scale = self.find(histories, tokens), np.ones(len(keys))
         while len(missing := np.flatnonzero(nodes < 0)):
@@ -78,9 +78,10 @@ class BackoffTable:
         return row
 
     def step(self, history: int, token: int) -> int:
-        """The longest suffix of `history` then `token` that some n-gram continues.
+        """Returns the longest suffix of `history` then `token` that some n-gram continues.
 
-        A longer one would at most scale the row, so texts that share this one share a future.
+        A longer suffix would at most scale the row, so all texts with this suffix have the same
+        distribution over continuations.
         """
         longest = 1 + token
         for node in self._chain(history):
@@ -96,7 +97,7 @@ class BackoffTable:
         return ROOT
 
     def steps(self, history: int, tokens: Ints) -> Ints:
-        """`step` for many tokens."""
+        """Does `step` for many tokens at once."""
         nodes = 1 + tokens
         for node in reversed(list(self._chain(history))):
             children = self.find(np.array(node), tokens)

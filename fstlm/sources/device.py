@@ -1,4 +1,4 @@
-"""Memory on a network's device, and copies from it."""
+"""Managing memory on a network's device, and counting the copies from it."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -31,7 +31,7 @@ class Counts:
 
 
 def enlarged(old: torch.Tensor, needed: int, capacity: int) -> torch.Tensor:
-    """A copy that goes on with zeros in its first dimension, to at least `needed`.
+    """Returns a copy that is padded with zeros in its first dimension, to at least `needed`.
 
     Caches grow on demand, which keeps a source for each of many prompts cheap.
     """
@@ -47,6 +47,7 @@ def enlarged(old: torch.Tensor, needed: int, capacity: int) -> torch.Tensor:
 
 @contextmanager
 def explaining_memory(device: torch.device) -> Iterator[None]:
+    """Turns torch's out-of-memory errors into a `LimitError` with advice."""
     try:
         yield
     except RuntimeError as error:  # MPS has no class of its own for this
@@ -60,7 +61,7 @@ def explaining_memory(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def running_on(device: torch.device) -> Iterator[None]:
-    """Around a pass. It is in the weights' own precision, as are the keys cached before it."""
+    """Wraps a forward pass. It turns autocast off, so the precision is that of the cached keys."""
     with ExitStack() as stack:
         stack.enter_context(explaining_memory(device))
         if torch.is_autocast_enabled(device.type):

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from fstlm.strings import common_prefix
 
 _GAP = re.compile(b" +")
-_SOLID = re.compile(b"[^ ]+")
+_NOT_SPACES = re.compile(b"[^ ]+")
 
 
 class Edit(NamedTuple):
-    """Edits come in order, and do not overlap."""
+    """Replaces the bytes from `start` to `end`. Edits come in order, and do not overlap."""
 
     start: int
     end: int
@@ -29,7 +29,7 @@ def edited(data: bytes, edits: Sequence[Edit]) -> bytes:
 
 
 def moved(offsets: Iterable[int], edits: Sequence[Edit]) -> list[int]:
-    """Where each offset is after the edits. One inside an edit goes to its end."""
+    """Returns where each offset is after the edits. One inside an edit moves to its end."""
     starts = [edit.start for edit in edits]
     gains = list(accumulate((len(new) - end + start for start, end, new in edits), initial=0))
     counts = ((at, bisect_left(starts, at)) for at in offsets)
@@ -37,7 +37,7 @@ def moved(offsets: Iterable[int], edits: Sequence[Edit]) -> list[int]:
 
 
 def respacing(typed: bytes, model: bytes) -> list[Edit]:
-    """Gives `typed` the spaces that `model` has around its characters, as far as those agree.
+    """Returns edits that give `typed` the spaces of `model`, as far as their other bytes agree.
 
     Case may differ, since an uncased model is often followed by a grammar that lowercases.
     """
@@ -47,7 +47,7 @@ def respacing(typed: bytes, model: bytes) -> list[Edit]:
     places = sorted(wanted, reverse=True)
     edits, count = [], 0  # of the bytes so far that are no space
     last = None
-    for run in _SOLID.finditer(typed):
+    for run in _NOT_SPACES.finditer(typed):
         if last and count < agreed and run.start() - last.end() != len(wanted.get(count, b"")):
             edits.append(Edit(last.end(), run.start(), wanted.get(count, b"")))
         while places and places[-1] < min(count + len(run[0]), agreed):
@@ -59,7 +59,7 @@ def respacing(typed: bytes, model: bytes) -> list[Edit]:
 
 
 def _gaps(data: bytes) -> dict[int, bytes]:
-    """Each run of spaces, by how many other bytes come before it."""
+    """Maps the number of other bytes before each run of spaces to that run."""
     gaps, spaces = {}, 0
     for gap in _GAP.finditer(data):
         gaps[gap.start() - spaces] = gap[0]

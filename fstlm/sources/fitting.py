@@ -60,7 +60,7 @@ def _alphabet(symbols: object, unit: Unit) -> set[Label]:
 
 
 def _tokens(strings: Sequence[Output], labels: Sequence[Label], unit: Unit) -> Ints:
-    """All the texts in a row, each between a start and an end."""
+    """Concatenates the texts' tokens, with a start and an end marker around each text."""
     numbers = {label: token for token, label in enumerate(labels)}
     end, start = len(labels), len(labels) + 1
     for index, string in enumerate(strings):

@@ -45,7 +45,7 @@ class FunctionSource(Source):
             yield context, self._distribution(self._function(history), history)
 
     def _history(self, context: Context) -> tuple[str, ...]:
-        """Builds on a recent ancestor's: climbing to the root each time is slow on long texts."""
+        """Extends a recent ancestor's history, since climbing to the root is slow on long texts."""
         names = []
         node = context
         while node.parent and node not in self._histories:

@@ -1,4 +1,4 @@
-"""Taking turns at a source, whose caches and weights serve one call at a time."""
+"""Locks for sources, whose caches and weights serve only one call at a time."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 
 class Lock:
-    """A thread may take it again. A copy or a pickle of one is a new lock."""
+    """A reentrant lock. A copy or a pickle of one is a new lock."""
 
     def __init__(self) -> None:
         self.own = RLock()
@@ -21,7 +21,7 @@ _BY_NETWORK: WeakKeyDictionary[Any, Lock] = WeakKeyDictionary()
 
 
 def lock_of(network: Any) -> Lock:
-    """One for all sources over a torch module, since a pass puts hooks on it."""
+    """Returns the one lock for all sources over a torch module, on which a pass puts hooks."""
     return _BY_NETWORK.setdefault(network, Lock())
 
 

@@ -1,8 +1,19 @@
 """Next-token log probabilities, kept and summed on the device that computed them.
 
+A search does not need whole distributions. It asks for the probabilities of ranges of tokens, such
+as all those that start with `un`, after many contexts at once. The same code normalises the logits
+and sums the ranges on every device, and only the answers are copied to the host. The rows stay in a
+bounded cache, so a later question about the same context needs no forward pass. Only `distribution`
+copies a whole row.
+
 A row holds three levels: the tokens in the vocabulary's order, the masses of blocks of 32 tokens,
-and those of blocks of 32 blocks. Any range is then a short sum, with nothing subtracted. All are
-logarithms, so float32 holds the rarest token and no device needs float64.
+and those of blocks of 32 blocks. Any range is then a short sum with nothing subtracted, so a range
+of rare tokens is as accurate as one of likely tokens. All values are logarithms, so float32 holds
+the rarest token and no device needs float64. A possible token has a probability of at least
+`SMALLEST`.
+
+The terms of an answer are added as integers, so the order in which a GPU adds them does not change
+the result. On MPS they are added as floats.
 """
 
 import math
@@ -39,7 +50,7 @@ class Columns:
 
 
 class LogprobCache:
-    """A ring of rows, in which the oldest is replaced.
+    """A ring buffer of rows, in which a new row replaces the oldest.
 
     Attributes:
         rows: The row of each context that is held.
@@ -116,7 +127,7 @@ class LogprobCache:
 
     @torch.inference_mode()
     def log_masses(self, ranges: NDArray[np.int64], size: int) -> Tensor:
-        """The log mass of each slot. `ranges` has four rows: the row, low, high and the slot."""
+        """Returns each slot's log mass. The four rows of `ranges` are row, low, high and slot."""
         device = self._table.device
         # Most ranges are one token, which need not be cut into pieces.
         is_one = ranges[2] - ranges[1] == 1
@@ -135,7 +146,7 @@ class LogprobCache:
             return _logsumexp_by(self._table.view(-1).index_select(0, places), slots, size)
 
     def _pieces(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-        """At each level, the runs on either side of what the level above covers."""
+        """Cuts each range into runs: at each level, the two beside what the level above covers."""
         first = (low + (self._spans - 1)) // self._spans  # the whole blocks within each range
         last = high // self._spans
         left_end = torch.minimum((first + (_BLOCK - 1)) & -_BLOCK, last)

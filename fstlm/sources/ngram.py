@@ -19,7 +19,7 @@ _MANY_TOKENS = 8  # for fewer, array operations cost more than they save
 
 
 class NgramSource(Source):
-    """A context is the longest suffix of the text that the table continues.
+    """An n-gram model, whose context is the longest suffix of the text that the table continues.
 
     That makes no more contexts than the table has histories, however high the order.
 
@@ -70,11 +70,11 @@ class NgramSource(Source):
         self._steps.clear()
 
     def complete(self, data: bytes) -> bytes:
-        """Nobody types a separator after the last word."""
+        """Adds the separator after the last word, where nobody types it."""
         return data and data.removesuffix(self._separator) + self._separator
 
     def edits(self, data: bytes) -> list[Edit]:
-        """A word that is not listed becomes the unknown word, if the model has one."""
+        """Replaces each word that is not listed by the unknown word, if the model has one."""
         if self.unknown is None:
             return []
         unknown, separator, edits = self.unknown, self._separator, []

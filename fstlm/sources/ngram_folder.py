@@ -1,4 +1,4 @@
-"""A fitted n-gram model of bytes, in a folder."""
+"""Saving a fitted n-gram model of bytes to a folder, and opening it again."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -48,7 +48,7 @@ def open_ngram(folder: str, unit: Unit) -> NgramSource:
 
 
 def _table(arrays: Mapping[str, NDArray[Any]]) -> BackoffTable:
-    """Checks all that the table's methods rely on to end, and to give probabilities."""
+    """Builds the table, and checks all that its methods need to end and give probabilities."""
     for name, dtype in _TYPES.items():
         if name not in arrays or arrays[name].dtype != dtype or arrays[name].ndim != 1:
             raise ValueError(f"it has no list of {dtype.__name__} named {name!r}")

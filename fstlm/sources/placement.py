@@ -12,7 +12,7 @@ _WEIGHTS_SHARE = 0.8  # of a device's memory; the rest is for the caches and a p
 
 
 def chosen_device(device: Any) -> Any:
-    """By default a GPU if there is one. With "auto" it is the first of those that may be used."""
+    """Returns the device, by default a GPU if there is one. For "auto" it is the first to use."""
     import torch
 
     if device is None or device == "auto":
@@ -31,7 +31,10 @@ def spread_over(device: Any) -> list[Any]:
 
 
 def fitting_dtype(name: str, weights: int, own: Any, devices: list[Any]) -> Any:
-    """float32 if so many weights fit, and else half precision: the checkpoint's `own`, if it is."""
+    """Returns float32 if that many weights fit, and otherwise half precision, with a warning.
+
+    The half precision is the checkpoint's `own` if it has one, and otherwise bfloat16.
+    """
     import torch
 
     room = _WEIGHTS_SHARE * sum(map(_memory, devices))
@@ -48,7 +51,7 @@ def fitting_dtype(name: str, weights: int, own: Any, devices: list[Any]) -> Any:
 
 
 def require_placed(name: str, network: Any, device: Any, dtype: Any) -> None:
-    """The user's own model is not moved or converted, so it must be what is asked for."""
+    """Refuses a device or dtype that a user's own model lacks, since fstlm does not change it."""
     moved = device not in (None, "auto") and _device(device) != network.device
     if moved or chosen_dtype(dtype) not in (None, "auto", network.dtype):
         raise Error(
@@ -60,7 +63,7 @@ def require_placed(name: str, network: Any, device: Any, dtype: Any) -> None:
 
 
 def names_of(device: Any, dtype: Any) -> tuple[str, str]:
-    """For a record. Which of several like devices ran makes no difference."""
+    """Names a device and a dtype for a record. A device's index does not affect the results."""
     return device.type, _name(dtype)
 
 
@@ -91,7 +94,7 @@ def _name(dtype: Any) -> str:
 
 
 def _device(device: Any) -> Any:
-    """With its index, as a tensor reports it."""
+    """Checks that a device works, and returns it with its index, as a tensor reports it."""
     import torch
 
     try:
@@ -103,7 +106,7 @@ def _device(device: Any) -> Any:
 
 
 def chosen_dtype(dtype: Any) -> Any:
-    """torch's own, or else None or "auto" as given."""
+    """Returns the torch dtype with this name. None and "auto" are returned unchanged."""
     import torch
 
     if dtype is None:

@@ -13,14 +13,16 @@ Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | Sequence[int] | None
 
 
 class Opening(NamedTuple):
+    """The ids that a model is given before every text."""
+
     ids: list[int]  # for the decoder, and never empty
-    encoder: list[int]
-    dummy_prefix: bool = False  # so only where a text begins after it
+    encoder: list[int]  # empty if the model has no encoder
+    dummy_prefix: bool = False  # true only if a new text begins after these ids
     eos_as_bos: bool = False
 
 
 def read_prompt(prompt: Prompt, tokenizer: Tokenizer, decoder_start: list[int] | None) -> Opening:
-    """`decoder_start` is None unless the model has an encoder."""
+    """Turns a prompt into ids. `decoder_start` is None unless the model has an encoder."""
     name, has_encoder = tokenizer.name, decoder_start is not None
     if _list_of(prompt, Mapping) and prompt:
         prompt = render_chat(tokenizer, prompt)
@@ -96,7 +98,7 @@ class Chat(str):
 
 
 def render_chat(tokenizer: Tokenizer, messages: Sequence[Any], *, unfinished: bool = True) -> Chat:
-    """If `unfinished`, a last message of the assistant's own is continued."""
+    """Applies the chat template. If `unfinished`, a last message by the assistant is continued."""
     if not tokenizer.chat_template:
         raise Error(f"{tokenizer.name!r} has no chat template; give the prompt as a str")
     for message in messages:
@@ -105,7 +107,7 @@ def render_chat(tokenizer: Tokenizer, messages: Sequence[Any], *, unfinished: bo
     unfinished = unfinished and messages[-1]["role"] == "assistant"
     try:
         chat = Chat(tokenizer.render(list(messages), unfinished=unfinished))
-    except Exception as error:  # a template raises what it likes
+    except Exception as error:  # a template may raise any exception
         raise Error(
             f"the chat template of {tokenizer.name!r} refuses these messages: {summary(error)}"
         ) from error
@@ -114,12 +116,12 @@ def render_chat(tokenizer: Tokenizer, messages: Sequence[Any], *, unfinished: bo
 
 
 def _encode(tokenizer: Tokenizer, text: str, **options: bool) -> list[int]:
-    """An unknown token would hide part of the prompt from the model without a word."""
+    """Encodes a prompt, and refuses unknown tokens, which would silently hide part of it."""
 
     def known(part: str) -> list[int] | None:
         try:
             ids = tokenizer.encode(part, **options)
-        except Exception:  # as one with no unknown token does
+        except Exception:  # a tokenizer with no unknown token may raise any exception
             return None
         # GPT-2's unknown token is its EOS, which a template may well hold.
         return None if (tokenizer.unknown - {*tokenizer.opening, *tokenizer.eos}) & {*ids} else ids

@@ -1,4 +1,4 @@
-"""What the networks with a tokenizer and a prompt share."""
+"""The base class of networks that have a tokenizer and a prompt."""
 
 from fstlm.sources.edits import Edit, edited, respacing
 from fstlm.sources.prompt import Opening
@@ -20,7 +20,7 @@ class PromptedSource(TorchSource):
         spacing, last = tokenizer.spacing, tokenizer.spell(opening.ids[-1:])
         after_chinese = spacing.unspaced and spacing.text(b" %s " % last) == last.lstrip()
         self.spacing = spacing._replace(prefix=opening.dummy_prefix or after_chinese)
-        # A tokenizer of words reads a text otherwise after a prompt, so a word stands in for that.
+        # A tokenizer of words reads text differently after a prompt, so one word stands in for it.
         self._before = b""
         if opening.ids[-1] not in tokenizer.special and (spacing.prefix or spacing.suffix):
             word = last.strip() if after_chinese else encode(tokenizer.word)
@@ -30,7 +30,7 @@ class PromptedSource(TorchSource):
         return self._from_tokenizer(self.tokenizer.tokenize(data))
 
     def _from_tokenizer(self, tokens: list[int]) -> list[int]:
-        """For a source that has tokens of its own."""
+        """Maps the tokenizer's tokens to the source's, for a subclass in which they differ."""
         return tokens
 
     def tokenize_edited(self, raw: bytes, edits: list[Edit]) -> list[int]:
@@ -47,11 +47,14 @@ class PromptedSource(TorchSource):
         return reading[len(before) :] if reading.startswith(before) else data
 
     def edits(self, data: bytes) -> list[Edit]:
-        """A tokenizer of words gives `a-b` and `a - b` the same tokens, which spell only one."""
+        """Respaces a text as the tokenizer reads it.
+
+        A tokenizer of words gives `a-b` and `a - b` the same tokens, which spell only one of them.
+        """
         has_words = self.tokenizer.spacing.prefix or self.spacing.suffix
         if not (has_words or self.tokenizer.adds_spaces) or (reading := self.reading(data)) == data:
             return []
-        # Any other loss of a space is for the user to hear of.
+        # Any other lost space is not edited, so that the user gets a warning about it.
         first = -1 if self._before else 0
         return [
             edit

@@ -1,4 +1,9 @@
-"""How much work a network is given at once, and how much it keeps, on each kind of device."""
+"""How much work a network is given at once, and how much it keeps, on each kind of device.
+
+The caches grow on demand up to these sizes. Each prompt has its own, except that the prompts of a
+GGUF file share one cache of keys. For benchmarks, `source.resize(gpu_sizes())` gives a source on
+the CPU the sizes of a GPU.
+"""
 
 from typing import NamedTuple
 
@@ -6,20 +11,33 @@ import torch
 
 
 class Sizes(NamedTuple):
-    """The first three become the source's attributes of the same names."""
+    """The sizes for one device. The first three become attributes of the source.
+
+    Attributes:
+        batch_size: The contexts that a search collects for one call.
+        shared_symbols: The output symbols of different texts that are searched at once.
+        spare_contexts: The speculative contexts that may be added to a pass.
+        pass_tokens: The most tokens in one pass, before padding.
+        pass_bytes: The most memory for the logits of one pass.
+        softmax_bytes: The size of the logits that are normalised together.
+        logprob_bytes: The memory for the cache of next-token log probabilities.
+        key_bytes: The memory for the cache of keys and values.
+        token_cost: The cost of running one token, where one token's attention to one key costs 1.
+        gather_cost: The cost of copying one key out of the cache, in the same unit.
+        few_shapes: Whether to pad a batch's dimensions to 1, 2, 3, 4, 6, 8, 12, 16 and so on.
+    """
 
     batch_size: int
     shared_symbols: int
     spare_contexts: int
-    pass_tokens: int  # the most in one pass
-    pass_bytes: int  # the most that the logits of one pass may take
-    softmax_bytes: int  # logits that are normalised together
-    logprob_bytes: int  # for the cache of next-token log probabilities
-    key_bytes: int  # for the cache of keys and values
-    # The unit of these two costs is one token's attention to one key.
-    token_cost: int  # of running one token
-    gather_cost: int  # of copying one key out of the cache
-    few_shapes: bool  # whether to pad passes to round sizes
+    pass_tokens: int
+    pass_bytes: int
+    softmax_bytes: int
+    logprob_bytes: int
+    key_bytes: int
+    token_cost: int
+    gather_cost: int
+    few_shapes: bool
 
     def slots(self, slot_bytes: int, positions: int, pass_tokens: int) -> int:
         """How many tokens' keys to keep: always enough for the longest input and two passes."""
@@ -45,7 +63,10 @@ CPU = Sizes(
 
 
 def gpu_sizes(memory: int = 16 << 30) -> Sizes:
-    """For a GPU with this many bytes left beside the weights. No GPU has been measured."""
+    """Estimates the sizes for a GPU with this many bytes left beside the weights.
+
+    Less than 2 GiB counts as 2 GiB. No GPU has been measured.
+    """
     memory = max(memory, 2 << 30)
     return Sizes(
         batch_size=4096,
@@ -63,6 +84,7 @@ def gpu_sizes(memory: int = 16 << 30) -> Sizes:
 
 
 def sizes_for(model: torch.nn.Module, device: torch.device) -> Sizes:
+    """Returns the sizes for a device. An accelerator other than CUDA gets those for 2 GiB."""
     if device.type == "cpu":
         return CPU
     weights = sum(weight.nbytes for weight in model.parameters() if weight.device == device)

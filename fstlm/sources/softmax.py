@@ -1,4 +1,4 @@
-"""From a model's scores for its own ids to a distribution over a vocabulary, on the host."""
+"""Turning a model's logits into a distribution over the vocabulary, on the host."""
 
 import math
 from typing import Any
@@ -10,11 +10,11 @@ from fstlm.errors import Error
 from fstlm.sources.source import SMALLEST, Distribution
 
 UNDERFLOW = -80.0  # float32 holds probabilities down to exp(-87)
-MASKED = -1e8  # lower than this beside the top, a logit stands for -inf
+MASKED = -1e8  # a logit this far below the greatest stands for -inf
 
 
 class Softmax:
-    """Over the ids of the vocabulary's tokens and of the ends, which are added up."""
+    """A softmax over the ids of the vocabulary's tokens and of the ends. The ends are added up."""
 
     def __init__(self, name: str, ids: list[int], ends: list[int]) -> None:
         self._name, self._eos, self._ends = name, len(ids), bool(ends)
@@ -40,7 +40,7 @@ class Softmax:
 
 
 def require_finite(name: str, top: float) -> None:
-    """`top` is the greatest logit of a row."""
+    """Refuses a row of logits whose greatest value, `top`, is not finite."""
     if top == -math.inf:
         raise Error(f"{name!r} gave no probability to any ordinary token or to the end")
     if not math.isfinite(top):

@@ -1,4 +1,4 @@
-"""What the engine asks of a source."""
+"""The interface between the search and a source of next-token probabilities."""
 
 from abc import ABC, abstractmethod
 from collections import OrderedDict
@@ -19,7 +19,7 @@ from fstlm.sources.vocabulary import Vocabulary
 Distribution: TypeAlias = NDArray[np.floating[Any]]
 """Next-token probabilities in the vocabulary's order, with the end of the string last."""
 
-SMALLEST = 1e-300  # what is possible but rarer gets this, where it would round to zero
+SMALLEST = 1e-300  # the least probability of a possible token, so that none rounds to zero
 CACHED_PROBABILITIES = 12_000_000  # about 240 of GPT-2's distributions
 MAX_CACHED_CONTEXTS = 50_000
 MAX_WINDOW = 8192  # bounds the cache for models that declare far more
@@ -49,12 +49,12 @@ class Queries(NamedTuple):
     """Sums of next-token probabilities over ranges of tokens, after any number of contexts.
 
     Attributes:
-        contexts: Distinct. One that no range names is only evaluated and cached.
+        contexts: Distinct contexts. One that no range names is only evaluated and cached.
         texts: For each context, a number for the text that it belongs to. It is only a hint for
             batching.
         context: For each range, in any order, an index into `contexts`.
-        low, high: The range is the tokens `low <= t < high`, and is never empty. The end of the
-            string is the token `vocabulary.eos`.
+        low: For each range, its first token. The end of the string is the token `vocabulary.eos`.
+        high: For each range, one more than its last token. No range is empty.
         slot: The answer that the range adds to. All ranges of a slot have one context. Ranges of
             different slots may nest or overlap.
         size: The number of answers.
@@ -86,7 +86,7 @@ class Source(ABC):
     temperature = 1.0  # divides the log probabilities of its tokens
     eos_as_bos = False  # the model has no BOS, so its texts start after an EOS
     revision: str | None = None  # of a checkpoint from the hub
-    unknown: bytes | None = None  # what its edits put for a word that it lacks
+    unknown: bytes | None = None  # what `edits` puts in place of a word that the model lacks
     prompt: Any = None  # what the model is given before every text
 
     def __init__(
@@ -98,7 +98,7 @@ class Source(ABC):
         self._begin()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without contexts: chains of them are too deep to pickle."""
+        """Leaves out the contexts, whose chains are too deep to pickle."""
         return vars(self) | dict.fromkeys(["start", "_contexts", "_recent", "_cached_for"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -117,7 +117,7 @@ class Source(ABC):
         return self.spacing.prefix
 
     def extend(self, context: Context, token: int) -> Context:
-        """The context once `token` has followed."""
+        """Returns the context after one more token."""
         if context.depth != self.window:
             return self._child(context, token)
         kept = [*context.tokens(self.overlap - 1), token] if self.overlap else []
@@ -127,7 +127,7 @@ class Source(ABC):
         return context
 
     def successors(self, context: Context, tokens: NDArray[np.int64]) -> list[Context]:
-        """`extend` for each of some tokens."""
+        """Does `extend` for each of several tokens."""
         return [self.extend(context, token) for token in tokens.tolist()]
 
     def _child(self, parent: Context, token: int) -> Context:
@@ -146,7 +146,7 @@ class Source(ABC):
                 yield context, self._recent[context]
             else:
                 missing.append(context)
-        room = min(CACHED_PROBABILITIES // (self.vocabulary.eos + 1), MAX_CACHED_CONTEXTS)
+        room = self._distributions_kept()
         for context, distribution in self._evaluate(missing):
             self._recent[context] = distribution
             if len(self._recent) > room:
@@ -174,7 +174,10 @@ class Source(ABC):
 
     @property
     def cache_size(self) -> int:
-        """How many contexts' masses it keeps."""
+        """How many contexts it can answer for without evaluating them again."""
+        return self._distributions_kept()
+
+    def _distributions_kept(self) -> int:
         return min(CACHED_PROBABILITIES // (self.vocabulary.eos + 1), MAX_CACHED_CONTEXTS)
 
     def is_cached(self, context: Context) -> bool:
@@ -200,7 +203,7 @@ class Source(ABC):
         return None, None
 
     def fingerprint(self) -> Hashable:
-        """Changes when the probabilities do, as when the user trains a network further."""
+        """Returns a value that changes with the probabilities, as when a network is trained."""
         return None
 
     def _refresh(self) -> None:
@@ -216,11 +219,11 @@ class Source(ABC):
         """Raises if its named tokens do not stand for one text."""
 
     def complete(self, data: bytes) -> bytes:
-        """A raw text as the source would write it, were that all of it."""
+        """Returns a raw text as the source would write it, if that were the whole text."""
         return data
 
     def edits(self, data: bytes) -> list[Edit]:
-        """What turns a raw text into the source's own form of it, which is what is scored."""
+        """Returns the edits that turn a raw text into the source's own form, which is scored."""
         return []
 
     def reading(self, data: bytes) -> bytes:
@@ -248,7 +251,7 @@ class Source(ABC):
         return self.spacing.text(self.vocabulary.spell(tokens))
 
     def with_prompt(self, prompt: Any) -> "Source":
-        """The same weights and vocabulary after another prompt."""
+        """Returns a source with the same weights and vocabulary, after another prompt."""
         raise Error(f"{self.name} takes no prompt; only Hugging Face and GGUF models do")
 
     @abstractmethod

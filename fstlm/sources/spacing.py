@@ -20,18 +20,21 @@ _SPACE = 0x20
 class Place(NamedTuple):
     """A state of the machine that deletes those spaces."""
 
-    deletes: bool  # a space that came now
+    deletes: bool  # whether a space that comes next is deleted
     must_attach: bool | None = None  # after a space: whether it was deleted for what comes next
     rest: tuple[bytes, ...] = ()  # the patterns that would complete an unspaced character
 
 
 class Spacing(NamedTuple):
-    """Each rule deletes one space, if the tokens write one. So no probability is lost.
+    """The rules for deleting those spaces.
+
+    Each rule deletes one space only if the tokens write one, so no probability is lost.
 
     Attributes:
-        prefix, suffix: At the very start, and at the very end.
-        attached: With `suffix`, before any of these bytes.
-        unspaced: After a Chinese or Japanese character.
+        prefix: Delete a space at the very start.
+        suffix: Delete a space at the very end.
+        attached: With `suffix`, delete a space before any of these bytes.
+        unspaced: Delete a space after a Chinese or Japanese character.
     """
 
     prefix: bool = False
@@ -50,11 +53,14 @@ class Spacing(NamedTuple):
         return _pattern(self).sub(b"", spelled)
 
     def deleted(self, spelled: bytes) -> list[int]:
-        """Where the spaces are that `text` leaves out."""
+        """Returns the offsets of the spaces that `text` leaves out."""
         return [match.start() for match in _pattern(self).finditer(spelled)]
 
     def moves(self, place: Place, byte: int) -> Iterator[tuple[bool, Place]]:
-        """`text` as a machine that guesses what follows a space: (is the byte kept, next state)."""
+        """Yields the moves of a machine that computes `text` by guessing what follows a space.
+
+        A move says whether the byte is kept, and gives the next state.
+        """
         if place.must_attach not in (None, byte in self.attached):
             return
         if byte != _SPACE:

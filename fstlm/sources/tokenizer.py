@@ -1,7 +1,7 @@
 """What fstlm knows of a tokenizer, whichever library runs it.
 
-Everything rests on one invariant: the tokenizer's own ids for a text spell that text. It is tried
-on loading, and `reading` shows where it fails for any other text.
+Everything rests on one invariant: the tokenizer's own ids for a text spell that text. It is checked
+on samples at loading, and `reading` shows where it fails for any other text.
 """
 
 import re
@@ -26,18 +26,22 @@ _SAMPLES = 64  # of ordinary tokens, and as many of added ones
 
 
 class Tokenizer(ABC):
-    """A subclass sets the attributes up to `unknown`, and then calls `_read`.
+    """A tokenizer, with the bytes that each of its tokens spells.
+
+    A subclass sets the attributes from `name` to `unknown`, and then calls `_read`.
 
     Attributes:
+        name: The model's name, for messages.
         rows: How many ids the model has.
         names: The name of each id.
-        special, unknown: The ids that spell nothing, and those of them that stand for any text.
+        special: The ids that spell nothing.
+        unknown: The special ids that stand for any text.
         opening: The ids that start a text: BOS, and whatever else the tokenizer puts first.
-        eos: The ids that end one.
-        eos_as_bos: The tokenizer has no BOS, so `opening` is an EOS.
+        eos: The ids that end a text.
+        eos_as_bos: Whether the tokenizer has no BOS, so that `opening` is an EOS.
         ids: The model's id for each token of `vocabulary`.
-        adds_spaces: Some added token spells a space that a text need not have.
-        word: One that it has a token for; empty if there is none.
+        adds_spaces: Whether some added token spells a space that a text need not have.
+        word: A word that it has a token for, to use in samples. It is empty if there is none.
     """
 
     name: str
@@ -51,16 +55,16 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode(self, text: str, *, framed: bool = False, markup: bool = False) -> list[int]:
-        """The tokenizer's own ids, normaliser and all.
+        """Returns the tokenizer's own ids for a text, after its normaliser.
 
         Args:
-            framed: With the special tokens that it puts around a text.
-            markup: The name of a special token means that token, and is not text.
+            framed: Whether to add the special tokens that it puts around a text.
+            markup: Whether the name of a special token means that token, and is not text.
         """
 
     @abstractmethod
     def decode(self, ids: list[int]) -> str:
-        """As the tokenizer itself does it."""
+        """Decodes ids with the tokenizer's own decoder."""
 
     @property
     @abstractmethod
@@ -68,7 +72,7 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def render(self, messages: list[Any], *, unfinished: bool) -> str:
-        """The chat template's text. The last message goes on if `unfinished`; else a reply does."""
+        """Applies the chat template. It continues the last message, or else starts a reply."""
 
     def normalize(self, text: str) -> str:
         return text
@@ -80,7 +84,7 @@ class Tokenizer(ABC):
     # Loading
 
     def _read(self, spellings: dict[int, bytes], added: Collection[int], unit: Unit) -> None:
-        """`spellings` has what each ordinary id writes inside a text."""
+        """Builds the vocabulary and its spacing from what each ordinary id writes inside a text."""
         # Of tokens with one spelling the first is drafted, and `A` is far likelier than `<0x41>`.
         order = sorted(spellings, key=lambda i: (bool(BYTE_TOKEN.fullmatch(self.names[i])), i))
         spellings = {i: spellings[i] for i in order}
@@ -107,7 +111,7 @@ class Tokenizer(ABC):
         self._check(added)
 
     def _space_added_token(self, added: int) -> None:
-        """It is matched before the text is split into words, so it may take in a space or not."""
+        """Finds which spaces an added token includes, as it is matched before words are split."""
         content = self._spellings[added].strip()
         text = f"{self.word} {decode(content)} {self.word}"
         if content and (ids := self._attempt(text)).count(added) == 1:
@@ -119,13 +123,13 @@ class Tokenizer(ABC):
                 self.adds_spaces |= middle != content
 
     def _attaches(self, mark: str) -> bool:
-        """Whether decoding takes the space from between a word and this punctuation."""
+        """Whether decoding removes the space between a word and this punctuation."""
         text = self.word + mark
         ids = self._attempt(text)
         return self.spell(ids) == encode(f"{self.word} {mark} ") and self._decoded(ids) == text
 
     def _ignores_spaces_in_chinese(self) -> bool:
-        """BERT's tokenizer splits it into words by itself, so no token records a space."""
+        """Whether it splits Chinese into words itself, as BERT's does, and so records no space."""
         firsts = (x[1:] for x in self._spellings.values() if x[:1] == b" " and UNSPACED.match(x, 1))
         words = sorted(map(decode, firsts), key=lambda word: (word < "\u4e00", len(word)))[:8]
         return any(
@@ -133,7 +137,7 @@ class Tokenizer(ABC):
         )
 
     def _check(self, added: Collection[int]) -> None:
-        """Wherever the tokenizer gives a sample back, our spelling of its ids must too."""
+        """Checks that our spelling of a sample's ids is right wherever the tokenizer's own is."""
         spaceless = self.spacing.unspaced or not any(b" " in x for x in self._spellings.values())
         for text in self._samples(added):
             ids = self._attempt(text)
@@ -166,13 +170,13 @@ class Tokenizer(ABC):
     def _decoded(self, ids: list[int]) -> str:
         try:
             return self.decode(ids)
-        except Exception:  # one that was written only to encode raises what it likes
+        except Exception:  # a tokenizer that was written only to encode may raise anything
             return ""
 
     # Texts
 
     def skips(self, character: str) -> bool:
-        """Whether it has no token for a character, and passes over it without a sign."""
+        """Whether it has no token for a character, and silently drops it."""
         if not self.normalize(character).strip() or self._attempt(character):
             return False
         return not any(encode(character) in data for data in self.vocabulary.data)
@@ -188,7 +192,7 @@ class Tokenizer(ABC):
         )
 
     def own_tokens(self, data: bytes) -> list[int]:
-        """Those that the tokenizer gives, whatever they spell."""
+        """Returns the tokens that the tokenizer gives, whatever they spell."""
         return [token for piece in self._cut_at_spaces(data) for token in self._own(piece)]
 
     def _cut_at_spaces(self, data: bytes) -> Iterator[str]:
@@ -197,7 +201,7 @@ class Tokenizer(ABC):
                 yield given
 
     def tokenize(self, data: bytes) -> list[int]:
-        """Tokens that spell just these bytes: the tokenizer's own where they do, or any others."""
+        """Returns tokens that spell exactly these bytes, the tokenizer's own where possible."""
         if not self.spacing.is_plain:
             spelled = self.vocabulary.spell(own := self.own_tokens(data))
             if data in (spelled, self.spacing._replace(prefix=False).text(spelled)):
@@ -227,14 +231,14 @@ class Tokenizer(ABC):
     def _attempt(self, text: str) -> list[int]:
         try:
             return self.encode(text)
-        except Exception:  # one with no unknown token raises what it likes at a strange character
+        except Exception:  # one with no unknown token may raise anything at an unknown character
             return []
 
     def _own(self, text: str) -> list[int]:
         return [self._tokens[i] for i in self._attempt(text) if i in self._tokens]
 
     def spell(self, ids: Sequence[int]) -> bytes:
-        """What some of the model's ids write."""
+        """Returns the bytes that some of the model's ids write."""
         return b"".join([self._spellings.get(i, UNKNOWN) for i in ids])
 
 

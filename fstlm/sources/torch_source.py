@@ -1,4 +1,4 @@
-"""What every source that is a PyTorch network shares."""
+"""The base class of every source that is a PyTorch network."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +28,10 @@ def plan_pass(
     limit: int,
     can_extend: Callable[[Context], bool],
 ) -> dict[Context, int]:
-    """The tokens of one pass, each after its parent unless that is cached, and their texts."""
+    """Chooses at most `limit` tokens for one pass, and maps each to the number of its text.
+
+    Each token comes after its parent, unless the parent is cached.
+    """
     tokens: dict[Context, int] = {}
     for context in reversed(waiting):
         if context in tokens or context not in pending:
@@ -50,8 +53,8 @@ class TorchSource(Source):
     """Normalises and sums a network's logits on its device. A subclass only runs the network.
 
     Attributes:
-        counts: Passes, tokens run, and bytes copied to the host.
-        sizes: Those of the device, unless `resize` has set others.
+        counts: The passes, the tokens run, and the bytes copied to the host.
+        sizes: The device's sizes, unless `resize` has set others.
     """
 
     max_live = 4096
@@ -130,7 +133,7 @@ class TorchSource(Source):
             list(self._load([context], [0]))
 
     def _load(self, contexts: Sequence[Context], texts: list[int]) -> Iterator[list[Context]]:
-        """The contexts in groups. Each group is in the cache until the next is asked for."""
+        """Yields the contexts in groups. Each group stays cached until the next is asked for."""
         rows, capacity = self._logprobs.rows, self._logprobs.capacity
         missing = {x: text for x, text in zip(contexts, texts, strict=True) if x not in rows}
         if len(missing) < len(contexts):

@@ -1,4 +1,4 @@
-"""What a model's configuration says that no short trial can show: how it treats long texts."""
+"""Reading from a model's configuration how it treats long texts, which no short trial can show."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ _POSITIONS = (
     "max_seq_len",
     "seq_length",
 )
-# Each is a number of keys up to which attention is still full, in a way that a tree cannot follow.
+# Attention is full up to this many keys, and beyond that limited in a way that a tree cannot copy.
 _SPANS = ("sliding_window_size", "attention_window_size", "attention_chunk_size")
 # Each counts keys by their place in the cache, where other branches or padding would be.
 _BY_SLOT = ("keep_window_size", "index_topk", "attn_temperature_tuning")
@@ -23,7 +23,7 @@ _TRIAL_WINDOW = 3
 
 
 def require_unmasked(name: str, config: Any) -> None:
-    """transformers will load a masked model as a causal one, and let it see the future."""
+    """Refuses a masked model. transformers would load it as causal, and let it see the future."""
     masked = any(kind.endswith("ForMaskedLM") for kind in config.architectures or ())
     if masked and not getattr(config, "is_decoder", False):
         raise not_causal(name)
@@ -37,16 +37,17 @@ def not_causal(name: str) -> Error:
 
 
 class Architecture:
-    """Lengths count the ids given to the decoder, from BOS on.
+    """What a model's configuration allows. Lengths count the decoder's ids, from BOS on.
 
     Attributes:
         positions: The greatest length that the model takes.
         fits_tree: Whether a tree mask can be right at every length.
-        fits_states: Whether the model's own cache can.
+        fits_states: Whether branching from the model's own cache can be right at every length.
         counts_keys: Whether padding before a text would change its result.
-        may_ignore_window: Whether no layer has a copy of it, which a trial could not shrink.
+        may_ignore_window: Whether no layer has its own copy of the sliding window's size, which a
+            trial could not shrink.
         switches: The lengths past which every position is treated differently.
-        shortest_step: The least from which the model's own cache can go on.
+        shortest_step: The least length from which the model's own cache can continue.
         virtual: How many tokens of its own a prompt-learning adapter puts first.
     """
 
@@ -58,7 +59,7 @@ class Architecture:
         self.virtual: int = max(
             (getattr(x, "num_virtual_tokens", 0) or 0 for x in adapters), default=0
         )
-        # Such an adapter comes on at a phrase, which it looks for in the whole input.
+        # Such an adapter is activated by a phrase, which it looks for in the whole input.
         triggered = any(getattr(x, "alora_invocation_tokens", None) for x in adapters)
         # Past its window Doge keeps the best keys, and breaks ties by the input's length.
         self._shared_length = 0 if triggered else getattr(config, "keep_window_size", MAX_WINDOW)
@@ -114,7 +115,7 @@ class Architecture:
                 self._config.sliding_window = window
 
     def regime(self, length: int) -> Hashable:
-        """Inputs agree on their common prefix only if their lengths have the same regime."""
+        """Classifies a length. Inputs agree on their common prefix only within one class."""
         switched = sum(length > switch for switch in self.switches)
         return switched, max(length, self._shared_length)
 
@@ -132,7 +133,7 @@ def _position_offset(model: Any) -> int:
 
 
 def _rotary_switches(config: Any) -> list[int]:
-    """LongRoPE turns every position differently once the input passes a length.
+    """Returns the lengths of input past which LongRoPE rotates every position differently.
 
     Dynamic scaling does too, but only past `max_position_embeddings`, which no input reaches.
     """

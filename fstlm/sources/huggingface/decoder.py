@@ -9,7 +9,7 @@ from fstlm.sources.huggingface.network import Network
 
 
 class Decoder:
-    """`given` is the encoder's input, which is encoded once."""
+    """Calls the model and counts its passes. `given` is the encoder's input, encoded only once."""
 
     def __init__(self, network: Network, given: list[int], counts: Counts) -> None:
         self._network, self._given, self._counts = network, given, counts

@@ -16,7 +16,7 @@ from fstlm.sources.huggingface.architecture import require_unmasked
 from fstlm.sources.placement import chosen_dtype, fitting_dtype, spread_over
 
 _HUB_SECONDS = 20
-_CACHED_SECONDS = 2  # to wait for news of a model that is already here
+_CACHED_SECONDS = 2  # how long to wait for the hub if the model is already downloaded
 _RATE_LIMIT = 429
 _ONE_AT_A_TIME = RLock()  # transformers patches its own classes while it loads
 
@@ -30,7 +30,7 @@ def open_pretrained(
     revision: str | None,
     trust_remote_code: bool,
 ) -> tuple[Any, Any]:
-    """The model, and its own tokenizer unless one is given."""
+    """Returns the model, and its own tokenizer unless one is given."""
     _require_name_or_folder(name, revision)
     if not isinstance(trust_remote_code, bool):
         raise Error(f"trust_remote_code={trust_remote_code!r:.60} must be True or False")
@@ -69,7 +69,7 @@ def open_pretrained(
 
 
 def find_pretrained(name: str, revision: str | None, *, trust_remote_code: bool) -> None:
-    """Reads only its configuration."""
+    """Raises if the model cannot be found or is a masked one. It reads only the configuration."""
     _require_name_or_folder(name, revision)
 
     from transformers import AutoConfig
@@ -82,7 +82,7 @@ def find_pretrained(name: str, revision: str | None, *, trust_remote_code: bool)
 
 
 def open_tokenizer(name: str) -> Any:
-    """A model's tokenizer alone."""
+    """Opens a model's tokenizer without its weights."""
     if not os.path.isdir(name):
         _require_name_or_folder(name, None)
 
@@ -110,7 +110,7 @@ def _auto_class(config: Any) -> Any:
 
 
 def _count_weights(kind: Any, config: Any, place: str, options: dict[str, Any]) -> int:
-    """Without reading or allocating any."""
+    """Counts a model's weights without reading or allocating any."""
     import torch
     from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
@@ -124,7 +124,7 @@ def _count_weights(kind: Any, config: Any, place: str, options: dict[str, Any]) 
 
 @contextmanager
 def _opening(name: str, revision: str | None) -> Iterator[tuple[str, bool]]:
-    """Gives where to load from and whether that is local, and explains whatever goes wrong."""
+    """Yields where to load from and whether that is local, and explains whatever goes wrong."""
     failure = None
     try:
         with quiet():
@@ -134,7 +134,7 @@ def _opening(name: str, revision: str | None) -> Iterator[tuple[str, bool]]:
                 is_whole = folder is not None and _is_whole(name, revision, folder)
                 answer = _ask_hub(name, revision, _CACHED_SECONDS if is_whole else _HUB_SECONDS)
                 failure = answer if isinstance(answer, BaseException) else None
-                # The folder itself, since transformers asks for some files even if told not to.
+                # Given a name, transformers asks the hub for some files even if told not to.
                 if failure or (is_whole and answer == os.path.basename(folder or "")):
                     place = folder
             if place is None:
@@ -206,9 +206,9 @@ def _is_whole(name: str, revision: str | None, folder: str) -> bool:
 
 
 def _ask_hub(name: str, revision: str | None, seconds: float) -> str | BaseException | None:
-    """The revision's commit, or why the hub cannot be used now; None if it refuses the name.
+    """Returns the revision's commit, the reason why the hub is unavailable, or None if it refuses.
 
-    It is asked once, since each file would be retried for minutes.
+    The hub is asked only once, since transformers would retry each file for minutes.
     """
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
@@ -277,7 +277,7 @@ def _explain(
             f"cannot reach huggingface.co, and {name!r} has not been downloaded before; check "
             "the network, or give a model's folder"
         )
-    # transformers' own words for these two point to lines that are not shown.
+    # transformers' own messages for these two point to lines that are not shown.
     if "ignore_mismatched_sizes" in str(error) or "size mismatch" in str(error):
         return f"the weights of {name!r} do not have the shapes that its config.json gives"
     if "backend tokenizer from one of" in str(error):
@@ -287,7 +287,7 @@ def _explain(
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Holds back warnings about retries and weights: what matters in them becomes an Error."""
+    """Silences warnings about retries and weights. Those that matter are raised as an `Error`."""
     with _ONE_AT_A_TIME, _silenced():
         yield
 

@@ -17,7 +17,7 @@ SLOT_MASK = (1 << TEXT_SHIFT) - 1
 
 
 class KeyCache(DynamicCache):
-    """A pass writes its own slots and then reads its ancestors', whichever batch row wrote them.
+    """A cache in which a pass writes its own slots and reads its ancestors', from any batch row.
 
     Given a four-dimensional mask and position ids, transformers calls `update` and uses nothing
     else of a cache: what it works out from the cache's length goes only into its own masks.
@@ -65,7 +65,8 @@ class SlotTree:
 
     Attributes:
         slots: The slot of each context that is held.
-        parents, positions: For each slot.
+        parents: The parent of each slot.
+        positions: The position of each slot's token in its text.
         extent: No slot from here on has been used.
     """
 
@@ -80,7 +81,7 @@ class SlotTree:
         self._clock = 0
 
     def place(self, contexts: Sequence[Context]) -> NDArray[np.int64] | None:
-        """A slot for each context, or None if they and their ancestors cannot all be held.
+        """Gives each context a slot, or returns None if they and their ancestors do not all fit.
 
         The parent of each must be held, or be among them.
         """
@@ -107,7 +108,7 @@ class SlotTree:
         spared = self.use(needed)
         if self.extent - 1 - len(spared) < count:
             return None
-        # An ancestor was used at least as lately as its descendant, and loses a tie.
+        # An ancestor was used at least as recently as its descendant, and loses a tie.
         order = (self._last_used[1 : self.extent] << TEXT_SHIFT) - self.positions[1 : self.extent]
         taken: list[int] = np.sort(np.argpartition(order, count - 1)[:count] + 1).tolist()
         for slot in taken:
@@ -130,7 +131,7 @@ class SlotTree:
         return found
 
     def paths(self, slots: NDArray[np.int64], length: int) -> NDArray[np.int64]:
-        """A row for each slot, which ends with it. Before the top, the top is repeated."""
+        """Returns the `length` slots that end at each slot. A short path repeats the top slot."""
         paths, jumps = slots[:, None], self.parents[: self.extent]
         while paths.shape[1] < length:
             paths, jumps = np.hstack([jumps[paths], paths]), jumps[jumps]
@@ -138,7 +139,7 @@ class SlotTree:
 
 
 def distinct(values: NDArray[np.int64]) -> NDArray[np.int64]:
-    """`np.unique`, whose fixed cost is several times this one's."""
+    """Does what `np.unique` does, at a fraction of its fixed cost."""
     values = np.sort(values)
     first = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=first[1:])

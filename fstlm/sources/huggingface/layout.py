@@ -1,4 +1,9 @@
-"""Arranging the tokens of one pass as a batch, in which each row attends to its own text's keys."""
+"""Arranging the tokens of one pass as a batch, with one or more rows for each text.
+
+A row attends only to its own text's keys, so texts do not slow each other down. Rows have to be
+padded to one width. Where that would cost more than it saves, all the tokens share a single row. On
+a CPU, a single text is never padded.
+"""
 
 from typing import NamedTuple
 
@@ -12,7 +17,10 @@ _CUTS = (1, 2, 3, 4, 6, 8, 12, 16)  # into how many rows the text with most toke
 
 
 class Layout(NamedTuple):
-    """A *key* is a slot that some token attends to, once for each text that has such a token."""
+    """Where the tokens and the keys of a pass are in its batch.
+
+    A *key* is a slot that some token attends to. It counts once for each text with such a token.
+    """
 
     tokens: NDArray[np.int64]  # rows, width: the token at each place; padding repeats one
     places: NDArray[np.int64]  # for each token: its place, counted along the rows
@@ -30,12 +38,12 @@ class Layout(NamedTuple):
 def arrange_pass(
     tokens: NDArray[np.int64], keys: NDArray[np.int64], parents: NDArray[np.int64], sizes: Sizes
 ) -> Layout:
-    """A row or more for each text, or one row for all where padding would cost more than that.
+    """Gives each text its own rows, or all texts one row if padding would cost more.
 
     Args:
-        tokens: Their slots, packed with their texts. Those are numbered from 0, and in order.
-        keys: The same and their ancestors, sorted.
-        parents: For each slot.
+        tokens: The tokens' slots, packed with their texts, which are numbered from 0 and in order.
+        keys: Those and their ancestors, sorted.
+        parents: The parent of each slot.
     """
     width = 0
     if keys[-1] >> TEXT_SHIFT:
@@ -101,7 +109,7 @@ def _best_width(counts: NDArray[np.int64], most_keys: int, all_keys: int, sizes:
 
 
 def _rounded(size: int, sizes: Sizes) -> int:
-    """Up to 1, 2, 3, 4, 6, 8, 12, 16 and so on, if the device prefers few shapes."""
+    """Rounds up to 1, 2, 3, 4, 6, 8, 12, 16 and so on, if the device prefers few shapes."""
     if not sizes.few_shapes:
         return size
     step = 1 << max((size - 1).bit_length() - 2, 0)

@@ -24,7 +24,7 @@ class TreeMask:
 
     Args:
         depth: The greatest position of a token in the pass.
-        positions: Of each slot.
+        positions: The position of each slot's token.
     """
 
     def __init__(
@@ -41,21 +41,24 @@ class TreeMask:
         self._seen = columns.index_select(0, paths.view(-1)).view_as(paths)  # distance, token
 
     def within(self, window: int | None = None) -> Tensor:
-        """Rows, 1, width, columns: what to add to the scores. A window counts the token itself."""
+        """Returns what to add to the attention scores, shaped (rows, 1, width, columns).
+
+        A window counts the token itself.
+        """
         (rows, width), dtype = self._layout.tokens.shape, self._network.dtype
         shape = rows * width, self._layout.columns
         mask = self._seen.new_full(shape, torch.finfo(dtype).min, dtype=dtype)
         return mask.scatter_(1, self._seen[:window].T, 0.0).view(rows, 1, width, -1)
 
     def alibi(self, for_length: Callable[[int], Tensor]) -> Tensor:
-        """Rows, heads, 1, columns, from the model's own biases for a plain input."""
+        """Returns biases shaped (rows, heads, 1, columns), from the model's for a plain input."""
         positions = self._positions[self._layout.reads].reshape(-1, self._layout.columns)
         plain = for_length(int(positions.max()) + 1)  # heads, 1, length
         return plain[..., torch.from_numpy(positions)].permute(2, 0, 1, 3)
 
 
 def masking(network: Network, mask: TreeMask, *, slides: bool) -> AbstractContextManager[Any]:
-    """The `attention_mask` to give the model within the block."""
+    """Yields the `attention_mask` to give the model within the block."""
     architecture = network.architecture
     if architecture.family in _FAMILIES:
         return _FAMILIES[architecture.family](network.base.base_model, mask)
@@ -86,7 +89,7 @@ class _Unsliced(NamedTuple):
 
 @contextmanager
 def _gpt_neo(model: Any, mask: TreeMask) -> Iterator[Tensor]:
-    """Each layer slices its own mask out of a buffer."""
+    """Replaces the buffer out of which each layer of GPT-Neo slices its own mask."""
     whole = mask.within()
     allowed = {"global": whole == 0, "local": mask.within(model.config.window_size) == 0}
     with ExitStack() as stack:
@@ -124,7 +127,7 @@ def _mpt(model: Any, mask: TreeMask) -> Iterator[Tensor]:
 
 @contextmanager
 def _falcon(model: Any, mask: TreeMask) -> Iterator[None]:
-    """It folds ALiBi into a mask of its own, which is replaced on the way into each layer."""
+    """Replaces the mask on its way into each layer, since Falcon folds ALiBi into its own."""
     plain, heads = import_module(type(model).__module__).build_alibi_tensor, model.num_heads
     whole = mask.within()
     alibi = mask.alibi(

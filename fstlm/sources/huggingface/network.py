@@ -20,12 +20,12 @@ CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 
 def cache_of(output: Any) -> Any:
-    """What a pass returned to go on from, or None."""
+    """Returns the cache in a pass's output, or None."""
     return next((output[name] for name in CACHE_NAMES if name in output), None)
 
 
 class Network:
-    """A model of transformers', perhaps inside PEFT's wrapper. A `borrowed` one is the user's."""
+    """A transformers model, perhaps inside PEFT's wrapper. A `borrowed` one belongs to the user."""
 
     def __init__(self, model: Any, *, borrowed: bool) -> None:
         self.model, self.borrowed = model, borrowed
@@ -48,7 +48,7 @@ class Network:
 
     @property
     def device(self) -> torch.device:
-        """Where inputs go. Weights that are offloaded have no place until they are used."""
+        """The device for inputs. It is the CPU if the embeddings are offloaded."""
         device: torch.device = self._embeddings.device
         return torch.device("cpu") if device.type == "meta" else device
 
@@ -70,12 +70,12 @@ class Network:
         )
 
     def tensor(self, values: Any) -> torch.Tensor:
-        """Ids, positions or indices."""
+        """Puts ids, positions or indices on the model's device."""
         return torch.as_tensor(values, dtype=torch.long, device=self.device)
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Without dropout or gradients, and afterwards in the mode that each module had."""
+        """Turns off dropout and gradients, and afterwards restores each module's mode."""
         training = [module for module in self._modules if module.training]
         for module in training:
             module.training = False
@@ -89,7 +89,7 @@ class Network:
                 module.training = True
 
     def __call__(self, **inputs: Any) -> Any:
-        """One forward pass, without the inputs that this architecture has no use for."""
+        """Runs one forward pass, without the inputs that this architecture does not take."""
         inputs["return_dict"] = True
         with self.running(), short_products(self._layers):
             return self.model(**{k: v for k, v in inputs.items() if k in self.arguments})
@@ -108,9 +108,9 @@ class Network:
     def select(
         self, rows: NDArray[np.int64], places: NDArray[np.int64], width: int, run: Callable[[], Any]
     ) -> tuple[torch.Tensor, Any]:
-        """The logits at some places of a pass over rows of `width` ids, and all that it returned.
+        """Runs a pass over rows of `width` ids. Returns the logits at some places, and its output.
 
-        The output layer, often the largest, is spared the other places.
+        The output layer, which is often the largest, runs only at those places.
         """
         # Counted from the end, since an adapter may put tokens of its own first.
         index = torch.from_numpy(rows), torch.from_numpy(places - width)

@@ -1,7 +1,9 @@
-"""Readying a model that fstlm has loaded, and that is no one else's, for short passes on a CPU.
+"""Preparing a model that fstlm has loaded itself for short passes on a CPU.
 
-A product of a few rows spends much of its time rearranging the weights into blocks. oneDNN can keep
-them so arranged. The result is the same but for rounding. `benchmarks/passes.py` measures the gain.
+A search makes many passes of a few tokens, and each reads all the weights. A product of a few rows
+spends much of its time rearranging the weights into blocks, and oneDNN can keep them so arranged.
+This applies to large linear layers in float32 on x86, unless part of the model is compiled or
+offloaded. The result is the same but for rounding. `benchmarks/passes.py` measures the gain.
 """
 
 from functools import cached_property
@@ -29,7 +31,7 @@ class PackedLinear(torch.nn.Module):
         self.train(layer.training)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Packed weights cannot be pickled."""
+        """Unpacks the weights, which cannot be pickled when packed."""
         state = {name: value for name, value in vars(self).items() if name != "weight"}
         return state | {"_packed": self._packed.to_dense()}
 
@@ -39,7 +41,7 @@ class PackedLinear(torch.nn.Module):
 
     @cached_property
     def weight(self) -> torch.Tensor:
-        """As the layer had it. Only the few architectures that read it pay for a second copy."""
+        """The original weights. Only the few architectures that read them pay for this copy."""
         weight: torch.Tensor = self._packed.to_dense()
         return weight.T if self._by_column else weight
 
@@ -60,7 +62,7 @@ def _operation(name: str) -> Any:
 
 
 def _can_pack() -> bool:
-    """The operations are those that torch.compile uses, and some builds lack them."""
+    """Whether this build of torch has the operations, which are those that torch.compile uses."""
     layer = torch.nn.Linear(3, 2, bias=False, device="meta")  # draws no random numbers
     layer.weight = torch.nn.Parameter(torch.arange(6, dtype=torch.float32).view(2, 3))
     try:

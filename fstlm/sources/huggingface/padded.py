@@ -1,4 +1,9 @@
-"""Contexts as the padded rows of ordinary batches, for models that can go on from no branch."""
+"""Evaluating contexts as the padded rows of ordinary batches.
+
+This serves models whose cache cannot be copied, such as RWKV, xLSTM and RecurrentGemma, models with
+prompt-learning adapters, and any model that fails the trials of the faster ways. Time grows with
+the square of a text's length, and loading warns of it.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -66,7 +71,7 @@ class PaddedEvaluator:
         return len(self._opening.ids) + context.depth
 
     def _share(self, contexts: Sequence[Context]) -> list[_Sequence]:
-        """The longest row comes first."""
+        """Makes rows in which a context shares the row of a longer one. The longest is first."""
         regime = self._network.architecture.regime
         waiting = set(contexts)
         rows = []

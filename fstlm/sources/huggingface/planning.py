@@ -1,4 +1,4 @@
-"""Cutting contexts into passes, for every way of running a model that keeps a slot for a token."""
+"""Splitting contexts into passes, for the evaluators that keep a cache slot for each token."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -34,7 +34,7 @@ class CachingEvaluator(ABC):
         self.held = SlotTree(self.capacity, len(self._prompt))
 
     def logits(self, contexts: dict[Context, int]) -> Iterator[Evaluated]:
-        """The values number the contexts' texts."""
+        """Yields the logits a pass at a time. `contexts` maps each to the number of its text."""
         pending = dict(contexts)
         waiting = sorted(pending, key=pending.__getitem__)[::-1]  # a pass then has few texts
         while pending:

@@ -1,8 +1,10 @@
-"""Faster products of a few rows with a large matrix of weights, which are most of a search's time.
+"""Faster products of a few rows with a large matrix of weights, where a search spends its time.
 
-This serves models whose weights must stay as they are; `packing` does better for the others. MKL is
-slow at x Wᵀ when x is short, and quicker at W xᵀ if W is aligned and stored by row. The result is
-the same but for rounding. `benchmarks/passes.py` measures the gain.
+This serves a user's own model on a CPU, which must keep its weights and its hooks; `packing` does
+better for the others. MKL is slow at x Wᵀ when x is short, and quicker at W xᵀ if W is aligned and
+stored by row. GPT-2's weights are neither, so it gains nothing. A model with a compiled or
+offloaded part is left alone. The result is the same but for rounding. `benchmarks/passes.py`
+measures the gain.
 """
 
 from collections.abc import Iterator
@@ -31,7 +33,7 @@ def large_layers(model: Any) -> list[Any]:
 
 @contextmanager
 def short_products(layers: list[Any]) -> Iterator[None]:
-    """The layers multiply the other way round, and are afterwards as they were."""
+    """Makes the layers compute W xᵀ within the block, and restores them afterwards."""
     # Offloading sets its own forward.
     ours = [(x, partial(_forward, x)) for x in layers if "forward" not in vars(x)]
     try:
@@ -66,7 +68,7 @@ def _product(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -
 
 
 def _is_stock(layer: Any) -> bool:
-    """A quantized layer is a subclass with a product of its own, or keeps its weights packed."""
+    """Whether it is an ordinary linear layer. A quantized one is a subclass or has no `weight`."""
     return type(layer) in (torch.nn.Linear, Conv1D) and hasattr(layer, "weight")
 
 

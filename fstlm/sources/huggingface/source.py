@@ -53,7 +53,7 @@ class Pretrained:
 
 
 class DecoderSource(PromptedSource):
-    """Runs a model of transformers' in the fastest way that its trials found right.
+    """Runs a transformers model in the fastest way that passed its trials.
 
     When the window is full, it restarts with BOS, the prompt and the later half of the text.
 

@@ -15,14 +15,14 @@ Split: TypeAlias = Callable[[str], list[str]]
 
 
 def _byte_characters() -> dict[str, int]:
-    """Byte-level BPE shows printable Latin-1 bytes as themselves, and the rest from U+0100 on."""
+    """Maps byte-level BPE's letters to bytes: printable Latin-1 as is, the rest from U+0100 on."""
     printable = [byte for byte in range(256) if chr(byte).isprintable() and byte != 0x20]
     others = sorted(set(range(256)) - set(printable))
     return {chr(byte): byte for byte in printable} | {chr(256 + i): b for i, b in enumerate(others)}
 
 
 def _bytes_by(table: dict[str, int], added: Collection[str]) -> Rule:
-    """Added tokens are matched in the raw text, so they are not written in the table's letters."""
+    """Returns a rule that maps letters to bytes. Added tokens are raw text, and stay unchanged."""
 
     def rule(token: str) -> str:
         if token in added or not table.keys() >= set(token):
@@ -49,7 +49,7 @@ def _word_piece(prefix: str, *, cleanup: bool) -> Rule:
 
 
 def _stages(stage: Stage | None) -> list[Stage]:
-    """One stage of a tokenizer's pipeline, with sequences flattened."""
+    """Flattens one stage of a tokenizer's pipeline, which may be a sequence of stages."""
     if stage is None:
         return []
     if stage["type"] != "Sequence":
@@ -66,7 +66,7 @@ def _unreadable(name: str, reason: str) -> Error:
 
 
 def _declared(name: str, pipeline: Stage, added: Collection[str]) -> list[Rule]:
-    """Follows the decoder. Without one, it undoes what the encoder does."""
+    """Reads the rules from the pipeline's decoder, or else inverts what its encoder does."""
     model, stages = pipeline["model"], _stages(pipeline["decoder"])
     if not stages:
         stages = [
@@ -109,7 +109,7 @@ def _declared(name: str, pipeline: Stage, added: Collection[str]) -> list[Rule]:
 
 
 def _observed(tokens: Sequence[str], split: Split, added: Collection[str]) -> list[Rule]:
-    """A tokenizer in Python declares no pipeline, so it is known by what it does."""
+    """Infers the rules from a sample, for a tokenizer in Python, which declares no pipeline."""
     sample = "".join(split("a é"))
     if sample == "a Ã©":
         return [_bytes_by({chr(byte): byte for byte in range(256)}, added)]
@@ -123,7 +123,7 @@ def _observed(tokens: Sequence[str], split: Split, added: Collection[str]) -> li
 
 
 def _word_ends(tokens: Sequence[str]) -> list[Rule]:
-    """The last piece of a word has `</w>`, or all the others have `@@`."""
+    """Returns the rule for tokens that end a word with `</w>`, or continue it with `@@`."""
     if any(token.endswith("</w>") and token[:-4].isalnum() for token in tokens):
         return [_replacing("</w>", " ")]
     if any(token.endswith("@@") and token[:-2].isalnum() for token in tokens):

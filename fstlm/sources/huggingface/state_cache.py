@@ -28,13 +28,14 @@ _SPACING = 16  # tokens between the states that are kept longest
 
 
 class StateCache:
-    """Keys have a place for every slot. Recurrent states are far larger, so few slots have one.
+    """The keys of every slot, and the recurrent states of a few, since states are far larger.
 
     Args:
         template: The cache that the model returned for one token.
 
     Attributes:
-        key_bytes, state_bytes: For one token.
+        key_bytes: The size of one token's keys and values.
+        state_bytes: The size of the state after one token.
         places: Where the state after each slot is, if it is kept. Place 0 has the empty state.
     """
 
@@ -56,7 +57,7 @@ class StateCache:
         self.state_bytes = sum(store.nbytes for store in self._states.values())
 
     def clear(self, slots: int, states: int) -> None:
-        """Makes it empty, with room for so many of each."""
+        """Empties it, and sets how many slots and states it has room for."""
         self._slots = slots
         for stores in (self._keys, self._states):
             stores.update({name: torch.zeros_like(x[:1]) for name, x in stores.items()})
@@ -85,11 +86,11 @@ class StateCache:
         self._lifetimes[[self.places[slot] for slot in slots]] = lifetimes
 
     def assemble(self, ancestors: NDArray[np.int64], places: list[int], width: int) -> Any:
-        """A cache that will record `width` more tokens.
+        """Builds a cache for the model that will record `width` more tokens.
 
         Args:
             ancestors: For each row, the slots of the tokens before it.
-            places: For each row, that of the state before it.
+            places: For each row, the place of the state before it.
         """
         cache, (rows, past) = copy(self._template), ancestors.shape
         own = _own(cache)

@@ -1,7 +1,10 @@
 """Branching from saved states, for models that cannot take a tree mask.
 
-The new tokens are cut into chains. Each chain is a row of an ordinary batch, which goes on from the
-keys and the recurrent state that its parent left.
+This serves state-space and hybrid models, encoder-decoders, and other kinds of attention. It runs
+about as many tokens as a tree does, in two to four times as many passes.
+
+The new tokens are cut into chains. Each chain is a row of an ordinary batch, which continues from
+the keys and the recurrent state that its parent left.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,7 +30,7 @@ _PADDING = 0.25  # the most in a batch, as a share of its real tokens
 
 
 class StateEvaluator(CachingEvaluator):
-    """If it `pads`, rows after texts of different lengths share a batch, as in `generate`.
+    """Evaluates contexts as chains. With `pads`, texts of different lengths share a batch.
 
     Attributes:
         states: How many recurrent states it keeps.
@@ -49,7 +52,7 @@ class StateEvaluator(CachingEvaluator):
         self.forget()
 
     def forget(self) -> None:
-        """The encoder's keys go too, so it runs one token again."""
+        """Empties the cache, the encoder's keys included, and runs one token to rebuild those."""
         network, sizes = self._network, self._sizes
         self._decoder = Decoder(network, self._given, self._counts)
         with network.running():
@@ -111,7 +114,7 @@ class StateEvaluator(CachingEvaluator):
             yield chains
 
     def _batches(self, chains: list[Chain]) -> Iterator[list[Chain]]:
-        """The longest chain of each comes first."""
+        """Groups chains into batches, each with its longest chain first."""
         key_bytes, positions = self._cache.key_bytes, self.held.positions
         is_aligned = key_bytes and not self._pads
         groups: dict[int, list[Chain]] = {}

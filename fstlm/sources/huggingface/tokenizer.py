@@ -11,7 +11,7 @@ from fstlm.strings import Unit
 
 
 class HuggingFaceTokenizer(Tokenizer):
-    """One of any family. `original` is only read, never changed."""
+    """A Hugging Face tokenizer of any family. `original` is only read, never changed."""
 
     def __init__(self, name: str, tokenizer: Any, model: Any, unit: Unit) -> None:
         self.name, self.original = name, tokenizer
@@ -49,7 +49,7 @@ class HuggingFaceTokenizer(Tokenizer):
         return template.get("default") if isinstance(template, dict) else template
 
     def _find_start_and_ends(self, model: Any) -> None:
-        """Only special tokens count: some configurations name an ordinary word piece."""
+        """Finds BOS and EOS among the special tokens. Some configurations name an ordinary one."""
         markers = {i for i in self.special - self.unknown if i < self.rows}
         owners = self.original, model.config, getattr(model, "generation_config", None)
 
@@ -103,7 +103,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
 
 def _private_backend(tokenizer: Any) -> tuple[Any, dict[str, Any] | None]:
-    """A copy that neither cuts nor pads, and its pipeline. A tokenizer in Python has neither."""
+    """Returns a copy that neither truncates nor pads, and its pipeline; None for one in Python."""
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
         return None, None

@@ -1,4 +1,8 @@
-"""Many contexts in one forward pass: tree attention masks over one shared key-value cache."""
+"""Many contexts in one forward pass: tree attention masks over one shared key-value cache.
+
+Each context costs one token. This serves full, sliding-window, local and mixed attention, ALiBi and
+LongRoPE, with or without LoRA.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,10 @@
-"""Short passes on loading, which show what fast ways of running a model give the plain result."""
+"""Choosing how to run a model, by short passes when it is loaded.
+
+A tree mask, branching from states and padded batches are compared with plain forward passes, in
+that order, and the first that agrees is used. If even padded batches differ, the model is refused.
+Adding one token to the last context is a single cached step in each way; for padded batches, only
+if the model's own cache passes a trial too.
+"""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -37,7 +43,7 @@ class Abilities(NamedTuple):
 
 
 def try_out(network: Network, tokenizer: Tokenizer, start: list[int]) -> Abilities:
-    """Raises if not even ordinary batches can be right. `start` opens the decoder's input."""
+    """Returns the fastest way that is right, or raises. `start` opens the decoder's input."""
     name = tokenizer.name
     try:
         with network.architecture.narrowed():
@@ -78,7 +84,7 @@ def _passes(trial: Callable[[], bool]) -> bool:
 
 
 class _Trial:
-    """Two short texts that part after two tokens, and their logits from plain passes."""
+    """Two short texts that differ after two tokens, and their logits from plain passes."""
 
     def __init__(self, network: Network, tokenizer: Tokenizer, start: list[int]) -> None:
         self._network, self._ids = network, tokenizer.ids
@@ -175,7 +181,7 @@ def _to_numpy(logits: torch.Tensor) -> Logits:
 
 
 def _chain(context: Context, tokens: list[int]) -> list[Context]:
-    """`context`, and what it becomes with each token."""
+    """Returns `context`, and the context after each further token."""
     chain = [context]
     for token in tokens:
         chain.append(Context(chain[-1], token))

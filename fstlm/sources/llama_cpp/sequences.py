@@ -1,4 +1,4 @@
-"""A tree of contexts in llama.cpp's cache.
+"""A tree of contexts in llama.cpp's cache, in which each context costs one token.
 
 Each cell of the cache belongs to a set of sequences, and a token attends to the cells of its own.
 So every path from the top of the tree to a leaf is a sequence, and paths share their cells.
@@ -28,7 +28,7 @@ _NO_ROOM = 1  # from llama_decode
 
 
 class Sequences:
-    """Here a context's token is the model's own id, and its depth is its position."""
+    """Runs contexts whose tokens are the model's own ids, and whose depths are their positions."""
 
     def __init__(self, weights: Weights, logit_count: int) -> None:
         self._weights, self._logit_count, self.counts = weights, logit_count, Counts()
@@ -39,7 +39,7 @@ class Sequences:
         self._make_room(1)
 
     def _make_room(self, length: int) -> None:
-        """The cache has one size for life, so a longer input needs a new one."""
+        """Makes a larger cache if an input needs one, since llama.cpp cannot resize a cache."""
         weights, spare = self._weights, 2 * self._pass_tokens
         cells = min(max(2 * length + spare, _FIRST_CELLS), weights.positions + spare)
         cells = min(cells, weights.most_cells or cells)
@@ -115,7 +115,7 @@ class Sequences:
             limit = max(len(nodes) // 2, 1)
 
     def _holder(self, context: Context) -> int | None:
-        """A sequence that can be copied as far as this context."""
+        """Returns a sequence that can be copied as far as this context, or None."""
         weights = self._weights
         for sequence in np.flatnonzero(self._paths[:, context.depth] == id(context)).tolist():
             if weights.is_recurrent and self._leaves[sequence] is not context:
@@ -129,7 +129,7 @@ class Sequences:
     def _branch(
         self, leaves: list[Context], tokens: dict[Context, int]
     ) -> tuple[dict[Context, list[int]], set[int]]:
-        """Makes a sequence for each leaf. Gives each token's, and those that were copied."""
+        """Makes a sequence for each leaf. Returns each token's sequences, and the copied ones."""
         paths = []
         for leaf in leaves:
             path = [leaf]
@@ -161,7 +161,7 @@ class Sequences:
     def _decode(
         self, nodes: list[Context], members: dict[Context, list[int]], wanted: dict[Context, int]
     ) -> bool:
-        """False if the cache has no room."""
+        """Runs the tokens, and returns False if the cache has no room for them."""
         sets = [_array(ctypes.c_int32, members[node]) for node in nodes]
         batch = llama.llama_batch(
             n_tokens=len(nodes),
@@ -193,5 +193,5 @@ def _array(kind: Any, values: list[Any]) -> Any:
 
 
 def _free(handle: Any, _: Weights) -> None:
-    """The weights are an argument so that they outlive the cache."""
+    """Frees a cache. The weights are an argument so that they outlive it."""
     llama.llama_free(handle)

@@ -22,7 +22,7 @@ from fstlm.strings import Unit
 
 
 class GgufFile:
-    """What every prompt shares, the cache included."""
+    """The weights, tokenizer and cache of a GGUF file, which all its prompts share."""
 
     def __init__(self, path: str, device: Any, unit: Unit) -> None:
         self.weights, self.lock = Weights(path, device), Lock()
@@ -41,7 +41,10 @@ class GgufFile:
 
 
 class GgufSource(PromptedSource):
-    """When the window is full, it restarts with BOS, the prompt and the later half of the text."""
+    """A GGUF model after a prompt.
+
+    When the window is full, it restarts with BOS, the prompt and the later half of the text.
+    """
 
     def __init__(self, file: GgufFile, prompt: Prompt) -> None:
         self.file, tokenizer, weights = file, file.tokenizer, file.weights

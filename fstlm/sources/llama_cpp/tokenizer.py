@@ -74,7 +74,7 @@ class GgufTokenizer(Tokenizer):
         return self._weights.metadata("tokenizer.chat_template")
 
     def render(self, messages: list[Any], *, unfinished: bool) -> str:
-        """llama.cpp's own function only guesses the family of a template, and does not run it."""
+        """Runs the template with transformers, since llama.cpp only guesses a template's family."""
         from transformers.utils.chat_template_utils import render_jinja_template
 
         rendered: Any = render_jinja_template(

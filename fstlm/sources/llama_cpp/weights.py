@@ -28,7 +28,7 @@ _CALLBACK = llama.llama_log_callback(_keep_error)
 
 @contextmanager
 def logged_errors() -> Iterator[list[str]]:
-    """llama.cpp gives the reason for a failure only to its log."""
+    """Collects llama.cpp's error messages. It gives the reason for a failure only in its log."""
     _errors.clear()
     llama.llama_log_set(_CALLBACK, None)
     try:
@@ -41,7 +41,7 @@ class Weights:
     """A model in llama.cpp's memory.
 
     Attributes:
-        handle: llama.cpp's own, which is freed with this object.
+        handle: llama.cpp's pointer to the model, which is freed with this object.
         device: "gpu" or "cpu".
         dtype: Such as "float32" or "Q4_K_M".
         window: How many keys a sliding layer sees; 0 if there is none.
@@ -84,7 +84,7 @@ class Weights:
         )
         self.positions: int = min(llama.llama_model_n_ctx_train(self.handle), MAX_WINDOW)
         self.most_cells: int | None = None
-        # With LongRoPE, llama.cpp turns every position differently once its cache is larger.
+        # With LongRoPE, llama.cpp rotates every position differently once its cache is larger.
         original = self._setting("rope.scaling.original_context_length")
         if original and self._setting("rope.scaling.attn_factor"):
             self.most_cells = int(original)
