@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from numbers import Real
 from typing import Any
 
-from fstlm.errors import Error, whole_number
+from fstlm.errors import Error, is_number, whole_number
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
 from fstlm.model import LanguageModel
@@ -25,9 +25,10 @@ from fstlm.sources.spacing import Spacing
 from fstlm.storage import kind_of
 from fstlm.strings import Text, Unit, as_unit
 
-# Plug-ins, by the kind in a folder's manifest: the class in `fstlm.neural.KIND`.
+# For each kind that a folder's manifest may name, its class in `fstlm.neural.KIND`.
 _NEURAL = {"hici": "HiCI", "multihash": "MultiHashFormer", "numvalue": "NumValue"}
-_COLDEST, _HOTTEST = 0.01, 100  # beyond them, rounding decides what is possible
+# Outside this range, rounding decides which tokens are possible.
+_MIN_TEMPERATURE, _MAX_TEMPERATURE = 0.01, 100
 
 
 def load(
@@ -45,24 +46,57 @@ def load(
     max_hypotheses: int | None = None,
     seed: int | None = None,
 ) -> LanguageModel:
-    """A Hugging Face model, causal or encoder-decoder, or a GGUF file, as a model of UTF-8 bytes.
+    """Loads a Hugging Face model, a GGUF file or a model trained with fstlm, as a model of bytes.
+
+    Causal and encoder-decoder models work. Masked language models, such as BERT, are refused, since
+    they give no probability to a text. A model that you have downloaded loads from the cache if the
+    hub is busy, limits your requests, or does not answer within two seconds.
+
+    **Prompts.** A prompt conditions the model and is no part of its output, so grammars do not read
+    it. It has one of three forms:
+
+    - A `str`. The model sees BOS and the tokenizer's own tokens, after its normaliser. The name of
+      a special token is ordinary text.
+    - A list of chat messages. The model sees its chat template, ready for a reply, and a last
+      message from the assistant is continued. Here the name of a special token is that token.
+    - A list of token ids. The model sees BOS and those tokens.
+
+    A prompt has one fixed tokenization, so end it at the end of a word, and put the space in the
+    text. To condition on part of a word, subtract two values of `prefix_logprob`. For an
+    encoder-decoder model the prompt is the encoder's input, and is required. The decoder starts as
+    in `generate`, so a multilingual model needs its `forced_bos_token_id` set.
+
+    **Precision.** A model runs in float32 if its weights then take at most 80% of the device's
+    memory. Otherwise it runs in half precision, with a warning. That is too coarse for numbers that
+    you will publish, and makes a result depend on what else is in the batch. A model in memory that
+    is in half precision gets the warning too. An explicit `dtype` silences it. A pass ignores any
+    `torch.autocast` around it.
+
+    **Models in memory.** A transformers model is used on its own device and in its own precision; a
+    `device` or `dtype` that differs is an error. Dropout is off during each pass, and every
+    module's mode is then restored. PEFT adapters work, prompt and prefix tuning included. Cached
+    results are dropped when you train or move the model, or switch its adapters. Call `load` again
+    after you add or replace a module, or write to a weight's `.data`. A model of `fstlm.neural` is
+    copied instead.
+
+    `threshold`, `max_hypotheses` and `seed` are the search settings; see `transduce`.
 
     Args:
-        name: A name on the hub, a folder, a file whose name ends in .gguf, or a model in memory,
-            which is used as it is. The folder may also be one that `fstlm train` wrote. A model of
-            `fstlm.neural` is copied.
-        tokenizer: Needed with a model in memory; otherwise it replaces the checkpoint's own.
-        prompt: What comes before every text and is no part of it: a str, a list of chat messages
-            or a list of token ids. For an encoder-decoder model it is the encoder's input.
-        device: As in PyTorch. The default is a GPU if there is one. "auto" spreads the model over
-            all GPUs.
-        dtype: The default is "float32" where that fits, and else half precision, with a warning.
-            "auto" is the checkpoint's own.
-        revision: A branch, tag or commit on the hub.
+        name: A name on the hub, a folder, a file whose name ends in `.gguf`, or a model in memory.
+            The folder may be one that `fstlm train` wrote.
+        tokenizer: Required with a transformers model in memory. Otherwise it replaces the
+            checkpoint's own.
+        prompt: What comes before every text.
+        device: As in PyTorch. The default is CUDA, or else Apple's MPS, or else the CPU. `"auto"`
+            spreads the layers over all GPUs.
+        dtype: `"float32"`, `"bfloat16"`, `"float16"`, `"float64"`, or `"auto"` for the checkpoint's
+            own.
+        revision: A branch, tag or commit on the hub. The default is the main branch.
         trust_remote_code: Whether to run Python code that comes with the checkpoint.
-        temperature: Divides the logits of each token, before anything is summed.
-        unit: "token" gives a model of the tokens themselves, whose strings are tuples.
-        threshold, max_hypotheses, seed: See `transduce`. The default threshold is 0.001.
+        temperature: Divides the logits of each token, before anything is summed. It may be from
+            0.01 to 100.
+        unit: `"byte"` gives a model of UTF-8 bytes. `"token"` gives a model of the tokens
+            themselves, whose strings are tuples of their names.
     """
     settings = Settings().override(threshold, max_hypotheses, seed)
     check_temperature(temperature)
@@ -74,9 +108,10 @@ def load(
 
 
 def check_temperature(value: Any, name: str = "temperature") -> None:
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (is_number and _COLDEST <= value <= _HOTTEST):
-        raise Error(f"{name}={value!r:.60} must be a number from {_COLDEST} to {_HOTTEST}")
+    if not (is_number(value) and _MIN_TEMPERATURE <= value <= _MAX_TEMPERATURE):
+        raise Error(
+            f"{name}={value!r:.60} must be a number from {_MIN_TEMPERATURE} to {_MAX_TEMPERATURE}"
+        )
 
 
 def require_found(name: str, revision: str | None, *, trust_remote_code: bool) -> None:
@@ -201,17 +236,22 @@ def from_logprobs(
     max_hypotheses: int | None = None,
     seed: int | None = None,
 ) -> LanguageModel:
-    """A model of the bytes that another back end's tokens spell, such as an inference server's.
+    """Makes a model of bytes from another back end's token probabilities, such as a server's.
+
+    `threshold`, `max_hypotheses` and `seed` are the search settings; see `transduce`.
 
     Args:
-        fn: From a list of contexts, each the token ids of a text so far, to a row for each of the
-            next token's log probabilities, by id. It adds BOS and any prompt itself.
-        spellings: What each id writes. One with None is masked, and the rest renormalised.
+        fn: Takes a list of contexts, each a list of token ids, and returns a row for each: the
+            natural log probability of every id, as a list or an array. A context holds the text's
+            tokens only, so `fn` adds BOS and any prompt, and cuts what is too long. A row whose
+            probabilities do not sum to within 0.02 of one is an error, so neither logits nor a
+            server's top few tokens will do.
+        spellings: What each id writes, as `str` or `bytes`. An id with None, or past the end of the
+            list, is masked, and the rest are renormalised.
         eos: The id or ids that end a text.
-        batch_size: The most contexts in one call.
-        dummy_prefix: Whether a space that the tokens write first is no part of the text.
-        unit: "token" gives a model of the tokens themselves, named by their spellings.
-        threshold, max_hypotheses, seed: See `transduce`. The default threshold is 0.001.
+        batch_size: The most contexts in one call of `fn`.
+        dummy_prefix: Whether to delete one space at the very start of what the tokens write.
+        unit: `"token"` gives a model of the tokens themselves, named by their spellings.
     """
     settings = Settings().override(threshold, max_hypotheses, seed)
     batch_size = whole_number("batch_size", batch_size, least=1)
@@ -230,15 +270,17 @@ def from_function(
     max_hypotheses: int | None = None,
     seed: int | None = None,
 ) -> LanguageModel:
-    """A model of the bytes that a function's symbols spell in UTF-8.
+    """Makes a model of bytes from a Python function that gives the next symbol's probabilities.
+
+    `threshold`, `max_hypotheses` and `seed` are the search settings; see `transduce`.
 
     Args:
-        fn: From the tuple of symbols so far to {symbol or `EOS`: probability}. Absent means zero.
-        symbols: Strings of any length.
-        memory: A promise that only the last so many symbols matter; `fn` is then given only
-            those. It makes inference exact, whatever the threshold.
-        unit: "token" gives a model of the symbols themselves, whose strings are tuples.
-        threshold, max_hypotheses, seed: See `transduce`. The default threshold is 0.001.
+        fn: Maps the tuple of symbols so far to `{symbol or EOS: probability}`. An absent symbol has
+            probability zero. The sum must be within 0.0001 of one, and is then made exact.
+        symbols: Strings of any length, which are spelled in UTF-8.
+        memory: A promise that only this many of the last symbols matter. `fn` is then given only
+            those. The source is finite-state, so every sum is exact whatever the settings.
+        unit: `"token"` gives a model of the symbols themselves, whose strings are tuples.
     """
     settings = Settings().override(threshold, max_hypotheses, seed)
     unit = as_unit(unit)
@@ -256,16 +298,39 @@ def fit_ngram(
     max_hypotheses: int | None = None,
     seed: int | None = None,
 ) -> LanguageModel:
-    """An interpolated Witten-Bell model, in which every symbol and the end are always possible.
+    """Fits an n-gram model with interpolated Witten-Bell smoothing.
+
+    The smoothing is `p(w | h) = (c(hw) + t(h) p(w | h')) / (c(h) + t(h))`. Here c(h) counts the
+    times that history h was followed by anything, t(h) counts the distinct symbols that followed
+    it, and h' is h without its first symbol. An unseen h uses p(w | h'). Below the unigrams is the
+    uniform distribution over the alphabet and `EOS`, so each of them is possible everywhere. A
+    text's first history is a single start marker.
+
+    The model is finite-state. So inference is exact through any total function, including loops
+    that write nothing and unbounded delay, whatever `threshold`, `max_hypotheses` and `seed` are.
+    When the delay is bounded, time is linear in the output's length. The limits are these:
+
+    - Exact sums keep every state that the output leaves possible. They raise `LimitError` past
+      100,000 states at one position, or 4,096 in one loop that writes nothing and is seldom left. A
+      lower order helps.
+    - Such a loop is summed at each position, in time up to cubic in its states. So deleting whole
+      words of a large vocabulary is out of reach.
+    - A model that can write every byte has many states in the middle of a character. That makes
+      `treebank`, `strip_punctuation` and `replace` slow, most of all two of them together, or one
+      with `boundary="punctuation"`. Fewer `symbols` help.
+    - Each state that a search meets costs time in proportion to the vocabulary, and the whole table
+      is held in memory.
 
     Args:
-        texts: Each is one complete string. A lone str or bytes is one text.
-        order: 2 is a bigram model. At most 32.
-        symbols: The whole alphabet, which must cover the texts; by default, what they use.
-            `range(256)` makes every string of bytes possible.
-        unit: "token" gives a model of words, whose strings are tuples. A text is then a list or
-            tuple of words, or a str that is split at ASCII whitespace.
-        threshold, max_hypotheses, seed: See `transduce`. They never change an n-gram's results.
+        texts: Complete strings, each with a start and an end. A lone `str` or `bytes` is one text.
+            An empty text counts.
+        order: From 1 to 32. 2 is a bigram model.
+        symbols: The whole alphabet; a text that goes outside it is an error. The default is what
+            the texts use. Any other symbol has probability zero, so pass `range(256)` to score
+            arbitrary text.
+        unit: With `"byte"`, a `str` is read as UTF-8. `"token"` gives a model of words, whose
+            strings are tuples. A text is then a list or tuple of words, or a `str` that is split at
+            ASCII whitespace. A transducer of bytes sees each word followed by a space.
     """
     settings = Settings().override(threshold, max_hypotheses, seed)
     unit = as_unit(unit)
@@ -284,21 +349,32 @@ def from_arpa(
     max_hypotheses: int | None = None,
     seed: int | None = None,
 ) -> LanguageModel:
-    """The back-off model in an ARPA file, as a model of the bytes that its words spell.
+    """Reads a back-off n-gram model from an ARPA file, as a model of the bytes that it spells.
 
-    `</s>` is the end. `<s>` and `<unk>` are never predicted, and each distribution is
-    renormalised without them.
+    `</s>` is `EOS`. `<s>` and `<unk>` (or `<UNK>`) are never predicted, and every distribution is
+    renormalised without them. A word's probability is therefore higher than the file's by the share
+    that those two had. With `keep_unk=True`, and no probability on `<s>`, it is the file's own to
+    within rounding. An output with an unlisted word always has probability zero.
+
+    Inference is exact whatever `threshold`, `max_hypotheses` and `seed` are, within the limits that
+    `fit_ngram` lists.
 
     Args:
-        path: UTF-8 text, plain or gzipped.
-        separator: Follows each word, the last too. Use "" for a model of characters.
-        unit: "token" gives a model of the words themselves, whose strings are tuples.
-        keep_unk: Makes `<unk>` an ordinary word, spelled as it is written.
-        tolerance: How far from 1 a distribution in the file may sum.
-        threshold, max_hypotheses, seed: See `transduce`. They never change an n-gram's results.
+        path: A UTF-8 file, plain or gzipped. KenLM's and SRILM's binary formats are not read.
+        separator: Follows each word, the last too. So by default `logprob("the cat ")` is a
+            sentence's probability, and `logprob("the cat")` is `-inf`. Pass `""` for a model of
+            characters; if it writes a space as `<space>` or `|`, rewrite that with a transducer.
+        unit: `"token"` gives a model of the words themselves, whose strings are tuples.
+        keep_unk: Makes `<unk>` an ordinary word, spelled as it is written. `surprisal` and `score`
+            then take every unlisted word of a raw text as that word.
+        tolerance: How far from 1 the distribution after any reachable history may sum, counting
+            `<unk>`, and with or without `<s>`. The check catches natural logarithms and lost
+            weights. A model that was filtered to a smaller vocabulary fails it too; `math.inf`
+            accepts such a file and renormalises it.
 
     Raises:
-        Error: The file is malformed or cut short, or a sum is outside the tolerance.
+        Error: The file is malformed or truncated, in which case the message gives the line, or a
+            sum is outside the tolerance.
     """
     settings = Settings().override(threshold, max_hypotheses, seed)
     unit = as_unit(unit)

@@ -45,7 +45,7 @@ R = TypeVar("R")
 
 
 def exclusive(function: Callable[P, R]) -> Callable[P, R]:
-    """Makes a function that takes a model first wait for other threads' calls on its source."""
+    """Decorates a function of a model so that it holds the locks of the model's source."""
 
     @wraps(function)
     def locked(*arguments: P.args, **named: P.kwargs) -> R:
@@ -57,11 +57,25 @@ def exclusive(function: Callable[P, R]) -> Callable[P, R]:
 
 
 class LanguageModel:
-    """A distribution over strings of bytes, or over tuples of named symbols.
+    """A probability distribution over strings of bytes, or over tuples of named symbols.
 
-    Get one from `load`, `from_function`, `fit_ngram`, `from_arpa` or `transduce`. Log probabilities
-    are natural logarithms. `transform`, `surprisal` and `score` take raw text; every other method
-    takes this model's output.
+    Get one from `load`, `from_logprobs`, `from_function`, `fit_ngram`, `from_arpa`, `mixture` or
+    `product`. `lm >> f` is `transduce(lm, f)`, which is a `LanguageModel` too.
+
+    Log probabilities are natural logarithms. `transform`, `surprisal` and `score` take raw text.
+    Every other method takes this model's *output*. For a model of bytes that is a `str` or `bytes`,
+    which may end inside a token or a character. For a model of named symbols it is a tuple of
+    names. A method that conditions on an impossible output raises `Error`, and a search that passes
+    a work limit raises `LimitError`. The methods for words and matches need all the output that a
+    grammar holds back, so with unbounded delay they often reach that limit, which can take a
+    minute.
+
+    Any thread may call a model. Models that share a network take turns, so threads add no speed:
+    give one call a list of texts, or use several processes.
+
+    A model can be pickled, with any function of yours and without its caches. A network's pickle
+    holds all its weights. GGUF and NumValue models cannot be pickled, so load them where you need
+    them. A pickle may not open in another version of fstlm.
     """
 
     def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
@@ -78,28 +92,34 @@ class LanguageModel:
 
     @exclusive
     def with_prompt(self, prompt: Prompt) -> "LanguageModel":
-        """This model after another prompt, as `load` takes one. The two share their weights."""
+        """Returns this model with another prompt, and the same weights, grammars and settings.
+
+        `load` describes the forms that a prompt can take.
+        """
         return LanguageModel(self._pipeline.with_prompt(prompt), self._settings)
 
     @exclusive
     def transform(self, text: Text) -> Output:
-        """This model's output for a raw text."""
+        """Returns this model's output for a raw text, as bytes or as a tuple of named symbols."""
         path = self._pipeline.apply(self._pipeline.source_string(text))
         return pack(path.output, self._pipeline.unit)
 
     @exclusive
     def prefix_logprob(self, output: Text) -> float:
-        """The log probability that the output starts with `output`."""
+        """Returns the log probability that the output starts with `output`."""
         return float(self._score(output, last_only=True).prefixes[-1])
 
     @exclusive
     def logprob(self, output: Text) -> float:
-        """The log probability that the output is `output` and no more."""
+        """Returns the log probability that the output is `output` and then ends."""
         return self._score(output, END, last_only=True).following.get(END, -math.inf)
 
     @exclusive
     def symbol_logprobs(self, output: Text) -> NDArray[np.float64]:
-        """The log probability of each symbol given those before; -inf once one is impossible."""
+        """Returns an array with the log probability of each symbol, given those before it.
+
+        The values are `-inf` from the first impossible symbol on.
+        """
         prefixes = self._score(output).prefixes
         steps = np.full(len(prefixes) - 1, -math.inf)
         np.subtract(prefixes[1:], prefixes[:-1], out=steps, where=prefixes[1:] > -math.inf)
@@ -107,15 +127,16 @@ class LanguageModel:
 
     @exclusive
     def next_logprobs(self, output: Text = "") -> NextLogprobs:
-        """The distribution of the symbol after `output`."""
+        """Returns the distribution of the symbol after `output`."""
         return self._after(output, self._settings).next_logprobs()
 
     @exclusive
     def profile(self, output: Text) -> "pd.DataFrame":
-        """The next symbol's probabilities before each symbol of `output`, from one search.
+        """Returns the next-symbol distribution at every position of `output`, from one search.
 
-        A row is a position and a column a symbol. Values are good to about the threshold, so a
-        rarer symbol may show 0; `next_logprobs` gives those.
+        The table has a row for each position, and a column of probabilities for each symbol and
+        `EOS`. Values are accurate to about the threshold, so a rarer symbol may show 0. Use
+        `next_logprobs` for those.
 
         Raises:
             Error: `output` is impossible before its last symbol.
@@ -131,7 +152,7 @@ class LanguageModel:
 
     @exclusive
     def start(self) -> State:
-        """The state before any output."""
+        """Returns the `State` before any output."""
         return self._after("", self._settings)
 
     @exclusive
@@ -145,18 +166,33 @@ class LanguageModel:
         top_k: int | None = None,
         top_p: float = 1.0,
     ) -> Output:
-        """A random output that starts with `prefix`, cut off `max_symbols` after it.
+        """Returns a random output that starts with `prefix`.
 
-        Its randomness comes from this `seed` alone; that of the model is for searches. The
-        keywords reshape the distribution of each output symbol, in this order.
+        `temperature`, `top_k` and `top_p` reshape the distribution of each *output symbol*, in that
+        order. For a model of bytes that is each byte, so the greedy text can differ from that of
+        greedy tokens.
+
+        Sampling is exact for a finite-state source, or with `threshold=0`. Otherwise the prefix is
+        searched with the model's settings. If the distribution is reshaped, later symbols are
+        searched at ten times a network's threshold, which saves passes. A temperature above 1
+        magnifies rare symbols, so it keeps the model's threshold and takes about one pass a byte.
+        Where a grammar's delay is unbounded, each symbol may take a whole search.
 
         Args:
-            temperature: Divides the log probabilities. With 0, the likeliest symbol is taken.
-            top_k: Keeps this many of the likeliest symbols.
-            top_p: Keeps the fewest of the likeliest symbols that have this much probability.
+            prefix: Output to continue. `transform` turns raw text into output.
+            seed: The only source of the sample's randomness. The model's own seed is not used.
+            max_symbols: The most symbols to add. The cut may fall inside a UTF-8 character.
+            temperature: Divides the log probabilities. 0 takes the likeliest symbol; a tie goes to
+                the end, and then to the lowest symbol.
+            top_k: Keeps this many of the likeliest symbols, and any that tie with the last.
+            top_p: Keeps the fewest of the likeliest symbols that have this much probability, and
+                any that tie with the last.
 
         Raises:
-            Error: `prefix` is impossible.
+            Error: `prefix` is impossible, or the model enters a loop that writes nothing and has no
+                way out.
+            LimitError: A source that is not finite-state draws 5,000 tokens in a row that write
+                nothing.
         """
         pieces = self.stream(
             prefix, seed, max_symbols, temperature=temperature, top_k=top_k, top_p=top_p
@@ -174,7 +210,10 @@ class LanguageModel:
         top_k: int | None = None,
         top_p: float = 1.0,
     ) -> Iterator[Output]:
-        """What `sample` adds to `prefix`, in pieces as they come, which may split a character."""
+        """Yields what `sample` adds to `prefix`, in pieces as they are computed.
+
+        The arguments are those of `sample`. A piece may end inside a UTF-8 character.
+        """
         how = Decoding(temperature, top_k, top_p)
         return generate.stream(self._pipeline, self._settings, prefix, seed, max_symbols, how)
 
@@ -182,19 +221,34 @@ class LanguageModel:
     def beam(
         self, prefix: Text = "", *, width: int = 4, max_symbols: int = 1000
     ) -> list[tuple[Output, float]]:
-        """Up to `width` outputs from a beam search, as (output, log probability given `prefix`).
+        """Runs a beam search over output symbols, and returns up to `width` outputs, best first.
 
-        The likeliest is first. One that is cut off `max_symbols` after `prefix` is scored as a
-        prefix, and the others as complete strings.
+        Each is a pair of an output, which includes `prefix`, and its log probability given
+        `prefix`. At each symbol the search keeps the `width` likeliest extensions, and sets aside
+        those that end. There is no length penalty. An output that is cut off `max_symbols` after
+        `prefix` is scored as a prefix, and the others as complete strings.
         """
         return generate.beam(self._pipeline, self._settings, prefix, width, max_symbols)
 
     @exclusive
     def to_transformers(self, *, symbols: Iterable[str] | None = None) -> tuple[Any, Any]:
-        """A Hugging Face (model, tokenizer) whose tokens are this model's output symbols.
+        """Returns a Hugging Face `(model, tokenizer)` pair for `generate()` and pipelines.
+
+        A token is one output symbol, and the logits are `next_logprobs`. Greedy search, sampling,
+        beams, left-padded batches, logits processors and streamers work, with transformers' own
+        defaults, such as `top_k=50`. The rows of a batch share the source's passes.
+
+        - A byte's id is its value. A source's own tokens are decoded as the text that they spell,
+          and other named symbols each after a space.
+        - A logits processor may ask for any symbol, so each step computes them all. That takes
+          about two passes for each token of the source.
+        - `stop_strings` are matched on bytes, so they work in any script.
+        - If a processor forces an impossible symbol, only EOS follows it.
+        - The pair cannot be saved, trained or used for assisted generation.
 
         Args:
-            symbols: What a step function with named output can write. Other models know theirs.
+            symbols: The symbols that a step function with named output can write. It is required
+                for such a model, and refused for any other.
         """
         from fstlm.integrations.transformers.model import adapt
 
@@ -210,13 +264,28 @@ class LanguageModel:
         seeds: int | None = None,
         max_error: float | None = None,
     ) -> Estimate:
-        """The log probability that `output` comes next after `given`, with its quality.
+        """Returns the log probability that `output` follows `given`, with a report of its quality.
+
+        - `estimate(y)` reports on `prefix_logprob(y)`, and `estimate(y, end=True)` on `logprob(y)`.
+        - `estimate(y).by_symbol()` reports on `symbol_logprobs(y)`.
+        - `estimate("a", given=y)` reports on `next_logprobs(y)["a"]`, and
+          `estimate("", given=y, end=True)` on its value for `EOS`.
+
+        With `max_error`, the search is repeated at a tenth of the threshold, reusing all that has
+        been evaluated, until the estimated error is small enough. Refining also stops at a work
+        limit, or after a search that kept 3,000 hypotheses and 30 more for each symbol. The best
+        value and its error are then returned with a warning.
 
         Args:
-            end: Whether the string must also end there.
-            seeds: How many unbiased runs to average, for a standard error. They count up from the
-                model's seed, or from 0.
-            max_error: Refines the search until `error_bits` is at most so many bits.
+            output: The symbols to score.
+            given: The output before them.
+            end: Whether the string must end after `output`.
+            seeds: How many unbiased runs to average, at least 2. Their seeds count up from the
+                model's seed, or from 0, and they share forward passes. Their probabilities are
+                averaged before any division or logarithm.
+            max_error: The largest acceptable `error_bits`. It is the error of the whole output, so
+                allow more than for one word. It cannot be combined with `seeds`, or with a model
+                that has a seed.
 
         Raises:
             Error: `given` is impossible.
@@ -256,44 +325,76 @@ class LanguageModel:
         suffix: str = "",
         progress: bool = False,
     ) -> "pd.DataFrame":
-        """A row for each word of each raw text, or a table's own rows with their surprisal.
+        """Returns a table with the surprisal of each word of some raw texts, or of a table's rows.
 
-        For texts the columns are `text_id`, `word_id` (both from 0), `word` as typed, and
-        `surprisal_bits`: -log2 P(the word's output, then whitespace or the end | all output before
-        it). It is NaN for a word that the grammar deletes, and inf from an impossible word on.
-        A DataFrame keeps its index, columns and types. `attrs["fstlm"]` records the settings.
+        A word's surprisal is -log2 P(the word's output, then a boundary | all output before it). It
+        is NaN for a word that the grammar deletes, and `inf`, with a warning, from an impossible
+        word on.
+
+        For texts, the columns are `text_id`, `word_id` (both from 0), `word` as typed, and
+        `surprisal_bits`. A DataFrame keeps its rows, index, columns and types, and gains the new
+        columns. If it has a `word` or `word_id` already, the new one is `scored_word` or
+        `scored_word_id`. `attrs["fstlm"]` records the model and the settings.
+
+        In a notebook, the table shows its first 2,000 words as running text above the rows, in a
+        colour that darkens up to 20 bits. Pointing at a word gives its value. Text is never read as
+        HTML or by MathJax, and invisible characters appear as escapes. The table is an ordinary
+        DataFrame, so its copies, slices and pickles show as pandas shows them.
 
         Args:
-            column: The DataFrame's column to score. Without `group_by` each cell is a text, and
-                its row is repeated for each word.
-            group_by: A column or a list of them. Rows that agree in these make one text, in their
-                order; with [] all rows do. A row may be a word, several, or punctuation.
+            texts: One text, several texts, or a DataFrame. Read a file with
+                `dtype=str, keep_default_na=False`, or pandas turns the words `NA` and `null` into
+                missing values.
+            column: The DataFrame's column to score. Without `group_by` or `order_by`, each cell is
+                a text, and its row is repeated for each word.
+            group_by: A column or a list of them. Rows that agree in these make one text, in the
+                table's order; with `[]` all rows do. Each row then gets one value, and may be a
+                word, several words, or punctuation.
             order_by: The column of each row's position in its text. The rows may then come in any
                 order, and those at one position, such as each reader's, are one word.
-            context_column: What comes before the text, and gets no rows.
-            join: Exactly what goes between rows, and after the context. The default is a space,
-                but none where punctuation attaches.
-            rows: "words" are what ASCII whitespace separates in the text, and "units" in the
-                output. Units add the columns `unit`, and `start` and `end` in the text's
-                characters. They are the default after `grammars.treebank`, without `group_by`.
-                "characters" are the output's, with the columns `character_id` and `character`.
-                "symbols" are those of a grammar that writes named symbols, with `symbol_id` and
-                `symbol`. There a word's value is the sum of its symbols', its boundary included.
-            boundary: With "punctuation", a word ends wherever no letter, mark or digit follows.
-                What comes after a row's last one is then only context for later rows.
-            nats: Gives `surprisal_nats` and so on, in place of bits.
+            context_column: The column of what comes before the text. It gets no rows.
+            join: Exactly what goes between rows, and after the context. The default is a space, but
+                none where punctuation attaches.
+            rows: What a row of the result is.
+
+                - `"words"`: a run of the raw text between ASCII whitespace. This is the default,
+                  except as follows.
+                - `"units"`: a run of the *output* between whitespace. This is the default after
+                  `grammars.treebank`, unless rows are grouped or ordered. It adds `unit`, which the
+                  grammar wrote, and `start` and `end`, its span in the characters of the text or
+                  cell. `word` is the text in that span. A unit that covers several of a table's
+                  rows goes to the first.
+                - `"characters"`: a character of the output, in `character_id` and `character`. Its
+                  surprisal is that of all its bytes, with no boundary factor. Whitespace gets rows
+                  under the word after it, with negative ids, so a text's rows add up to the
+                  surprisal of its prefix.
+                - `"symbols"`: a named symbol of the output, such as a phoneme, in `symbol_id` and
+                  `symbol`. Through such a grammar, a word's value is the sum of its symbols'
+                  values, its boundary symbol included.
+            boundary: Where a word ends: at `"whitespace"`, or with `"punctuation"` wherever no
+                letter, mark or digit follows. Punctuation at the end of a row is then only context
+                for later rows.
+            nats: Gives every value in nats, as `surprisal_nats` and so on.
             entropy: Adds `entropy_bits` and `entropy_stderr_bits`, the `word_entropy` where the row
-                starts; for characters, `byte_entropy_bits`, of the next byte; for symbols,
-                `symbol_entropy_bits`.
-            spillover: Adds the surprisal of so many rows before, as `prev1_surprisal_bits` on.
-            one_tokenization: Adds `one_tokenization_bits`: the same for the typed text, on the
-                tokenizer's own path and with no grammar.
+                starts. It samples, and is slower than surprisal. Rows of characters get
+                `byte_entropy_bits` instead, the entropy of the next byte or the end, and rows of
+                symbols get `symbol_entropy_bits`.
+            spillover: Adds the surprisal of this many earlier rows of the same text, at most 100,
+                as `prev1_surprisal_bits` and so on. Empty cells are skipped, and a context's words
+                count as rows.
+            one_tokenization: Adds `one_tokenization_bits`, the surprisal of the typed text on the
+                tokenizer's own path alone, with no grammar.
             quality: Adds the columns `stderr_bits`, `dropped` and `merged`; see `Estimate`.
             seeds: As for `estimate`. It implies `quality`.
-            max_error: Refines each text until the mean of its rows' errors is at most so many
-                bits, and adds them as `error_bits`.
-            suffix: Ends the name of each added column, where the table has those names already.
+            max_error: Refines each text as `estimate` does, until the mean of its rows' errors is
+                at most this many bits, and adds them as `error_bits`. They are errors of the
+                surprisal alone. Good values are 0.005 with no grammar, and 0.03 through one.
+            suffix: Ends the name of each added column. Use it if the table has those names already,
+                which is otherwise an error.
             progress: Whether to show a progress bar on standard error.
+
+        Raises:
+            Error: The model's tokens cannot spell a character of a text.
         """
         grouped = group_by is not None or order_by is not None
         measures = Measures(
@@ -334,19 +435,34 @@ class LanguageModel:
         max_error: float | None = None,
         progress: bool = False,
     ) -> "pd.DataFrame":
-        """A row for each raw text, with the log probability of its output.
+        """Returns a table with the log probability of each raw text's output.
 
-        The columns are `text_id`, `logprob_nats`, the text's `bytes`, `characters` and `words` as
-        typed, and `bits_per_byte`, `bits_per_character` and `bits_per_word`. A DataFrame keeps
-        its own columns, and gains these after the name of each one scored, as in `A_logprob_nats`.
+        The columns are:
+
+        - `text_id`, from 0, and `logprob_nats`.
+        - `bytes`, `characters` and `words`, which count the text as typed: UTF-8 bytes, code
+          points, and runs between ASCII whitespace.
+        - `bits_per_byte`, `bits_per_character` and `bits_per_word`.
+
+        A DataFrame keeps its own rows and columns. It gains these columns, except `text_id`, for
+        each column that is scored, with names such as `A_logprob_nats`.
+
+        With exactly two columns, `attrs["wins"]` says how often the first is the likelier. It is a
+        list of dicts with the keys `group_by` and `group` (both None for the whole table), `pairs`,
+        `wins`, `ties`, `share`, `share_low` and `share_high`. The last two are the share's 95%
+        Wilson interval, which takes the pairs as independent. A difference below 0.0001 nats is a
+        tie, and a pair with an empty cell is not counted.
 
         Args:
-            column: The DataFrame's column to score, or a list of them. With two, `attrs["wins"]`
-                has rows that say how often the first is the likelier, with a 95% interval.
-            group_by: Columns for each of whose values the wins are counted too.
-            end: Whether the string must end with the text, as for `logprob`.
+            texts: One text, several texts, or a DataFrame.
+            column: The DataFrame's column to score, or a list of them.
+            group_by: A column or a list of them. Wins are also counted for each of their values.
+            suffix: Ends the name of each column that is added to a DataFrame.
+            end: Whether the string must end after the text, as for `logprob`.
             quality: Adds the columns `stderr_nats`, `dropped` and `merged`; see `Estimate`.
-            seeds, max_error, suffix, progress: As for `surprisal`.
+            seeds: As for `estimate`. It implies `quality`.
+            max_error: As for `estimate`. It adds the column `error_bits`.
+            progress: Whether to show a progress bar on standard error.
         """
         runs = plan_runs(self._settings, seeds, max_error)
         scorer = TextScorer(runs, end=end, quality=quality)
@@ -367,17 +483,31 @@ class LanguageModel:
         boundary: Boundary = "whitespace",
         completions: Texts | None = None,
     ) -> "pd.DataFrame":
-        """The likeliest words after `prefix`, in the columns `word` and `probability`.
+        """Returns the likeliest words after `prefix`, in the columns `word` and `probability`.
 
-        The prefix's last word is complete: a space is added unless it is empty or ends in
-        whitespace. A probability is the one behind `surprisal`: of the word, then a boundary.
+        A probability is the one behind `surprisal`: that of the word and then a boundary, given all
+        output before it. So by default `floor`, `floor,` and `floors` are three words.
+
+        The prefix's last word is taken as complete: one space is added unless the prefix is empty
+        or ends in whitespace. To finish a word, use `sample_matches` or `next_logprobs`. Without a
+        grammar, the added space rules out a text that ends right after the prefix.
+
+        No word rarer than 1e-12 is listed. The output may also end there, or go on with more
+        whitespace. `next_logprobs` gives those probabilities, and the words share the rest.
+
+        The search bounds every word's probability, and goes on until no other word can be among the
+        top. It then sums each candidate as `surprisal` does, within the same error.
 
         Args:
-            prefix: Or a list of them, which share passes. The first column is then `text_id`.
-            raw: Whether `prefix` is raw text, which a word follows, and not output.
+            prefix: One prefix, or a list of them, which share the model's passes. A list adds the
+                column `text_id`.
+            top: How many words to list for each prefix.
+            raw: Whether `prefix` and `completions` are raw text. The prefix's output is then what
+                the grammar writes *if a word follows*, which can differ from `transform`:
+                `treebank` splits off a full stop only at the end of a text.
             boundary: As for `surprisal`.
-            completions: The words to give in place of the likeliest: one for each prefix, or any
-                number after a single one.
+            completions: Your own words, to score in place of the likeliest: one for each prefix, or
+                any number after a single prefix. One that writes nothing gets NaN.
         """
         top, boundary = whole_number("top", top, least=1), as_boundary(boundary)
         return cloze_table(
@@ -394,10 +524,26 @@ class LanguageModel:
         seed: int = 0,
         boundary: Boundary = "whitespace",
     ) -> Entropy:
-        """The entropy of the word that `next_words` ranks, as `bits` and `stderr`.
+        """Estimates the entropy of the word after `prefix`.
 
-        The end of the output is one more outcome, and further whitespace another. It is estimated
-        from `samples` words: by default 32 from a network, and 64 from any other source.
+        `prefix`, `raw` and `boundary` are as for `next_words`. The outcomes are the words, the end
+        of the output, and further whitespace, which counts as one outcome.
+
+        The estimate comes from sampled words, each summed over its tokenizations. The surprisals of
+        their tokens, whose means are known exactly, serve as control variates, and rare, short
+        first tokens are drawn more often. A source that is no network also sums its `samples / 8`
+        likeliest words exactly. With `threshold=0` every word is summed, which suits only a source
+        with few words.
+
+        Args:
+            samples: How many words to draw, at least 2. The default is 32 for a network, and 64 for
+                any other source. Four times as many halve the standard error.
+            seed: Seeds the draws. Each prefix has its own draws, so the errors of a text's words
+                are independent.
+
+        Raises:
+            LimitError: The words are too long or too many, as in a language without spaces. Use
+                `surprisal` with `rows="characters"` and `entropy=True` there.
         """
         return methods.word_entropy(
             self._pipeline, self._settings, prefix, raw, samples, seed, as_boundary(boundary)
@@ -407,14 +553,27 @@ class LanguageModel:
     def top_sources(
         self, output: Text, top: int = 10, *, end: bool = False, tokens: bool = False
     ) -> "pd.DataFrame":
-        """The likeliest raw texts behind `output`, in the columns `source`, `ends`, `probability`.
+        """Returns the likeliest raw texts that the model's grammars turn into `output`.
 
-        Each is a shortest prefix that is sure to write `output`, or else a whole text, which
-        `ends`. Its probability is given the output, and summed over tokenizations.
+        The columns are `source`, `ends` and `probability`. A row is a shortest prefix of raw text
+        that is sure to write `output`. Where `ends` is true, it is instead a whole text that writes
+        `output` only by ending. A step function is sure to write only what it has written. Rows
+        exclude each other. A probability is given the output, and a text's is summed over its
+        tokenizations. One below 1e-308 shows as 0, and the order is still right.
+
+        For a finite-state source, Viterbi's algorithm finds the rows exactly, unless they are texts
+        with several tokenizations. In every other case a beam search finds them, so a string can be
+        missed if its start was unlikely; the texts of a finite-state source's likeliest token
+        sequences are always tried. The beam keeps `max_hypotheses` paths. The default is four for
+        each row and at least 32, or at least 256 for a source that is no network. With
+        `threshold=0` it widens until nothing can have been missed.
 
         Args:
-            end: Whether `output` is complete, so that all the texts are.
-            tokens: Gives tuples of the source's tokens instead.
+            output: The output, or its start.
+            top: How many rows to return.
+            end: Whether `output` is complete. Each row is then a whole text with exactly this
+                output.
+            tokens: Gives tuples of the source's tokens in place of texts.
         """
         return methods.top_sources(self._pipeline, self._settings, output, top, end, tokens)
 
@@ -427,14 +586,39 @@ class LanguageModel:
         followed_by: FollowedBy = "anything",
         max_error: float | None = None,
     ) -> float:
-        """The log probability that the output after `prefix` starts with a match, given `prefix`.
+        r"""Returns the log probability that a match of `pattern` follows `prefix`, given `prefix`.
+
+        A match starts right where the prefix ends, and no space is added. A continuation counts
+        once, however many matches it starts with.
+
+        The value is exact for a finite-state source, or with `threshold=0`. Otherwise it is an
+        estimate, which the model's seed fixes, or else the seed 0. By default it comes from one
+        beam of `max_hypotheses` token paths: 128, or 2,048 for a source that is no network.
+        Unlikely paths are kept by chance, at weights that make up for it. A standard error above
+        10% gets a warning, which is usual for JSON.
+
+        A `str`, `bytes` or compiled pattern is a regular expression in Python's syntax, and needs
+        no Pynini:
+
+        - Classes such as `\w`, and flags such as `(?i)`, mean what they do in `re`.
+        - Characters are read as UTF-8. Invalid bytes match only a pattern of `bytes`.
+        - `^` is the start of the match and `$` the end of the output, also inside groups and
+          branches.
+        - Backreferences, lookarounds, `\b`, conditional, atomic and possessive forms are refused,
+          and so are `$` and an inner `^` under `(?m)`.
+
+        Any other pattern is an acceptor: a `pynini.Fst`, or a `Transducer` where it needs a
+        `token_type`. Its weights are ignored. A model of tokens takes only an acceptor with a
+        symbol table.
 
         Args:
-            pattern: A regular expression as `re` takes it, or an acceptor: a `pynini.Fst` or a
-                `Transducer`.
-            followed_by: What must come after the match: "anything", a "boundary" (whitespace or
-                the end), or the "end".
-            max_error: The standard error in bits down to which it samples matches.
+            pattern: A regular expression or an acceptor.
+            prefix: The output before the match.
+            followed_by: What must come after the match: `"anything"`, as for `re.match`; a
+                `"boundary"`, which is whitespace or the end; or the `"end"`, as for `re.fullmatch`.
+            max_error: Averages particle runs, in place of the beam, until their standard error is
+                at most this many bits. It warns if 5,000 searched outputs are not enough, or 40,000
+                for a source that is no network.
         """
         return methods.match_logprob(
             self._pipeline, self._settings, pattern, prefix, followed_by, max_error
@@ -449,10 +633,19 @@ class LanguageModel:
         *,
         followed_by: FollowedBy = "anything",
     ) -> "pd.DataFrame":
-        """The likeliest matches after `prefix`, in the columns `match` and `probability`.
+        """Returns the likeliest matches after `prefix`, in the columns `match` and `probability`.
 
-        A probability is that of drawing the match as in `sample_matches`, but given only `prefix`.
-        If the search cannot show that it has missed none, it warns.
+        `pattern` and `followed_by` are as for `match_logprob`. A row's probability is that of the
+        continuations whose match is that text, given `prefix`; `sample_matches` says which match of
+        a continuation counts. The values are within the search's error.
+
+        The search goes through outputs, likeliest first, until nothing that is left can enter the
+        list. It stops early after 1,000 outputs (20,000 for a source that is no network), or after
+        30 for each row if that is more. A broad pattern with unlikely text after its free parts may
+        need more. A warning then gives the largest probability that may be missing.
+
+        Raises:
+            LimitError: The search stopped before it had finished any match.
         """
         return methods.top_matches(
             self._pipeline, self._settings, pattern, prefix, top, followed_by
@@ -460,14 +653,25 @@ class LanguageModel:
 
     @exclusive
     def choices(self, options: Texts, prefix: Text = "", *, raw: bool = False) -> "pd.DataFrame":
-        """A row for each `option`, with its `probability` and its `share` among the options.
+        """Returns a row for each `option`, with its `probability` and its `share` of their total.
 
-        An option comes right after `prefix`, and no letter, mark or digit may follow it. Output
-        that fits two options, such as `New` and `New York`, counts for the longer.
+        An option starts right where `prefix` ends. No letter, mark or digit may follow it, so
+        `Mars` does not count `Marseille`. In Chinese that leaves only punctuation and the end; use
+        `match_logprob` for an option that a word may follow. Output that fits two options, such as
+        `New` and `New York`, counts only for the longer.
+
+        Through a grammar, every way of writing an option counts. To keep the question out of the
+        grammar, give it as a prompt.
 
         Args:
-            raw: Whether they are raw text and not output. A space then comes between, as for
-                `next_words`.
+            options: A list of texts.
+            prefix: The output before them.
+            raw: Whether the prefix and the options are raw text, which goes through the grammars. A
+                space then comes after the prefix, as for `next_words`, or with no prefix after a
+                prompt of text.
+
+        Raises:
+            Error: An option writes nothing, or two write the same output.
         """
         return methods.choices(self._pipeline, self._settings, options, prefix, raw)
 
@@ -481,10 +685,25 @@ class LanguageModel:
         followed_by: FollowedBy = "anything",
         seed: int | None = None,
     ) -> list[Output]:
-        """Random outputs, given the event of `match_logprob`: `prefix`, then the match.
+        """Draws `count` outputs from the model's distribution given that `pattern` matches.
 
-        The match is the longest, or if the pattern has a lazy repeat, that of `re.match`. Samples
-        are exact where rejection is affordable. Otherwise each has a small particle run of its own.
+        Each is `prefix` and then the match. `pattern` and `followed_by` are as for `match_logprob`.
+        Of the matches in one continuation the longest counts, so `[0-9]+` gives a whole number. In
+        a pattern with a lazy repeat, such as `<.*?>`, it is the match that `re.match` gives, except
+        perhaps where the pattern repeats something that may be empty.
+
+        - For a finite-state source, or with `threshold=0`, the samples are exact and independent.
+        - Otherwise they come from adaptive rejection sampling, which is exact within the search's
+          error. Each rejected try makes the next more likely to succeed.
+        - If rejection would cost more than eight tries a sample, each sample comes from its own run
+          of eight particles. That removes most of the bias of token masking, but not all.
+
+        The samples share the model's passes. Text that the pattern forces is scored whole, like any
+        other text.
+
+        Raises:
+            Error: No continuation matches.
+            LimitError: A match has over 4,000 symbols that the pattern does not force.
         """
         return methods.sample_matches(
             self._pipeline, self._settings, pattern, prefix, count, followed_by, seed
@@ -515,7 +734,7 @@ class LanguageModel:
 
 
 def pipeline_of(lm: LanguageModel) -> Pipeline:
-    """The internal interface. It is no method, since every public name is promised to users."""
+    """Returns a model's pipeline. It is not a method, because it is not public."""
     return lm._pipeline  # noqa: SLF001
 
 
@@ -532,14 +751,19 @@ def transduce(
     max_hypotheses: int | None = None,
     seed: int | None = None,
 ) -> LanguageModel:
-    """The model of f(x), where x comes from `lm`. Settings that are not given are inherited.
+    """Returns the model of f(x), where x is drawn from `lm`.
+
+    `lm >> f` is the same with no settings. Settings that are not given are inherited from `lm`. A
+    finite-state source, such as an n-gram model, ignores all three and is summed exactly.
 
     Args:
+        lm: Any model, which may itself be transduced.
         f: A `Transducer` or a `pynini.Fst`.
         threshold: A hypothesis is merged or dropped if that risks less than this share of the
-            probability. With 0 the sum is exact.
-        max_hypotheses: How many to keep at one position, besides those of the draft.
-        seed: Keeps light hypotheses by chance instead, so that the probabilities of prefixes and
+            probability. A newly made model has 0.001. With 0 the sum is exact.
+        max_hypotheses: How many hypotheses to keep at one position, besides those of the draft.
+            With a seed, it is how many to keep at each token.
+        seed: Merges and drops hypotheses by chance, so that the probabilities of prefixes and
             strings are unbiased over seeds.
 
     Raises:
@@ -556,10 +780,31 @@ def transduce(
 
 @exclusive
 def number_logprob(lm: LanguageModel, prefix: Text, value: Any) -> float:
-    """The log probability that a number comes after `prefix` and any whitespace, and has a value.
+    """Returns the log probability that the next number has a given value, or lies in a range.
+
+    The probability is given `prefix`, which is taken as typed. Any whitespace may come before the
+    number. These spellings count, with or without `+`, `-` or `−`:
+
+    - Any decimal spelling that `grammars.normalize_numbers` knows, such as `0.25` or `.250`.
+    - Scientific notation with a mantissa from 1 to below 10, such as `2.5e-1` or `2.50E-01`.
+    - A fraction of two numbers below 100, such as `2/8`. A single value also counts in its lowest
+      terms.
+
+    The number must end there: `0.25.` and `0.25kg` count as 0.25, but `0.251` and `0.25/2` do not.
+    Other forms, such as `25e-2` and `a quarter`, count for no value. What follows is not
+    interpreted, so `25%` and `25 million` are both 25.
+
+    The sum is that of `LanguageModel.match_logprob`: exact for a finite-state source, and otherwise
+    an estimate that warns if it is rough. A range is slower than a single value, most of all if an
+    end has endless decimals, as a third does.
 
     Args:
-        value: A number, or a pair `(low, high)` for a range with both ends; one may be infinite.
+        lm: A model of bytes.
+        prefix: The output before the number.
+        value: An `int`, `float`, `Decimal` or `Fraction`, or a pair `(low, high)` that includes
+            both ends. An end may be infinite. A float means the decimal that Python prints for it.
+            Apart from 0, sizes run from 1e-40 to below 1e40, and are compared with up to 80
+            decimals.
     """
     if not isinstance(lm, LanguageModel) or pipeline_of(lm).unit != "byte":
         raise Error(f"number_logprob takes a model of bytes first, not {lm!r:.80}")

@@ -1,4 +1,4 @@
-"""Pickling what holds a user's function, which may be a lambda or a closure."""
+"""Pickling objects that hold a user's function, which may be a lambda or a closure."""
 
 import pickle
 from copy import deepcopy
@@ -8,7 +8,7 @@ from fstlm.errors import Error, summary
 
 
 class ByValue:
-    """Put in an object's state, it comes out of a pickle or a deep copy as `value` again."""
+    """Wraps a value in an object's state. Unpickling or deep copying gives the value itself."""
 
     def __init__(self, value: Any) -> None:
         self._value = value

@@ -17,23 +17,33 @@ if TYPE_CHECKING:
 
 Symbol: TypeAlias = bytes | str | EndOfString
 
-_SYMBOLS = 10
-# MathJax's names for what it must leave alone, in versions 2 and 3.
+_SYMBOLS = 10  # that a notebook shows
+# The CSS classes that MathJax ignores, in versions 2 and 3.
 _NO_MATHS = "tex2jax_ignore mathjax_ignore"
 
 
 class Estimate:
-    """The result of `LanguageModel.estimate`.
+    """A log probability with a report of its quality, as `LanguageModel.estimate` returns it.
+
+    `dropped` and `merged` say how much was approximated, not how wrong the result is. What is
+    dropped would usually have led nowhere, but may have become the likeliest reading further on. To
+    measure the error, use `max_error`. Shares compound, so dropping a tenth twice gives 0.19. A
+    token that stops short of the tokenizer's own counts at its discounted share.
 
     Attributes:
-        logprob: A natural logarithm. With several seeds, that of the mean probability.
-        stderr: The standard error of `logprob` over the seeds: 0 if the sum is exact, and NaN if
-            it is not and there was one run.
-        dropped: The share of the probability that the search dropped along the output. With a
-            seed, the hypotheses that stayed make up for it.
-        merged: The share that it scored, from some point on, as a hypothesis that ends alike.
-        error_bits: With `max_error`, how far off `logprob` may be, in bits. Otherwise it is 0 if
-            the sum is exact, and NaN if it is not.
+        logprob: The natural log probability. With several seeds, it is that of the mean
+            probability.
+        stderr: The standard error of `logprob` over the seeds. It is 0 if the sum is exact, and NaN
+            if it is not and there was one run. It has a term for the seeds' spread, by the
+            jackknife, and one for hypotheses too unlikely for any seed to draw. It is too small on
+            a long output, once single runs differ by more than about a nat.
+        dropped: The share of the probability that the search dropped along the output. With a seed,
+            the hypotheses that stayed make up for it.
+        merged: The share that the search scored, from some point on, as another hypothesis that
+            ends in the same way.
+        error_bits: With `max_error`, how far off `logprob` may be, in bits. It is an estimate and
+            not a bound: a spelling that every search missed can move the value by more. Without
+            `max_error` it is 0 if the sum is exact, and NaN if it is not.
     """
 
     def __init__(self, runs: Runs, row: Row, is_refined: bool) -> None:
@@ -47,7 +57,11 @@ class Estimate:
         return f"Estimate({', '.join(fields)})"
 
     def by_symbol(self) -> "pd.DataFrame":
-        """The same, after a column `symbol`, for each symbol given those before it."""
+        """Returns a table of these values for each symbol, given those before it.
+
+        The first column is `symbol`. There is a last row for `EOS` if the estimate had `end=True`,
+        and a column `error_bits` if it had `max_error`.
+        """
         import pandas as pd
 
         runs, (start, end, then) = self._runs, self._row
@@ -63,7 +77,7 @@ class Estimate:
 
 
 def as_label(symbol: object, unit: Unit) -> Label:
-    """A user's single symbol as a label."""
+    """Converts one symbol from a user into the label that the search uses."""
     if symbol is EOS:
         return END
     if unit == "token":
@@ -87,10 +101,13 @@ class _NoSuchSymbol(Error, KeyError):
 
 
 class NextLogprobs(Mapping[Symbol, float]):
-    """Natural-log probabilities of the next symbol, keyed by single bytes (or names) and `EOS`.
+    """A mapping from each next symbol, and `EOS`, to its natural log probability.
 
-    Iteration gives the possible symbols, likeliest first. Looking up any other gives -inf. A byte
-    may also be given as a one-letter str or as an int.
+    A symbol is a single byte, or a name. A byte may also be looked up as a one-letter `str` or as
+    an `int`. Iteration gives the possible symbols, likeliest first. An impossible symbol is not
+    listed, and looking it up gives `-inf`.
+
+    A notebook shows the ten likeliest symbols with their probabilities, and the rest as one row.
     """
 
     def __init__(self, logprobs: Mapping[Label, float], unit: Unit) -> None:
@@ -117,7 +134,7 @@ class NextLogprobs(Mapping[Symbol, float]):
         return len(self._logprobs)
 
     def top(self, count: int = 5) -> list[tuple[Symbol, float]]:
-        """The likeliest symbols, as (symbol, log probability)."""
+        """Returns the `count` likeliest symbols, as pairs of a symbol and its log probability."""
         return list(self.items())[: whole_number("count", count, least=0)]
 
     def __repr__(self) -> str:
@@ -129,12 +146,12 @@ class NextLogprobs(Mapping[Symbol, float]):
 
 
 def by_label(distribution: NextLogprobs) -> Mapping[Label, float]:
-    """The same values, under the labels that the engine uses."""
+    """Returns the log probabilities, keyed by the labels that the search uses."""
     return distribution._logprobs  # noqa: SLF001
 
 
 def profile_table(positions: Sequence[Mapping[Label, float]], unit: Unit) -> "pd.DataFrame":
-    """Each position's log weights as a distribution."""
+    """Normalises each position's log weights into a row of probabilities."""
     import numpy as np
     import pandas as pd
 
@@ -146,7 +163,7 @@ def profile_table(positions: Sequence[Mapping[Label, float]], unit: Unit) -> "pd
 
 
 def _distribution_html(logprobs: Sequence[tuple[object, float]]) -> str:
-    """The likeliest symbols, which come first, and the rest in one row."""
+    """Returns a table of the first symbols, which must be the likeliest, and a row for the rest."""
     rows = [(repr(symbol), logprob) for symbol, logprob in logprobs[:_SYMBOLS]]
     if rest := [logprob for _, logprob in logprobs[_SYMBOLS:]]:
         mass = rest[0] + math.log(math.fsum(math.exp(logprob - rest[0]) for logprob in rest))
@@ -166,15 +183,16 @@ def escape(text: str) -> str:
 
 
 def without_maths(markup: str) -> str:
-    """Not every notebook heeds MathJax's classes, and entities do not stop it.
+    """Stops MathJax from typesetting anything in some HTML.
 
-    But it looks for a formula only within a run of text, so each character that could open one
-    gets an element of its own. None of them occurs in our tags or pandas'.
+    Not every notebook obeys MathJax's classes, and entities do not stop it. But it looks for a
+    formula only within a run of text, so each character that could open one gets an element of its
+    own. None of those characters occurs in our tags or pandas'.
     """
     markup = re.sub(r"[$\\`]", lambda match: f"<span>{match[0]}</span>", markup)
     return f'<div class="{_NO_MATHS}">{markup}</div>'
 
 
 def shade(share: float) -> str:
-    """Translucent, so that it suits light and dark themes."""
+    """Returns the CSS for a background colour. It is translucent, to suit light and dark themes."""
     return f"background:rgba(255,110,0,{0.75 * min(max(share, 0.0), 1.0):.2f})"

@@ -1,7 +1,7 @@
-"""Writing a file, or a trained model's folder, whole or not at all.
+"""Writing a file, or a trained model's folder, atomically.
 
-A folder holds a JSON manifest beside safetensors arrays, and opening one runs none of it. The
-arrays' file is named after its checksum, which the manifest gives, so replacing the manifest is the
+A folder holds a JSON manifest beside safetensors arrays, and opening it runs no code from it. The
+arrays' file is named after its checksum, which the manifest gives. So replacing the manifest is the
 one step that turns an old model into a new one.
 """
 
@@ -51,7 +51,7 @@ def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that takes the path's place if the block ends without an error."""
+    """Yields a temporary file, which replaces `path` if the block ends without an error."""
     path = as_path(path)
     try:
         if is_stream(path):
@@ -66,7 +66,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
                     shutil.copymode(destination, partial)
                 yield file
                 file.flush()
-                os.fsync(file.fileno())  # a network disk may say only now that it is full
+                os.fsync(file.fileno())  # a network disk may report a full disk only here
             partial.replace(destination)
         finally:
             partial.unlink(missing_ok=True)
@@ -75,7 +75,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 
 def remove_partials(path: str) -> None:
-    """Removes what `replacing` left in processes that were killed."""
+    """Removes the temporary files that `replacing` left in processes that were killed."""
     destination = Path(path).resolve()
     for partial in destination.parent.glob(f".{glob.escape(destination.name)}.*.partial"):
         if partial.name[len(destination.name) + 2 :].removesuffix(".partial").isdigit():
@@ -84,7 +84,7 @@ def remove_partials(path: str) -> None:
 
 
 def kind_of(folder: str) -> str | None:
-    """The kind of model that a folder's manifest names; None if it is no folder of ours."""
+    """Returns the kind of model that a folder's manifest names, or None if it has no manifest."""
     if not os.path.isdir(folder):
         return None
     if os.path.lexists(os.path.join(folder, MANIFEST)):
@@ -95,7 +95,7 @@ def kind_of(folder: str) -> str | None:
 
 
 def read_folder(folder: str, kind: str, version: int) -> Contents:
-    """Each kind has its own versions; `version` is the newest that the caller reads."""
+    """Reads a model of this kind. `version` is the newest format of it that the caller knows."""
     from safetensors import SafetensorError
     from safetensors.numpy import load
 

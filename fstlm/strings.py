@@ -22,7 +22,7 @@ BOUNDARY: Final = -3  # whitespace or END
 
 WHITESPACE: Final = b" \t\n\r\x0b\x0c"
 BOUNDARIES: Final[frozenset[Label]] = frozenset([*WHITESPACE, END])
-# What pasting leaves behind. The joiners are not here, since some scripts spell with them.
+# Characters that pasting leaves in a text. The joiners are not here, since some scripts need them.
 INVISIBLE: Final = re.compile("[\xad\u200b\u2060\ufeff]")
 
 
@@ -38,10 +38,11 @@ class EndOfString(enum.Enum):
 
 
 EOS: Final = EndOfString.EOS
+"""The end of a string. It is a key in `NextLogprobs`, and in what a model's function returns."""
 
 
 def encode(text: str) -> bytes:
-    """UTF-8, with Python's escapes for undecodable bytes turned back into those bytes."""
+    """Encodes text as UTF-8. Python's escapes for undecodable bytes become those bytes."""
     try:
         return text.encode("utf-8", "surrogateescape")
     except UnicodeEncodeError as error:
@@ -57,7 +58,7 @@ def decode(data: bytes) -> str:
 
 
 def as_bytes(text: object) -> bytes:
-    """A user's text as bytes."""
+    """Converts a user's text to bytes."""
     if isinstance(text, str):
         return encode(text)
     if isinstance(text, bytes | bytearray):
@@ -66,7 +67,7 @@ def as_bytes(text: object) -> bytes:
 
 
 def as_string(text: object, unit: Unit) -> Output:
-    """A user's value as a string of bytes or of named symbols."""
+    """Converts a user's value to a string of bytes or of named symbols."""
     if unit == "byte":
         return as_bytes(text)
     if isinstance(text, tuple | list) and all(isinstance(symbol, str) for symbol in text):
@@ -83,17 +84,17 @@ def as_unit(unit: object) -> Unit:
 
 
 def as_symbol(label: Label) -> bytes | str:
-    """One label in the form that users see."""
+    """Returns one label in the form that users see."""
     return label if isinstance(label, str) else bytes([label])
 
 
 def pack(labels: Iterable[Label], unit: Unit) -> Output:
-    """Labels in the form that users see."""
+    """Returns labels in the form that users see: bytes, or a tuple of names."""
     return bytes(map(int, labels)) if unit == "byte" else tuple(map(str, labels))
 
 
 def quote(labels: Iterable[Label], unit: Unit) -> str:
-    """A string for a message: as text where it is valid UTF-8."""
+    """Quotes a string for a message, as text if it is valid UTF-8."""
     string = pack(labels, unit)
     try:
         return repr(string.decode() if isinstance(string, bytes) else string)
@@ -102,7 +103,7 @@ def quote(labels: Iterable[Label], unit: Unit) -> str:
 
 
 def visible(text: str) -> str:
-    """Control characters, invisible ones and undecodable bytes, as their escapes."""
+    """Replaces control characters, invisible ones and undecodable bytes by their escapes."""
     return "".join(map(_visible, text))
 
 
@@ -124,7 +125,7 @@ def readable_first(label: Label) -> tuple[int, Label]:
 
 
 def common_prefix(first: _S, second: _S) -> _S:
-    """The longest string that both start with."""
+    """Returns the longest string that both start with."""
     for index, (a, b) in enumerate(zip(first, second, strict=False)):
         if a != b:
             return first[:index]

@@ -202,7 +202,7 @@ A = unigram({"a": 0.5, EOS: 0.5})
     [
         (A, None, "must be a list"),
         ([], None, "is empty"),
-        ([A, "gpt2"], None, "'gpt2', which is no model"),
+        ([A, "gpt2"], None, "'gpt2', which is not a model"),
         ([A, unigram({"a": 1}, unit="token")], None, "model 0 writes bytes, but model 1"),
         ([A], A, "must be a list"),
         ([A, A], [1], "1 values for 2 models"),

@@ -1,4 +1,9 @@
-"""Plain sampling: draw the source's tokens, and run them through the machine."""
+"""Plain sampling, which draws the source's tokens and runs them through the transducer.
+
+It searches the prefix, and draws from their posterior a hypothesis and the token that completes the
+prefix. Every later token is drawn from the source. That takes one pass a token, and is exact given
+the posterior. A finite-state source leaves a loop that writes nothing by a linear solve.
+"""
 
 import random
 from collections.abc import Iterator
@@ -6,33 +11,31 @@ from collections.abc import Iterator
 import numpy as np
 
 from fstlm.errors import LimitError
-from fstlm.generation.belief import Belief, impossible
+from fstlm.generation.belief import Belief
 from fstlm.generation.choosing import Decoding, pick, symbols
 from fstlm.inference import policy
 from fstlm.inference.batching import finish
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.pool import Pool
-from fstlm.inference.prefix import Impossible, Prefix, write_token
+from fstlm.inference.prefix import Prefix, write_token
 from fstlm.inference.scores import Checkpoint
 from fstlm.inference.settings import Settings
 from fstlm.inference.trie import ROOT
 from fstlm.strings import END, Label, Output, String, pack, quote
 
-# Of the source's work limit. More hypotheses than this come from unbounded delay, where the output
-# that they hold back must not be kept.
-_SHARE_OF_LIMIT = 16
+# Divides the source's limit on hypotheses. A prefix that needs more has unbounded delay, and is
+# sampled a symbol at a time, which does not keep the output that hypotheses hold back.
+_LIMIT_DIVISOR = 16
 
 
 def pieces(
     pipeline: Pipeline, settings: Settings, output: Output, generator: random.Random
 ) -> Iterator[String]:
-    """The output of each token after a prefix, until the end. The prefix is read at once."""
-    max_live = pipeline.source.max_live // _SHARE_OF_LIMIT
+    """Searches the prefix at once, and returns an iterator over each later token's output."""
+    max_live = pipeline.source.max_live // _LIMIT_DIVISOR
     try:
         finding = Prefix(pipeline, settings, output).find(max_live=max_live)
         return _draw(finish(pipeline.source, finding), generator)
-    except Impossible:
-        raise impossible(pipeline, output) from None
     except LimitError:
         belief = Belief.after(pipeline, settings, output, coarse=True)
         return symbols(belief, Decoding(), generator)

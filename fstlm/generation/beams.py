@@ -9,7 +9,7 @@ from fstlm.strings import END, Output
 
 
 def beam_search(start: Belief, width: int, max_symbols: int) -> list[tuple[Output, float]]:
-    """The likeliest outputs that it finds, with their log probabilities given the start."""
+    """Returns the likeliest outputs that it finds, with their log probabilities given `start`."""
     live = [(0.0, start)]
     found: list[tuple[Output, float]] = []
     for _ in range(max_symbols):
@@ -26,7 +26,7 @@ def beam_search(start: Belief, width: int, max_symbols: int) -> list[tuple[Outpu
         chosen = heapq.nlargest(width, candidates, key=lambda candidate: candidate[0])
         found += [(belief.output, logp) for logp, belief, symbol in chosen if symbol == END]
         found = heapq.nlargest(width, found, key=lambda entry: entry[1])
-        floor = found[-1][1] if len(found) == width else -math.inf  # a prefix only loses weight
+        floor = found[-1][1] if len(found) == width else -math.inf  # extending only lowers it
         live = [(logp, b.advance(s)) for logp, b, s in chosen if s != END and logp > floor]
         if not live:
             break

@@ -1,7 +1,10 @@
-"""What is known of the source's tokens, given an output that grows a symbol at a time.
+"""The hypotheses about the source's tokens, for an output that grows a symbol at a time.
 
-A hypothesis can add no more than its own weight to any later symbol. So one that needs a forward
-pass waits, as slack, until a choice depends on it, and then all that wait share the pass.
+Beam search and reshaped sampling resume the search at each symbol. A hypothesis inside a token
+needs no forward pass. One whose token has ended does, but it can add no more than its own weight to
+any symbol. So it waits until a choice depends on it, and then all that wait share one pass. The
+total weight that waits is called the slack. Greedy decoding compares bounds and sampling is by
+rejection, so waiting adds no error.
 """
 
 import math
@@ -14,6 +17,7 @@ from fstlm.errors import Error
 from fstlm.inference import policy
 from fstlm.inference.batching import run_search, run_searches
 from fstlm.inference.pipeline import Pipeline
+from fstlm.inference.prefix import impossible
 from fstlm.inference.scores import Checkpoint, Scores
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
@@ -24,14 +28,14 @@ from fstlm.strings import Label, Output, pack, quote
 
 
 class _WaitingSearch(Search):
-    """Evaluates only the contexts that are `allowed`, or with None all, and notes which it did.
+    """A search that evaluates only the `allowed` contexts, or all with None, and records which.
 
-    What is allowed is the belief's own business, so no result depends on what a source has cached.
+    The belief decides what is allowed, so no result depends on what the source has cached.
     """
 
     allowed: frozenset[Context] | None = None
     evaluated: frozenset[Context] = frozenset()
-    also: Sequence[Context] = ()  # to evaluate in its first pass
+    also: Sequence[Context] = ()  # more contexts to evaluate in the first pass
 
     def _question(self, state: Sweep) -> Queries:
         question = state.hypotheses.masses.question(self.allowed, self.also)
@@ -40,12 +44,14 @@ class _WaitingSearch(Search):
 
 
 class Belief:
-    """`advance` leaves it as it is, so it can branch. `refine` narrows its bounds.
+    """Bounds on the next symbol's distribution after an output.
+
+    `advance` returns a new belief, so one belief can branch. `refine` narrows the bounds in place.
 
     Args:
-        resume: From the search of a prefix of `output`.
+        resume: The checkpoint from the search of a prefix of `output`.
         allowed: The contexts that need not wait.
-        scale: About the log probability of `output`. Weights are relative to it.
+        scale: Roughly the log probability of `output`. Weights are relative to it.
     """
 
     def __init__(
@@ -59,19 +65,23 @@ class Belief:
     ) -> None:
         self.pipeline, self.settings, self.output = pipeline, settings, output
         self._resume, self._allowed, self._scale = resume, allowed, scale
-        self._width = settings  # what has been needed to find the output
+        self._width = settings  # widened if the search loses the output
         self._weights: dict[Label, float] | None = None
         self._waiting: dict[Context, float] = {}
-        self._next, self._used = resume, allowed  # what a longer output goes on with
+        self._next, self._used = resume, allowed  # for the belief after one more symbol
 
     @classmethod
     def after(
         cls, pipeline: Pipeline, settings: Settings, prefix: Output, *, coarse: bool = False
     ) -> "Belief":
-        """With `coarse`, the symbols after the prefix are for choosing, and are not reported.
+        """Searches a prefix, and returns the belief after it.
+
+        With `coarse`, a network's later symbols are searched at a higher threshold, since scoring
+        every symbol is expensive in small passes. That suits choosing them, but not reporting their
+        probabilities.
 
         Raises:
-            Error: The prefix is impossible.
+            Impossible: The prefix has probability zero.
         """
         settings = Settings(0) if pipeline.source.finite_state else replace(settings, seed=None)
         search = _WaitingSearch(pipeline, settings, Target(prefix))
@@ -84,10 +94,10 @@ class Belief:
         return cls(pipeline, settings, prefix, scores.checkpoint, search.evaluated, logprob)
 
     def bounds(self) -> tuple[dict[Label, float], float]:
-        """A weight for each next symbol, and the slack: all that refining can add to them.
+        """Returns a weight for each next symbol, and the most that refining can add in total.
 
         Raises:
-            Error: Nothing follows.
+            Error: Nothing can follow the output.
         """
         if self._weights is None:
             _update([self], refining=False)
@@ -96,7 +106,7 @@ class Belief:
         return self._weights, slack if slack > policy.NEGLIGIBLE * total else 0.0
 
     def advance(self, symbol: Label) -> "Belief":
-        """The belief after a symbol to which `bounds` gave some weight."""
+        """Returns the belief after a symbol to which `bounds` gave some weight."""
         scale = self._scale + math.log(self.bounds()[0][symbol])
         output = self.output + pack([symbol], self.pipeline.unit)  # type: ignore[operator]
         return Belief(self.pipeline, self.settings, output, self._next, self._used, scale)
@@ -112,12 +122,12 @@ class Belief:
             heavy = waiting[: self.pipeline.source.batch_size]
             search.also = [context for context in heavy if self._waiting[context] >= least]
             self._allowed = self._allowed.union(search.also)
-        # While some wait, shares are of a probability that is still too low.
+        # While hypotheses wait, the total is too low, so a warning about lost shares would mislead.
         search.allowed, search.warns = self._allowed, False
         return search
 
     def take(self, search: _WaitingSearch, scores: Scores) -> None:
-        """Reads a search's result, or a wider one's if it has lost the output's own weight."""
+        """Stores a search's result. If it lost too much weight, a wider search is run instead."""
         found, enough = self._read(scores), 1 - policy.MAX_LOSS
         for wider in policy.widening(self._width):
             if found > enough or not scores.approximate:
@@ -127,14 +137,14 @@ class Belief:
             scores = run_search(self.pipeline.source, search)
             found = self._read(scores)
         if not (self._weights or self._waiting):
-            if scores.prefixes[-1] == -math.inf:  # a merge had lent it some mass
+            if scores.prefixes[-1] == -math.inf:  # it had some mass only through a merge
                 raise impossible(self.pipeline, self.output)
             shown = quote(self.output[-40:], self.pipeline.unit)
             raise Error(f"after {shown} the model neither writes another symbol nor ends")
         self._used, self._next = search.evaluated, scores.checkpoint
 
     def _read(self, scores: Scores) -> float:
-        """Returns the most that the weights can come to."""
+        """Stores the weights and the slack, and returns their total."""
         self._weights = {
             x: math.exp(min(p - self._scale, 100)) for x, p in scores.following.items()
         }
@@ -148,7 +158,7 @@ class Belief:
 
 
 def refine(beliefs: Iterable[Belief]) -> None:
-    """Evaluates the hypotheses that wait in beliefs of one model, all in one call."""
+    """Evaluates the waiting hypotheses of several beliefs of one model, all in one call."""
     _update(list(beliefs), refining=True)
 
 
@@ -157,8 +167,3 @@ def _update(beliefs: list[Belief], *, refining: bool) -> None:
     found = list(run_searches(beliefs[0].pipeline.source, searches))
     for belief, search, scores in zip(beliefs, searches, found, strict=True):
         belief.take(search, scores)
-
-
-def impossible(pipeline: Pipeline, output: Output) -> Error:
-    shown = quote(output[-40:], pipeline.unit)
-    return Error(f"the output {shown} has probability zero, so no symbol follows it")

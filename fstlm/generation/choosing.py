@@ -4,21 +4,20 @@ import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Real
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fstlm.errors import Error, whole_number
+from fstlm.errors import Error, is_number, whole_number
 from fstlm.generation.belief import Belief, refine
 from fstlm.strings import END, Label, String
 
 Weights: TypeAlias = NDArray[np.float64]
 
 TIE = 1 + 1e-9  # weights within this factor are equal but for rounding
-_MAX_POWER = 20  # of the weights, for bounds that stay finite
-_MAX_TRIALS = 50  # before a small top-k or top-p set is found outright
+_MAX_POWER = 20  # a higher power of the weights could overflow the bounds
+_MAX_TRIALS = 50  # of rejection, after which the whole distribution is computed
 
 
 @dataclass(frozen=True)
@@ -30,11 +29,11 @@ class Decoding:
     top_p: float = 1.0
 
     def __post_init__(self) -> None:
-        if not _is_number(self.temperature) or not 0 <= self.temperature < math.inf:
+        if not is_number(self.temperature) or not 0 <= self.temperature < math.inf:
             raise Error(f"temperature={self.temperature!r:.60} must be a number, at least 0")
         if self.top_k is not None:
             whole_number("top_k", self.top_k, least=1)
-        if not _is_number(self.top_p) or not 0 < self.top_p <= 1:
+        if not is_number(self.top_p) or not 0 < self.top_p <= 1:
             raise Error(f"top_p={self.top_p!r:.60} must be a number above 0, and at most 1")
 
     @property
@@ -42,7 +41,7 @@ class Decoding:
         return self == Decoding()
 
     def reshape(self, weights: Weights) -> Weights:
-        """Symbols that tie are kept or cut together."""
+        """Applies the temperature, top-k and top-p. Symbols that tie are kept or cut together."""
         with np.errstate(over="ignore"):
             weights = (weights / weights.max()) ** (1 / np.float64(self.temperature))
         ordered = np.sort(weights)[::-1]
@@ -54,9 +53,10 @@ class Decoding:
         return np.where(weights * TIE >= ordered[-1], weights, 0.0)
 
     def keeps(self, weights: Weights, index: int, slack: float) -> bool | None:
-        """Whether a symbol survives the cuts, however `slack` is added to tempered weights.
+        """Whether top-k and top-p keep a symbol, wherever the `slack` ends up.
 
-        It is None if that depends on how.
+        The weights must have the temperature applied. The result is None if it depends on which
+        symbols get the slack.
         """
         own, others = weights[index], np.sort(np.delete(weights, index))[::-1]
         surely, maybe = others[others > (own + slack) * TIE], others[others + slack > own]
@@ -76,7 +76,7 @@ class Decoding:
 
 
 def symbols(belief: Belief, decoding: Decoding, generator: random.Random) -> Iterator[String]:
-    """Writes one symbol at a time, until the end."""
+    """Yields one chosen symbol at a time, until the end."""
     while (symbol := choose(belief, decoding, generator)) != END:
         yield (symbol,)
         belief = belief.advance(symbol)
@@ -94,7 +94,7 @@ def in_order(symbol: Label) -> tuple[bool, Label]:
 
 
 def pick(weights: NDArray[np.floating], point: float) -> int:
-    """The index at which the running sum passes the share `point` of the total."""
+    """Returns the index at which the running sum passes the share `point` of the total."""
     sums = np.cumsum(weights, dtype=np.float64)
     return int(np.searchsorted(sums, min(point * sums[-1], np.nextafter(sums[-1], 0)), "right"))
 
@@ -110,10 +110,10 @@ def _likeliest(belief: Belief) -> Label:
 
 
 class _Draw:
-    """Rejection sampling, which is exact though it seldom needs the exact distribution.
+    """Draws one symbol by rejection sampling, which is exact but seldom needs exact weights.
 
-    A point falls on the tempered weights that are known, or on the slack beside them. Only in the
-    second case, or if its symbol is close to a cut, must the belief be refined.
+    A random point falls on the tempered weights that are known, or on the slack beside them. The
+    belief is refined only in the second case, or if the symbol is close to the top-k or top-p cut.
     """
 
     def __init__(self, belief: Belief, decoding: Decoding, generator: random.Random) -> None:
@@ -149,7 +149,10 @@ class _Draw:
         self._read(self._symbols)
 
     def _tempered(self) -> tuple[Weights, float]:
-        """A power is convex, so the slack adds most if it all goes to the heaviest."""
+        """Returns the weights after the temperature, and the most that the slack can add to them.
+
+        A power is convex, so the slack adds most if it all goes to the heaviest symbol.
+        """
         weights = self._weights / self._unit
         top, slack = weights.max(), min(self._slack / self._unit, 1e9)
         return weights**self._power, float((top + slack) ** self._power - top**self._power)
@@ -177,7 +180,3 @@ class _Draw:
                 return kept and bool(weights[index])
             self._refine()
         return bool(self._decoding.reshape(self._weights)[index])
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)

@@ -1,14 +1,19 @@
-"""Putting the contexts that the next symbols will probably need into a pass that is running anyway.
+"""Speculative evaluation of the contexts that the next symbols will probably need.
 
-Stepping needs a context for each prefix of the token that is being written. The likely tokens are
-known from the contexts before it. This changes only what a source has cached, and never a result.
+Stepping, as `State.advance` and transformers' `generate` do, needs a context for each prefix of the
+token that is being written. The likely tokens are known from the contexts before it, so a pass that
+is running anyway also evaluates what they would need. That saves most of the passes. It changes
+only what a source has cached, and never a result.
 """
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from functools import reduce
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fstlm.inference import policy
 from fstlm.inference.search import Search
@@ -18,6 +23,8 @@ from fstlm.sources.source import Context, Queries
 
 
 class SpeculatingSearch(Search):
+    """A search that adds up to `spare_contexts` likely contexts to each pass that it needs."""
+
     spare_contexts = 0
 
     def _policy(self, settings: Settings) -> policy.Policy:
@@ -39,7 +46,7 @@ class SpeculatingSearch(Search):
         return question._replace(contexts=contexts, texts=np.zeros(len(contexts), np.int64))
 
     def _likely_contexts(self, state: Sweep) -> Counter[Context]:
-        """Each with the chance that it will be needed. None comes before its parent."""
+        """Returns contexts with the chance that each will be needed. None precedes its parent."""
         source, objects, target = self._source, self._numbering.contexts.objects, self.target
         sites: dict[tuple[int, int], list[tuple[float, Context]]] = {}
         for position, frontier, context, logweight, _ in state.last.read().tolist():
@@ -51,23 +58,26 @@ class SpeculatingSearch(Search):
             walk, covered = self.walker.walk(site), (target.length - 1, target.symbols[-1])
             if share < policy.LEAST_LIKELY or covered not in walk.events:
                 continue
-            quotient = walk.quotient(covered)
-            widest = quotient[
-                np.argsort(quotient["low"] - quotient["high"])[: policy.LIKELY_RANGES]
-            ]
-            for low, high in widest[["low", "high"]].tolist() if source.is_cached(heaviest) else ():
-                tokens, logs = source.top_tokens(heaviest, low, high, self.spare_contexts)
-                for token, chance in zip(tokens.tolist(), share * np.exp(logs), strict=True):
-                    if chance > policy.LEAST_LIKELY / 2:
-                        needs = self._prefixes(heaviest, token, target.length - site[0])
-                        needs += [source.extend(context, token) for _, context in hypotheses]
-                        for _, context in hypotheses:  # the draft's need not be the heaviest
-                            needs += self._prefixes(context, token, len(data[token]))
-                        chances.update(dict.fromkeys(needs, chance))
+            for token, probability in self._likely_tokens(heaviest, walk.quotient(covered)):
+                if (chance := share * probability) > policy.LEAST_LIKELY / 2:
+                    needs = self._prefixes(heaviest, token, target.length - site[0])
+                    needs += [source.extend(context, token) for _, context in hypotheses]
+                    for _, context in hypotheses:  # the draft's need not be the heaviest
+                        needs += self._prefixes(context, token, len(data[token]))
+                    chances.update(dict.fromkeys(needs, chance))
         return chances
 
+    def _likely_tokens(self, context: Context, ranges: NDArray[Any]) -> Iterator[tuple[int, float]]:
+        """Yields the likeliest tokens of the widest ranges, if the context needs no pass."""
+        if not self._source.is_cached(context):
+            return
+        widest = ranges[np.argsort(ranges["low"] - ranges["high"])[: policy.LIKELY_RANGES]]
+        for low, high in widest[["low", "high"]].tolist():
+            tokens, logs = self._source.top_tokens(context, low, high, self.spare_contexts)
+            yield from zip(tokens.tolist(), np.exp(logs), strict=True)
+
     def _prefixes(self, context: Context, token: int, written: int) -> list[Context]:
-        """What the drafts will need as the rest of a token is written, and then a space."""
+        """Returns the contexts that drafts need as the rest of a token, and a space, is written."""
         source = self._source
         data = source.vocabulary.data[token] + b" "
         found: list[Context] = []

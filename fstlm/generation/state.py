@@ -20,10 +20,10 @@ from fstlm.strings import EOS, Label, Output, as_bytes, pack, quote
 
 
 class State:
-    """A model after some output. It never changes, so one state can be advanced many ways.
+    """A model after some output. A state never changes, so it can be advanced in many ways.
 
-    Get one from `LanguageModel.start`. Nothing is computed until it is asked for, and then only
-    what the states before it have not computed.
+    Get one from `LanguageModel.start`. Nothing is computed until it is asked for, and a state
+    reuses the work of those before it.
     """
 
     def __init__(
@@ -42,7 +42,11 @@ class State:
         return f"<State after {quote(self._output[-40:], self._pipeline.unit)}>"
 
     def advance(self, symbol: Symbol | int) -> "State":
-        """The state after one more symbol. A model of bytes also takes several at once."""
+        """Returns the state after one more symbol. A model of bytes also takes several at once.
+
+        Raises:
+            Error: The symbol is `EOS`, after which there is no state.
+        """
         unit = self._pipeline.unit
         if symbol is EOS:
             raise Error("nothing follows EOS; its log probability is next_logprobs()[fstlm.EOS]")
@@ -60,7 +64,7 @@ class State:
         return self._logprob
 
     def next_logprobs(self) -> NextLogprobs:
-        """The distribution of the next symbol.
+        """Returns the distribution of the next symbol.
 
         Raises:
             Error: The symbols so far are impossible, so nothing can be conditioned on them.
@@ -72,7 +76,7 @@ class State:
 
     def _next_search(self, spare_contexts: int) -> Search:
         if self._resume is None and self._output:
-            self._search(Target(self._output))  # so that only the last tokens are asked everything
+            self._search(Target(self._output))  # then only the last tokens need every next symbol
         target = Target(self._output, following=None)
         search = SpeculatingSearch(self._pipeline, self._settings, target, resume=self._resume)
         # A state that was given its whole output is seldom advanced.
@@ -102,7 +106,7 @@ class State:
 
 
 def prepare_next(states: Iterable[State]) -> None:
-    """Finds the next-symbol distributions of states of one model, which share its passes."""
+    """Computes the next-symbol distributions of several states of one model, in shared passes."""
     unknown = [state for state in states if state._next is None]
     if unknown:
         source = unknown[0]._pipeline.source

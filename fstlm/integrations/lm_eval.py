@@ -24,18 +24,25 @@ from fstlm.sources.tokenizer import Tokenizer
 from fstlm.strings import as_bytes
 
 _BYTES_PER_TOKEN = 4  # tasks limit generation in tokens, which the output does not have
-_CHAT_START = 16  # characters by which a template's text is known again
+_CHAT_START = 16  # characters by which a context is recognised as a chat
 _LOADING = list(inspect.signature(load).parameters)[1:]
 
 
 class HarnessModel(LM):  # type: ignore[misc]
-    """A model of bytes, as the harness sees one. Requests are raw text, and go through its grammar.
+    """A back end for lm-evaluation-harness that sums over tokenizations and through a grammar.
+
+    Give one to `lm_eval.simple_evaluate`, or import `fstlm.harness` and give it `model="fstlm"`
+    with these arguments as `model_args`. Contexts, continuations and stop strings are raw text, and
+    go through the grammar, which is called f below.
 
     Args:
-        pretrained: A `LanguageModel`, or what `fstlm.load` takes.
+        pretrained: What `fstlm.load` takes, or any `LanguageModel` of bytes, such as a mixture.
         grammar: A transducer, or names and files as the commands take them, joined by `+`.
-        batch_size, max_batch_size: Ignored, since the search sizes its own batches.
-        loading: The other arguments of `fstlm.load`, such as `threshold`.
+        batch_size: Ignored, since the search sizes its own batches.
+        max_batch_size: Also ignored.
+        **loading: The other arguments of `fstlm.load`. With a `LanguageModel`, only `threshold`,
+            `max_hypotheses` and `seed` are allowed. The device `cuda:0`, which is the harness's
+            default, means a GPU if there is one.
     """
 
     def __init__(
@@ -71,11 +78,15 @@ class HarnessModel(LM):  # type: ignore[misc]
 
     @property
     def tokenizer_name(self) -> str:
-        """Names the harness's cache of requests."""
+        """The model's name, which the harness uses to name its cache of requests."""
         return re.sub(r"\W", "_", pipeline_of(self._lm).source.name)
 
     def chat_template(self, chat_template: bool | str = False) -> str | None:
-        """The template, for the harness's record."""
+        """Returns the model's default chat template for the harness's record, if one is asked for.
+
+        Raises:
+            Error: A template is asked for by name, or the model has none.
+        """
         if chat_template and isinstance(chat_template, str):
             raise Error("only the model's default chat template can be used; drop the name")
         return self._tokenizer().chat_template if chat_template else None
@@ -83,7 +94,11 @@ class HarnessModel(LM):  # type: ignore[misc]
     def apply_chat_template(
         self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
     ) -> str:
-        """A context that becomes the model's prompt, so no grammar reads it."""
+        """Puts messages in the model's default chat template, and returns the text as a context.
+
+        Such a context becomes the model's prompt, so the grammar reads only the continuation. A
+        chat that is longer than the model's window loses its start, with a warning.
+        """
         chat = render_chat(self._tokenizer(), chat_history, unfinished=not add_generation_prompt)
         self._chat_starts.add(chat[:_CHAT_START])
         return chat
@@ -97,7 +112,7 @@ class HarnessModel(LM):  # type: ignore[misc]
         return source.tokenizer
 
     def _after(self, chat: Chat | None, tokens: int) -> LanguageModel:
-        """The model, with room after the chat for so many tokens or else for half its window."""
+        """Returns the model prompted with a chat, cut to leave `tokens` or half a window free."""
         if chat is None:
             return self._lm
         window = pipeline_of(self._lm).source.window
@@ -120,7 +135,23 @@ class HarnessModel(LM):  # type: ignore[misc]
     def loglikelihood(
         self, requests: Sequence[Any], disable_tqdm: bool = False
     ) -> list[tuple[float, bool]]:
-        """The log probability of each continuation, and whether greedy decoding writes it."""
+        """Returns each continuation's log probability, and whether greedy decoding writes it.
+
+        The probability is that the output starts with f(context + continuation), given the output
+        that the context makes certain. Without a grammar that is the context itself, which may end
+        inside a token or after a space. With one, f(context) need not start f(context +
+        continuation): `words` writes a space after an unfinished word, and `treebank` splits off a
+        full stop that is last. So output that depends on what follows is scored with the
+        continuation, and all choices have the same condition. Under `words` a continuation includes
+        its last boundary, so `car` excludes `carpet`. A continuation that the model cannot write
+        gets `-inf`.
+
+        Greedy means that each *byte* is the likeliest, from where the output passes or leaves
+        f(context). That can differ from greedy tokens.
+
+        Raises:
+            Error: The model cannot write a context.
+        """
         # Choices that are searched side by side evaluate their context once.
         pairs = sorted({tuple(request.args) for request in requests})
         with holding(pipeline_of(self._lm).source.locks):
@@ -136,14 +167,24 @@ class HarnessModel(LM):  # type: ignore[misc]
     def loglikelihood_rolling(
         self, requests: Sequence[Any], disable_tqdm: bool = False
     ) -> list[float]:
-        """The log probability that the output starts with each text's."""
+        """Returns the log probability that the output starts with f(text), for each text.
+
+        Long texts use the model's sliding window.
+        """
         texts = [request.args[0] for request in requests]
         table = self._lm.score(texts, end=False, progress=not disable_tqdm)
         keys, scores = [(text,) for text in texts], table["logprob_nats"].tolist()
         return [score for _, score in self._record("loglikelihood_rolling", keys, scores, True)]
 
     def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
-        """The likeliest byte, again and again, up to a stop string."""
+        """Writes the likeliest byte after f(context), again and again, up to a stop string.
+
+        The results are output, not raw text. `max_gen_toks` allows four bytes for each token. A
+        stop string that the grammar deletes, such as a newline under `words`, never occurs.
+
+        Raises:
+            Error: A task asks for sampling.
+        """
         keys = [tuple(request.args) for request in requests]
         texts = (self._generate(*key) for key in keys)
         return [text for _, text in self._record("generate_until", keys, texts, disable_tqdm)]
@@ -168,7 +209,7 @@ class HarnessModel(LM):  # type: ignore[misc]
         return output.decode("utf-8", "replace")
 
     def _stops(self, raw: bytes) -> Iterator[bytes]:
-        """A stop string as typed, and as the grammar writes it, less any whitespace it adds."""
+        """Yields a stop string as typed, and as the grammar writes it without added whitespace."""
         yield raw
         with suppress(Error):  # the grammar need not take what the model cannot write
             written = as_bytes(self._lm.transform(raw))
@@ -178,7 +219,7 @@ class HarnessModel(LM):  # type: ignore[misc]
 
 
 def _greedy(lm: LanguageModel, prefix: bytes, stops: set[bytes], limit: int) -> bytes:
-    """The output up to the first stop string that it completes."""
+    """Decodes greedily, and returns the output before the first stop string that it completes."""
     output = b""
     for piece in lm.stream(prefix, max_symbols=limit, temperature=0):
         for byte in as_bytes(piece):

@@ -1,4 +1,4 @@
-"""Which part of the output each typed word became."""
+"""Aligning each typed word with the part of the output that it became."""
 
 import re
 from difflib import SequenceMatcher
@@ -8,7 +8,7 @@ from fstlm.inference.pipeline import Pipeline
 from fstlm.strings import WHITESPACE, decode
 
 _WORD = re.compile(b"[^%s]+" % WHITESPACE)
-_MAX_PHRASE = 100  # words; a longer stretch is no rewritten phrase
+_MAX_PHRASE = 100  # words; a longer stretch is not taken as a rewritten phrase
 
 Span: TypeAlias = tuple[int, int]
 
@@ -26,15 +26,15 @@ def word_spans(data: bytes) -> list[Span]:
 
 
 def align(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
-    """The output for a raw text, and the span in it of each whitespace-separated word."""
+    """Returns the output for a raw text, and the span in it of each whitespace-separated word."""
     typed = raw.split()
     output, spans = _along_path(pipeline, raw)
 
     def bounded(span: Span) -> bool:
         return span[0] < span[1] and (span[1] == len(output) or output[span[1]] in WHITESPACE)
 
-    # Inside a rewritten phrase, which arc writes what is an accident of its construction. The
-    # signs are a cut in the middle of an output word, and a word with no output.
+    # Inside a rewritten phrase, the machine may write any word's output on any arc. Such a phrase
+    # shows as a cut in the middle of an output word, or as a word with no output.
     first = 0
     for last in range(1, len(spans) + 1):
         open_ended = spans[last - 1][0] < spans[last - 1][1] and not bounded(spans[last - 1])
@@ -46,10 +46,10 @@ def align(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
 
 
 def _along_path(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Span]]:
-    """A word gets what the machine writes while reading it.
+    """Gives each word the output that the machine writes while reading it.
 
-    Machines that look ahead write late, so it also gets what is written in the gap after it, up to
-    the first whitespace.
+    Machines that look ahead write late, so a word also gets what is written in the gap after it, up
+    to the first whitespace.
     """
     words = word_spans(raw)
     marks = sorted({offset for word in words for offset in word} - {0})

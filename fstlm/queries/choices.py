@@ -1,4 +1,4 @@
-"""The probability of each of some options, as the whole words that come next."""
+"""The probability that each of several options comes next, as whole words."""
 
 import math
 import warnings
@@ -27,12 +27,12 @@ class Choice(NamedTuple):
 def choose_among(
     pipeline: Pipeline, settings: Settings, options: Sequence[bytes], text: Text, *, raw: bool
 ) -> Steps[list[Choice]]:
-    """An option's event leaves out those of the longer options that start with it."""
+    """Scores each option. Its probability excludes the longer options that start with it."""
     if pipeline.unit != "byte":
         raise Error("options are text, and this model writes named symbols; use match_logprob")
     before = as_bytes(text)
     if raw:
-        before = before or b" " * bool(_text_prompt(pipeline)[-1:].strip())
+        before = before or b" " * bool(_continued_prompt(pipeline)[-1:].strip())
         prefix = yield from before_word(
             pipeline, settings, before, raw=True, boundary="punctuation"
         )
@@ -41,7 +41,7 @@ def choose_among(
         words = [marked(output)[0] for output in outputs]
     else:
         require_distinct(options, outputs := [option.rstrip() for option in options])
-        _warn_if_glued(pipeline, before or _text_prompt(pipeline), outputs)
+        _warn_if_no_space(pipeline, before or _continued_prompt(pipeline), outputs)
         start, _ = marked(before)
         words = [marked(before + output)[0][len(start) :] for output in outputs]
         prefix = yield from Prefix(pipeline.ending_words_at("punctuation"), settings, start).find()
@@ -79,14 +79,20 @@ def require_distinct(options: Sequence[bytes], outputs: Sequence[bytes]) -> None
         seen[output] = option
 
 
-def _text_prompt(pipeline: Pipeline) -> bytes:
-    """One that the output continues, and not a chat or an encoder's input."""
+def _continued_prompt(pipeline: Pipeline) -> bytes:
+    """Returns the prompt if the output continues it as running text, and otherwise nothing.
+
+    A chat, token ids and an encoder's input are not continued in that way.
+    """
     source = pipeline.source
     return encode(source.prompt) if type(source.prompt) is str and not source.dummy_prefix else b""
 
 
-def _warn_if_glued(pipeline: Pipeline, before: bytes, outputs: Sequence[bytes]) -> None:
-    """Only where the model has a token for the word with a space, which was probably meant."""
+def _warn_if_no_space(pipeline: Pipeline, before: bytes, outputs: Sequence[bytes]) -> None:
+    """Warns if an option that looks like a new word follows the prefix with no space.
+
+    It warns only if the model has a token for the word's start with a space before it.
+    """
     tokens = pipeline.source.vocabulary.data if is_large_network(pipeline.source) else ()
     for output in outputs if before[-1:].isalnum() or before.endswith((b":", b"?")) else ():
         if output[:1].isalnum() and b" " + output[:3] in tokens:

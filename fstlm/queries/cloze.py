@@ -11,6 +11,7 @@ from fstlm.inference.batching import Steps, finish, gather
 from fstlm.inference.boundaries import Boundary, marked, without_marks, word_length
 from fstlm.inference.pipeline import Pipeline
 from fstlm.inference.settings import Settings
+from fstlm.queries.blocks import batched
 from fstlm.queries.words import (
     WordTrie,
     before_word,
@@ -25,7 +26,7 @@ T = TypeVar("T")
 
 
 class Cloze(NamedTuple):
-    label: str  # what messages call it; empty for a lone one
+    label: str  # its name in messages; empty if it is the only one
     prefix: Text
     completion: str | None = None
 
@@ -39,7 +40,7 @@ def answer_clozes(
     raw: bool,
     boundary: Boundary,
 ) -> Iterator[list[tuple[str, float]]]:
-    """For each, the likeliest words with their probabilities; or the same for its completion."""
+    """Yields each prefix's likeliest words, or its completion, with their probabilities."""
 
     def answer(text: Text, completion: str | None) -> Steps[list[tuple[str, float]]]:
         prefix = yield from before_word(pipeline, settings, text, raw=raw, boundary=boundary)
@@ -59,19 +60,19 @@ def answer_clozes(
 
 
 def answer_each(source: Source, works: Iterable[tuple[str, Steps[T]]]) -> Iterator[T]:
-    """Runs some at a time. Each comes with what messages call it."""
+    """Runs computations a block at a time, and yields their results. Labels go in errors."""
 
     def answer(label: str, work: Steps[T]) -> Steps[T]:
         with labelled(label):
             return (yield from work)
 
-    upcoming = iter(works)
-    while block := list(islice(upcoming, side_by_side(source))):
+    for block in batched(works, side_by_side(source)):
         yield from finish(source, gather([answer(*pair) for pair in block]))
 
 
 @contextmanager
 def labelled(label: str) -> Iterator[None]:
+    """Puts a label before the message of any `Error` that the block raises."""
     try:
         yield
     except Error as error:

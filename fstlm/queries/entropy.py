@@ -25,35 +25,42 @@ from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
 from fstlm.inference.trie import ROOT
+from fstlm.queries.blocks import batched
 from fstlm.queries.words import RAREST, WordTrie, side_by_side, word_probabilities
 from fstlm.sources.source import Context, Distribution
 from fstlm.sources.vocabulary import Vocabulary
 from fstlm.strings import BOUNDARIES, END, Output, as_bytes, decode
 
 NETWORK_SAMPLES, CHEAP_SAMPLES = 32, 64
-_SAMPLES_A_WORD = 8  # that a source which is cheap to ask sums exactly
-# Over the samples, these multiply a network's threshold for a sampled word's other spellings. With
-# GPT-2 that adds 0.002 bits. Through a grammar, far more of a word's mass is in other spellings.
+_SAMPLES_A_WORD = 8  # a source that is no network sums one word exactly for this many samples
+# Divided by the number of samples, these multiply a network's threshold for a sampled word's other
+# spellings. With GPT-2 that adds 0.002 bits. Through a grammar, far more of a word's mass is in
+# other spellings.
 _COARSER, _COARSER_WITH_GRAMMAR = 1500, 150
 # A rare, short token often starts a long word. With GPT-2 the rest of such a word varies by about 5
 # bits, against 1 after other tokens, so it is drawn more often. None of this can cause a bias.
 _RARE, _SHORT = 7, 4  # bits, and characters
-_EMPHASIS = 1.5, 5.0  # of a rare token that is long, and of one that is short
+_EMPHASIS = 1.5, 5.0  # for a rare token that is long, and for one that is short
 _LENGTHS: WeakKeyDictionary[Vocabulary, NDArray[np.float64]] = WeakKeyDictionary()
 
 
 class Entropy(NamedTuple):
-    """An entropy in bits, with the standard error that sampling adds to it."""
+    """An estimate of an entropy, as `LanguageModel.word_entropy` returns it.
+
+    Attributes:
+        bits: The entropy in bits.
+        stderr: The standard error that sampling adds to it, in bits.
+    """
 
     bits: float
     stderr: float
 
 
 def word_entropy(prefix: Prefix, samples: int | None, seed: int) -> Steps[Entropy]:
-    """The end of the output is one more outcome, and further whitespace another."""
+    """Estimates the next word's entropy; see `LanguageModel.word_entropy`."""
     # With the same draws at every position, a whole text's values would err together.
     generator = np.random.default_rng([seed, crc32(as_bytes(prefix.output))])
-    is_cheap, trie = not prefix.source.batch_size, WordTrie(prefix)
+    is_cheap, trie = not prefix.source.batch_size, WordTrie(prefix, _too_much)
     samples = samples or (CHEAP_SAMPLES if is_cheap else NETWORK_SAMPLES)
     head: dict[bytes, float] = {}
     if is_cheap or prefix.settings.exact:
@@ -71,23 +78,32 @@ def word_entropy(prefix: Prefix, samples: int | None, seed: int) -> Steps[Entrop
 def entropies_along(
     pipeline: Pipeline, settings: Settings, output: Output, starts: Sequence[int]
 ) -> Iterator[Entropy]:
-    """At some positions of an output, in order. Neighbouring ones share the source's passes."""
+    """Yields the word entropy at each of `starts`. Neighbours share the source's passes."""
 
     def at(start: int, resume: Checkpoint | None) -> Steps[tuple[Entropy, Checkpoint]]:
         prefix = yield from Prefix(pipeline, settings, output[:start]).find(resume=resume)
         return (yield from word_entropy(prefix, None, 0)), prefix.checkpoint
 
     source, checkpoint = pipeline.source, None
-    for low in range(0, len(starts), count := side_by_side(source)):
-        found = finish(source, gather([at(x, checkpoint) for x in starts[low : low + count]]))
+    for block in batched(starts, side_by_side(source)):
+        found = finish(source, gather([at(start, checkpoint) for start in block]))
         _, checkpoint = found[-1]
         yield from (entropy for entropy, _ in found)
 
 
-def _no_word(prefix: Prefix) -> Steps[tuple[float, float]]:
-    """The probabilities that the output ends at once, and that whitespace comes.
+def _too_much(limit: str) -> LimitError:
+    return LimitError(
+        f"the next word's entropy passes the work limit of {limit}. If the model writes few "
+        "spaces, as in Chinese, ask for the next byte's entropy with rows='characters', or --rows "
+        "characters, and the default boundary. Otherwise keep the threshold above 0, and check "
+        "that the transducer's delay is bounded"
+    )
 
-    The trie holds only part of each: the rest waits behind tokens that write nothing.
+
+def _no_word(prefix: Prefix) -> Steps[tuple[float, float]]:
+    """Returns the probabilities that the output ends at once, and that whitespace comes.
+
+    The trie holds only part of each, since the rest lies behind tokens that write nothing.
     """
     target = Target(prefix.output, following=BOUNDARIES)
     search = Search(
@@ -105,7 +121,7 @@ def _sampled(
     count: int,
     generator: np.random.Generator,
 ) -> Steps[tuple[float, float]]:
-    """What the words of `tail` add to the entropy, and its standard error."""
+    """Estimates what the words of `tail` add to the entropy, with the standard error."""
     if math.fsum(branch.mass for branch in tail) < RAREST:
         return 0.0, 0.0
     first = _FirstTokens(prefix, tail)
@@ -125,12 +141,12 @@ def _sampled(
 
 
 class _FirstTokens:
-    """Each way in which some branches end their token, with those that are alike side by side.
+    """Every token that can finish one of some branches, sorted so that similar ones are adjacent.
 
     Attributes:
-        masses: Given the prefix.
-        surprisals: In bits, given the context too.
-        emphasis: How much more often than its mass each is drawn.
+        masses: Each token's probability given the prefix.
+        surprisals: Its surprisal in bits, given its context too.
+        emphasis: The factor by which it is drawn more often than its mass says.
     """
 
     def __init__(self, prefix: Prefix, branches: Sequence[Branch]) -> None:
@@ -166,7 +182,11 @@ class _FirstTokens:
 
 
 def _lengths(vocabulary: Vocabulary) -> NDArray[np.float64]:
-    """Of each token, in characters. Capitals and punctuation make a long word likelier still."""
+    """Returns each token's length in characters, as a sign of whether it starts a long word.
+
+    A capital, or punctuation at the end, makes a long word likelier, so such tokens count as
+    shorter.
+    """
     if vocabulary not in _LENGTHS:
         words = [decode(data).strip() for data in vocabulary.data]
         lengths = [
@@ -179,7 +199,7 @@ def _lengths(vocabulary: Vocabulary) -> NDArray[np.float64]:
 def _complete(
     prefix: Prefix, paths: list[Branch], generator: np.random.Generator
 ) -> Steps[NDArray[np.float64]]:
-    """Samples each path on to its word's end. Gives its tokens' surprisals, less their means."""
+    """Samples each path to its word's end, and returns its tokens' surprisals less their means."""
     controls, enders = np.zeros(len(paths)), dict[Frontier, NDArray[np.bool_]]()
     for _ in range(MAX_TOKENS):
         live = [index for index, path in enumerate(paths) if BOUNDARIES.isdisjoint(path.output)]
@@ -194,11 +214,11 @@ def _complete(
             (token,) = choose(distribution, [point])
             controls[index] += _excess(distribution, enders[path.frontier], token)
             paths[index] = prefix.after(path, token)
-    raise LimitError(f"a sample passes the work limit of {MAX_TOKENS:,} tokens in one word")
+    raise _too_much(f"{MAX_TOKENS:,} tokens in one word")
 
 
 def _excess(distribution: Distribution, is_end: NDArray[np.bool_], token: int) -> float:
-    """A token's surprisal less the mean, where all the tokens that end the word count as one."""
+    """Returns a token's surprisal less the mean. All tokens that end the word count as one."""
     end, others = float(distribution[is_end].sum(dtype=np.float64)), distribution[~is_end]
     others = others[others > 0]
     mean = -float(others @ np.log2(others)) - (end * math.log2(end) if end else 0.0)

@@ -1,7 +1,7 @@
 """The JSON texts that fit a schema, as a regular expression.
 
-outlines-core writes the expression. It passes over the keywords that it does not know and cuts
-recursion off, so the schema is checked and rewritten first.
+outlines-core writes the expression. It ignores the keywords that it does not know and truncates
+recursion, so the schema is checked and rewritten first.
 """
 
 import json
@@ -37,7 +37,7 @@ _LEAP_YEAR = r"(?:\d\d(?:0[48]|[2468][048]|[13579][26])|(?:0[48]|[2468][048]|[13
 _DATE = rf"(?:(?:[1-9]\d{{3}}|0[1-9]\d\d)-{_MONTH_AND_DAY}|{_LEAP_YEAR}-02-29)"
 _TIME = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?(?:Z|[+-](?:[01]\d|2[0-3]):[0-5]\d)"
 _HOST = r"(?:[a-z0-9]{1,20}(?:-[a-z0-9]{1,20})?\.){1,3}[a-z]{2,10}"
-# Those of outlines-core allow 30 February, and quotation marks that would end the string.
+# The formats of outlines-core allow 30 February, and quotation marks that would end the string.
 _FORMATS = {
     "date": _DATE,
     "time": _TIME,
@@ -51,12 +51,31 @@ _UNESCAPED = [*map(chr, range(0x20)), '"', "\\"]
 
 
 def json_pattern(schema: Any) -> str:
-    """A regular expression for JSON that fits a schema, for any method that takes a pattern.
+    """Returns a regular expression for the JSON that fits a schema, to use as any `pattern`.
 
-    The JSON is spaced as by `json.dumps`, with its keys in the schema's order.
+    Every match is valid under the schema. It is spaced as by `json.dumps`. An object with
+    `properties` has its keys in the schema's order, and no other keys. Give each free string a
+    `maxLength`, or a sample may go on for a long time. This function needs outlines-core, from the
+    extra `json`.
+
+    These keywords are supported:
+
+    - `type`, `properties`, `required`, `items`, `prefixItems`, the lengths, `enum`, `const`,
+      `anyOf`, `oneOf` with a `discriminator`, and `$ref` within the schema.
+    - `additionalProperties`, as the type of the values of an object that has no `properties`.
+    - `minimum`, `maximum` and their exclusive forms. A bounded number has no exponent.
+    - `pattern`. It must match the whole string, and allow no quotation mark, backslash or control
+      character. It must itself keep to any `minLength` and `maxLength`.
+    - `format`: `date`, `time`, `date-time`, `uuid`, `uuid4`, and the plain forms of `email` and
+      `uri`.
 
     Args:
         schema: A JSON Schema as a dict, or a Pydantic model.
+
+    Raises:
+        Error: The schema has recursion, a value of any type, or `uniqueItems`, which no regular
+            language can express. Or it has another keyword that constrains, such as `multipleOf` or
+            `not`. The message names the keyword and its place.
     """
     if find_spec("outlines_core") is None:
         raise Error("a JSON schema needs outlines-core; install it with: pip install outlines-core")
@@ -91,17 +110,17 @@ def json_pattern(schema: Any) -> str:
 
 
 class _Rewriting:
-    """Checks a schema, and puts it in the few forms that outlines-core gets right.
+    """Checks a schema, and rewrites it into the few forms that outlines-core gets right.
 
     Attributes:
-        own: The expressions that stand behind some constants, by their names.
+        own: Our own regular expressions, by the placeholder constant that stands for each.
     """
 
     def __init__(self, root: Mapping[str, Any]) -> None:
         self._root, self.own = root, dict[str, str]()
 
     def of(self, schema: Any, at: str, inside: tuple[str, ...]) -> dict[str, Any]:
-        """`at` is its place, and `inside` the references that led to it."""
+        """Rewrites the part of the schema at the path `at`, reached by the references `inside`."""
         if not (schema is True or isinstance(schema, Mapping)):
             raise Error(
                 f"the schema at {at} is {schema!r:.40}, which is not supported; give a type"
@@ -185,7 +204,7 @@ class _Rewriting:
         if kind == "array":
             return given | {"items": part("items")}
         if kind != "string":
-            given.pop("format", None)  # such as int32, which validators pass over
+            given.pop("format", None)  # such as int32, which validators ignore
         if given.keys() & {"pattern", "format"}:
             return self._constant(f'"(?:{_string_pattern(given, at)})"')
         return self._constant(_numbers(given, kind, at)) if given.keys() & _BOUNDS else given
@@ -224,7 +243,7 @@ def _string_pattern(given: dict[str, Any], at: str) -> str:
 
 
 def _numbers(given: dict[str, Any], kind: str, at: str) -> str:
-    step = Fraction(1, 1 if kind == "integer" else 10**6)  # from a bound that is left out
+    step = Fraction(1, 1 if kind == "integer" else 10**6)  # inward from an exclusive bound
     exact = {key: Fraction(str(value)) for key, value in given.items()}
     lows, highs = [exact.get("minimum", -math.inf)], [exact.get("maximum", math.inf)]
     if "exclusiveMinimum" in exact:

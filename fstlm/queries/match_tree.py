@@ -1,7 +1,7 @@
 """The outputs after a prefix that may still match a pattern, as a tree that grows on demand.
 
-Each node is one search, which sums over every tokenization and resumes that of its parent. Text
-that the pattern forces is part of the node before which it comes, so it takes no pass of its own.
+Each node is one search, which sums over every tokenization and resumes its parent's search. Text
+that the pattern forces is added to the node that it follows, so it takes no pass of its own.
 """
 
 import math
@@ -22,28 +22,31 @@ from fstlm.inference.scores import Checkpoint, Scores
 from fstlm.inference.search import Search
 from fstlm.inference.settings import Settings
 from fstlm.inference.target import Target
+from fstlm.queries.blocks import batched
 from fstlm.strings import END, Label, Output, String, pack
 
-MAX_SYMBOLS = 4_000  # that are chosen in one match
+MAX_SYMBOLS = 4_000  # in one match, not counting those that the pattern forces
 _KEPT_NODES = 20_000
-_FEW_LABELS = 32  # that each get a search of their own through a grammar
-_CONTEXTS_A_NODE = 4  # that it may ask for again, so they must stay in the source's cache
+_FEW_LABELS = 32  # through a grammar, up to this many next labels each get their own search
+_CONTEXTS_A_NODE = 4  # a node may need these again, so they must stay in the source's cache
 
 
 class Move(NamedTuple):
-    label: Label | None  # None for all those after which the match is settled
+    label: Label | None  # None stands for all the labels after which the match is final
     selection: Selection
 
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """An output, and once it is searched, what may follow it.
+    """An output and, once it has been searched, the moves that may follow it.
 
     Attributes:
-        text: Since the prefix. It gains what the pattern forces when the node is searched.
-        logprob: Of the whole output, as its parent's search had it. Its own may find more.
-        depth: In moves.
-        moves, logps: What can come next and still match, with log probabilities over `logprob`.
+        text: The output after the prefix. Searching the node adds what the pattern forces.
+        logprob: The log probability of the prefix and the text, as the parent's search found it.
+            The node's own search may find more.
+        depth: The number of moves from the root.
+        moves: What can come next and still match; None until the node is searched.
+        logps: The log probability of each move, relative to `logprob`.
         bounds: For each move, the log of a bound on the share of its mass that matches.
     """
 
@@ -60,7 +63,7 @@ class Node:
 
     @property
     def match(self) -> String | None:
-        """The best so far, which is final if the selection is over."""
+        """The best match so far. It is final once `is_over`."""
         return None if self.selection.length is None else self.text[: self.selection.length]
 
     @property
@@ -68,16 +71,19 @@ class Node:
         return self.selection.state is None
 
     def bound(self) -> float:
-        """The log of an upper bound on the chance of a match. It must have been searched."""
+        """Returns the log of an upper bound on the chance of a match, for a searched node."""
         return float(np.logaddexp.reduce(self.logps + self.bounds, initial=-math.inf))
 
 
 class MatchTree:
-    """Its root is searched at once.
+    """The tree of outputs that `top_matches` and the approximate samplers explore.
+
+    Making the tree searches its root, which is the prefix, and raises if that is impossible.
+    `child` makes a node, and `search` finds its moves.
 
     Attributes:
         searches: How many nodes have been searched.
-        width: How many are worth searching at once.
+        width: How many nodes to search at once, so that their contexts fit in the source's cache.
     """
 
     def __init__(
@@ -87,14 +93,14 @@ class MatchTree:
         self._pipeline, self._prefix, self._pattern = pipeline, prefix, pattern
         self.root, self.searches = Node((), pattern.first_selection()), 0
         self.width = max(min(self.source.cache_size // _CONTEXTS_A_NODE, 1024), 8)
-        self._edges: list[tuple[Node, int, Node]] = []  # each after its parent's
+        self._edges: list[tuple[Node, int, Node]] = []  # a parent's edge comes first
         finish(self.source, self._search(self.root))
 
     def search(self, nodes: Iterable[Node]) -> None:
-        """Finds the moves of those that have none yet, in shared passes."""
+        """Finds the moves of the nodes that have none yet, in shared passes."""
         new = [node for node in dict.fromkeys(nodes) if node.moves is None and not node.is_over]
-        for low in range(0, len(new), self.width):
-            finish(self.source, gather([self._search(x) for x in new[low : low + self.width]]))
+        for block in batched(new, self.width):
+            finish(self.source, gather([self._search(node) for node in block]))
 
     def child(self, node: Node, index: int) -> Node:
         if index in node.children:
@@ -141,7 +147,11 @@ class MatchTree:
         self.searches += 1
 
     def _search_labels(self, node: Node, selection: Selection) -> Steps[dict[Label, float]]:
-        """A rare label's mass may be in dropped tokens, whose output a grammar held back."""
+        """Searches each allowed next label separately, and returns their log probabilities.
+
+        A rare label's mass may be in tokens that were dropped while a grammar held their output
+        back.
+        """
         labels, length = self._pattern.next_bytes(selection.state, _FEW_LABELS), len(node.text)
         searches = []
         for label in labels:
@@ -167,7 +177,7 @@ class MatchTree:
     def _moves(
         self, selection: Selection, text: String, following: dict[Label, float]
     ) -> dict[Move, float]:
-        """With the log probability of the whole output up to each."""
+        """Returns the moves after `text`, each with the log probability of the output up to it."""
         moves: dict[Move, float] = {}
         for label, logp in following.items():
             after = self._pattern.select(selection, len(text), label)

@@ -28,7 +28,7 @@ _MAX_PENDING = 200  # symbols
 
 
 class _Moves(NamedTuple):
-    """What each token does from a site."""
+    """The tokens that make a match certain from a site, and those that leave it undecided."""
 
     matching: NDArray[np.intp]
     undecided: NDArray[np.intp]
@@ -36,7 +36,10 @@ class _Moves(NamedTuple):
 
 
 class _Sites:
-    """Traverses the trie against the pattern. A site is its position and frontier in one number."""
+    """Walks the token trie against the pattern.
+
+    A site is a position in the pattern and a frontier of the transducer, packed into one integer.
+    """
 
     def __init__(self, prefix: Prefix, pattern: Pattern) -> None:
         self._acceptor = PatternAcceptor(pattern, prefix.determinizer.codes)
@@ -47,7 +50,7 @@ class _Sites:
         self._walked = 0
 
     def number(self, branch: Branch) -> int:
-        """COVERED if it is sure to match, and NONE if it cannot."""
+        """Returns a branch's site, or COVERED if it is sure to match, or NONE if it cannot."""
         position = self._acceptor.position(branch.output)
         if position >= 0:
             determinizer = self._walker.determinizer
@@ -55,7 +58,7 @@ class _Sites:
         return position if position < 0 else position << 32 | branch.frontier
 
     def moves(self, site: int, node: int) -> _Moves:
-        """For the tokens under a node; for the root, the end too."""
+        """Returns the moves of the tokens under a trie node. The root includes the end."""
         if (site, node) not in self._moves:
             self._walker.make_room()
             edges, _, quotient, _ = self._walker.walk((site >> 32, site & 0xFFFFFFFF), node)
@@ -80,7 +83,7 @@ class _Path:
     branch: Branch | None = None
     logweight: float = -math.inf
     logmatch: float = -math.inf  # the chance that its next token makes a match certain
-    leak: float = 1.0  # the chance that it decides; one minus the rest would lose a rare exit
+    leak: float = 1.0  # the chance that its next token decides; 1 - rest would lose a rare exit
     kept: float = 1.0  # the chance that the search had of keeping it
     silent_tokens: int = 0  # in a row
     entering: list["tuple[_Path, int, float]"] = field(default_factory=list)  # token, log factor
@@ -98,23 +101,23 @@ class _Links(NamedTuple):
     logps: NDArray[np.float64]
 
 
-_Fan: TypeAlias = tuple[_Path, _Moves, NDArray[np.float64]]
+_Expansion: TypeAlias = tuple[_Path, _Moves, NDArray[np.float64]]
 """A path, its moves, and the probabilities of the undecided ones."""
 
 
 class Matches:
-    """The paths from a prefix to a match.
+    """The token paths from a prefix to a match, and their total log probability.
 
-    A finite-state source has few, which are all kept, with their loops. Otherwise they form a tree.
-    Unless the search is exact, its light paths are kept by chance, at weights that make up for it
-    (Fearnhead and Clifford 2003). `error` is then the relative standard error of `logprob`.
+    A finite-state source has few paths, which are all kept, with their loops. Otherwise they form a
+    tree. Unless the search is exact, light paths are kept by chance, at weights that make up for it
+    (Fearnhead and Clifford 2003). `error` is then the relative standard error of the probability.
     """
 
     def __init__(self, prefix: Prefix, pattern: Pattern, generator: np.random.Generator) -> None:
         self._prefix, self._pattern, self._generator = prefix, pattern, generator
         self._source, self._sites = prefix.source, _Sites(prefix, pattern)
         self._paths: list[_Path] = []
-        self._links: dict[_Path, _Links] = {}  # not yet in `entering`, which only samples need
+        self._links: dict[_Path, _Links] = {}  # moved to `entering` only for sampling
         self.logprob, self.error, self._thinned = -math.inf, 0.0, False
         if self._source.finite_state:
             self._solve()
@@ -122,7 +125,7 @@ class Matches:
         usual = policy.MATCH_WIDTH if self._source.batch_size else policy.CHEAP_MATCH_WIDTH
         width = prefix.settings.max_hypotheses or usual
         self._sweep(width)
-        while self._thinned and self.logprob == -math.inf:  # which must mean impossible
+        while self._thinned and self.logprob == -math.inf:  # -inf must mean impossible
             width *= 8
             self._sweep(width)
         self.error = self._relative_error() if self._thinned else 0.0
@@ -135,11 +138,11 @@ class Matches:
                 paths.append(_Path(branch.context, site, branch, math.log(branch.mass)))
         return paths
 
-    def _expand(self, paths: list[_Path]) -> list[_Fan]:
+    def _expand(self, paths: list[_Path]) -> list[_Expansion]:
         self._paths += paths
         if len(self._paths) > MAX_PATHS:
             raise _too_much(f"{MAX_PATHS:,} paths")
-        fans, size = {}, 0
+        expansions, size = {}, 0
         for path in paths:
             if path.site == COVERED:
                 path.logmatch = 0.0
@@ -150,11 +153,11 @@ class Matches:
             path.logmatch = _log(distribution[moves.matching].sum(dtype=np.float64) / whole)
             if self._source.finite_state:
                 path.leak = float(np.delete(distribution, moves.undecided).sum())
-            fans[path] = path, moves, distribution[moves.undecided].astype(np.float64) / whole
+            expansions[path] = path, moves, distribution[moves.undecided].astype(np.float64) / whole
             size += len(moves.undecided)
             if size > _MAX_UNDECIDED:
                 raise _too_much(f"{_MAX_UNDECIDED:,} tokens to choose from")
-        return [fans[path] for path in paths if path in fans]
+        return [expansions[path] for path in paths if path in expansions]
 
     def _evaluate(self, paths: list[_Path]) -> Iterator[tuple[_Path, Distribution]]:
         waiting: dict[Context, list[_Path]] = {}
@@ -169,8 +172,8 @@ class Matches:
         numbers: dict[tuple[Context, int], int] = {}
         links: dict[_Path, _Links] = {}
         while fresh:
-            fans, fresh = self._expand(fresh), []
-            for path, moves, probabilities in fans:
+            expansions, fresh = self._expand(fresh), []
+            for path, moves, probabilities in expansions:
                 possible = np.flatnonzero(probabilities)
                 tokens, sites = moves.undecided[possible], moves.sites[possible].tolist()
                 keys = list(zip(self._source.successors(path.context, tokens), sites, strict=True))
@@ -198,19 +201,22 @@ class Matches:
         for _ in range(MAX_TOKENS):
             if not paths:
                 return
-            fans = self._expand(paths)
+            expansions = self._expand(paths)
             self.logprob = float(np.logaddexp(self.logprob, _total(paths)))
-            paths = list(self._survivors(fans, width)) if fans else []
+            paths = list(self._survivors(expansions, width)) if expansions else []
         raise _too_much(f"{MAX_TOKENS:,} tokens in a row")
 
-    def _survivors(self, fans: list[_Fan], width: int) -> Iterator[_Path]:
-        scale = max(path.logweight for path, _, _ in fans)
+    def _survivors(self, expansions: list[_Expansion], width: int) -> Iterator[_Path]:
+        scale = max(path.logweight for path, _, _ in expansions)
         weights = np.concatenate(
-            [math.exp(path.logweight - scale) / self._impatience(path) * p for path, _, p in fans]
+            [
+                math.exp(path.logweight - scale) / self._loop_penalty(path) * p
+                for path, _, p in expansions
+            ]
         )
         settings, level = self._prefix.settings, 0.0
         if not settings.exact:
-            # What is light beside the matches so far need not fill the beam.
+            # Paths that are light beside the matches so far need not fill the beam.
             floor = settings.threshold * math.exp(min(self.logprob - scale, 700))
             level = max(_level(weights, width), floor)
         chosen = np.flatnonzero(weights >= level if level else weights)
@@ -222,9 +228,9 @@ class Matches:
             chosen = np.concatenate([chosen, drawn])
         if len(chosen) > self._source.max_live:
             raise _too_much(f"{self._source.max_live:,} paths at a time")
-        firsts = np.cumsum([0] + [len(p) for _, _, p in fans])
+        firsts = np.cumsum([0] + [len(p) for _, _, p in expansions])
         for at, owner in zip(chosen, np.searchsorted(firsts, chosen, "right") - 1, strict=True):
-            (path, moves, probabilities), index = fans[owner], at - firsts[owner]
+            (path, moves, probabilities), index = expansions[owner], at - firsts[owner]
             token = int(moves.undecided[index])
             kept = float(weights[at] / level) if weights[at] < level else 1.0
             logp = math.log(probabilities[index] / kept)
@@ -237,8 +243,8 @@ class Matches:
                 entering=[(path, token, logp)],
             )
 
-    def _impatience(self, path: _Path) -> float:
-        """A path in a long loop of silent tokens is kept by chance sooner, as in a seeded sweep."""
+    def _loop_penalty(self, path: _Path) -> float:
+        """Returns a divisor that thins paths in a long run of silent tokens, as with a seed."""
         if self._prefix.settings.exact:
             return 1.0
         return policy.impatience(path.silent_tokens / policy.patience_for(self._source))
@@ -250,7 +256,7 @@ class Matches:
         return not write_token(self._prefix.determinizer, vocabulary, frontier, token, 0)[0]
 
     def _relative_error(self) -> float:
-        """As if each path had been kept independently, which overstates it for a broad pattern."""
+        """Estimates the error as if paths were kept independently; too high for a broad pattern."""
         shares = {p: math.exp(p.logweight + p.logmatch - self.logprob) for p in self._paths}
         variance = 0.0
         for path in reversed(self._paths):
@@ -260,7 +266,7 @@ class Matches:
         return math.sqrt(variance)
 
     def sample(self, count: int) -> list[String]:
-        """The match in each of `count` continuations. They are exact if no path was dropped."""
+        """Draws `count` continuations and returns their matches; exact if no path was dropped."""
         if self.logprob == -math.inf:
             raise no_match()
         prefix, generator = self._prefix, self._generator
@@ -289,7 +295,7 @@ class Matches:
         return [output[: select(output).length] for output in outputs]
 
     def _trace(self, path: _Path) -> Branch:
-        """One way into a path, drawn backwards."""
+        """Draws one token sequence that leads to a path, from its end backwards."""
         tokens: list[int] = []
         while path.branch is None:
             if len(tokens) > MAX_PATHS:
@@ -304,7 +310,7 @@ class Matches:
 
 
 def _level(weights: NDArray[np.float64], width: int) -> float:
-    """The level at which keeping each weight with chance weight / level keeps `width` of them."""
+    """Returns the level at which keeping each weight with chance weight / level keeps `width`."""
     if np.count_nonzero(weights) <= width:
         return 0.0
     parted = np.partition(weights, -width)

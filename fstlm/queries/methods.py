@@ -1,4 +1,4 @@
-"""What the model's questions take and give: checked arguments in, tables out."""
+"""The query methods of `LanguageModel`, which check their arguments and build the tables."""
 
 import math
 import warnings

@@ -15,9 +15,9 @@ from fstlm.errors import Error
 Bound: TypeAlias = Fraction | float  # a float only if infinite
 
 _DIGITS = 40  # of a bound, on each side of its point
-_MAX_TERM = 99  # of a fraction; with no limit any digits could still be a numerator
+_MAX_TERM = 99  # in a fraction; with no limit, any digits could still be a numerator
 _NOTHING = r"[^\s\S]"
-# What shows that the number is over. The grammar has left joined digits as they were.
+# What must follow a complete number. The grammar has left joined digits as they were.
 _END = r"(?:$|[^\d.,:/eE]|[.,:/](?:$|\D)|[eE](?:$|[^\d+-]|[+-](?:$|\D)))"
 # Bytes that neither the grammar nor the pattern tells apart.
 _ALIKE = re.sub(rb"[^\d.,:/eE+\-\sA-Za-z\xe2\x88\x92]", b"?", bytes(range(256)))
@@ -25,7 +25,7 @@ _ALIKE = re.sub(rb"\s", b" ", re.sub(rb"[A-DF-Za-df-z]", b"a", _ALIKE))
 
 
 def number_pattern(value: Any) -> Pattern:
-    """Whitespace, then a number that has this value or lies in this range."""
+    """Returns the pattern of whitespace and then a number with this value, or in this range."""
     from fstlm.grammars import normalize_numbers
 
     is_range = isinstance(value, tuple | list) and len(value) == 2
@@ -53,7 +53,7 @@ def plain_numbers(low: Bound, high: Bound, *, point: bool) -> str:
 
 
 def _bound(value: object) -> Bound:
-    """A float stands for the decimal that Python prints, so 0.1 is a tenth."""
+    """Checks one end of a range. A float stands for the decimal that Python prints for it."""
     is_nan = value.is_nan() if isinstance(value, Decimal) else value != value
     if isinstance(value, bool) or not isinstance(value, Real | Decimal) or is_nan:
         raise Error(f"{value!r:.60} is no number; value must be one, or a pair (low, high)")
@@ -79,7 +79,7 @@ def _unsigned(low: Bound, high: Bound) -> str:
 
 
 def _scientific(low: Fraction, high: Bound) -> Iterable[str]:
-    """With one digit, not 0, before the point."""
+    """Yields expressions for a range in scientific notation, with 1 to 9 before the point."""
     if not high:
         return
     first = _decade(low) if low else -math.inf
@@ -123,7 +123,10 @@ def _decimals(low: Fraction, high: Bound, *, point: bool = True) -> str:
 
 
 def _digits(low: Bound, high: Bound, places: int, point: bool = True) -> str:
-    """Digits w with low <= 0.w <= high, and a point after `places` of them unless they end."""
+    """A regular expression for digits w with low <= 0.w <= high.
+
+    If there are more than `places` digits, a point follows the first `places`.
+    """
     if low <= 0 and high >= 1:
         return r"\d*" if places < 0 else rf"\d{{{places}}}" + r"(?:\.\d+)?" * point
     branches = []
@@ -138,7 +141,7 @@ def _digits(low: Bound, high: Bound, places: int, point: bool = True) -> str:
 
 
 def _decade(value: Fraction) -> int:
-    """The exponent of its leading digit."""
+    """Returns the power of ten of a number's leading digit."""
     guess = len(str(value.numerator)) - len(str(value.denominator))
     return guess - (value < Fraction(10) ** guess)
 

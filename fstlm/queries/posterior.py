@@ -82,10 +82,10 @@ def _widen_beam(
         beam = _Beam(goal, width, cutoff)
         ranked = sorted(beam.found.items(), key=lambda item: -item[1])
         last = math.exp(ranked[top - 1][1] - total) if len(ranked) >= top else 0.0
-        doubt = max(-math.expm1(min(beam.explained - total, 0.0)), 0.0)
+        missing = max(-math.expm1(min(beam.explained - total, 0.0)), 0.0)
         if goal.tokens:  # one sequence is no likelier than its prefix
-            doubt = min(doubt, math.exp(min(beam.dropped - total, 0.0)))
-        if beam.dropped == -math.inf or doubt < last:
+            missing = min(missing, math.exp(min(beam.dropped - total, 0.0)))
+        if beam.dropped == -math.inf or missing < last:
             break
         if len(ranked) >= top and not settings.exact:
             needed = ranked[top - 1][1] - ranked[0][1] - math.log(policy.SOURCE_MARGIN)
@@ -97,7 +97,7 @@ def _widen_beam(
     if goal.tokens:
         return dict(ranked[:top])
     # The beam lost some of each text's tokenizations, so runners-up may yet overtake.
-    close = [x for x, logp in ranked if math.exp(logp - total) + doubt >= last * (1 - 1e-9)]
+    close = [x for x, logp in ranked if math.exp(logp - total) + missing >= last * (1 - 1e-9)]
     texts = dict.fromkeys(close if settings.exact else close[: 2 * top])
     if source.finite_state:
         texts |= dict(likeliest_paths(goal))
@@ -105,7 +105,7 @@ def _widen_beam(
 
 
 def _rescore(pipeline: Pipeline, settings: Settings, texts: list[Found]) -> dict[Found, float]:
-    """Each raw text's log probability, summed over its tokenizations."""
+    """Returns each raw text's log probability, summed over its tokenizations."""
     plain = Pipeline(pipeline.source)
     searches = (
         Search(plain, settings, Target(bytes(text), following=frozenset([END] if ends else [])))
@@ -125,20 +125,20 @@ class _Beam:
 
     def __init__(self, goal: Goal, width: int, cutoff: float) -> None:
         self.found: dict[Found, float] = {}
-        self.explained = -math.inf  # the mass of all that reached the goal
-        self.dropped = -math.inf  # the weight of the heaviest path that was
+        self.explained = -math.inf  # the log mass of all the paths that reached the goal
+        self.dropped = -math.inf  # the log weight of the heaviest path that was dropped
         self._goal, self._source = goal, goal.source
         self._width, self._cutoff, self._work = width, cutoff, 0
         self._arrivals: dict[int, dict[_Path, float]] = {}
-        self._best = [-math.inf] * (goal.target.length + 2)  # of one path, up to each position
+        self._best = [-math.inf] * (goal.target.length + 2)  # the best log weight at each position
         if goal.first_site is not None:
             position, frontier = goal.first_site
             self._arrivals[position] = {((), self._source.start, frontier): 0.0}
             self._best[position] = 0.0
         while self._arrivals:
-            self._leave(min(self._arrivals))
+            self._finish_position(min(self._arrivals))
 
-    def _leave(self, position: int) -> None:
+    def _finish_position(self, position: int) -> None:
         for _ in range(MAX_TOKENS):
             paths = self._prune(position, self._arrivals.pop(position))
             self._work += len(paths)
@@ -166,7 +166,7 @@ class _Beam:
         for path, logweight in sorted(arrivals.items(), key=lambda x: -x[1] - gains[x[0][2]]):
             alike[path[1:]] += 1
             if self._goal.tokens and alike[path[1:]] > self._goal.top:
-                continue  # enough others have the same future, and a better past
+                continue  # enough likelier paths are in the same state
             light = logweight + gains[path[2]] < self._best[position] + self._cutoff
             if light or len(kept) >= self._width:
                 self.dropped = max(self.dropped, logweight)
@@ -190,7 +190,7 @@ class _Beam:
                 key = labels + goal.labels(token), self._source.extend(context, token), successor
                 there = self._arrivals.setdefault(reached, {})
                 there[key] = log_add(there.get(key, -math.inf), logweight + math.log(p))
-        if mass := goal.mass(walk, distribution):
+        if goal.event in walk.events and (mass := masses[walk.events.index(goal.event)]):
             self.explained = log_add(self.explained, logweight + math.log(mass))
         for last, p in goal.last_steps(walk, distribution):
             found = goal.found(labels + last.labels, last.ends)

@@ -1,9 +1,10 @@
 """Independent samples of the output given that it matches, and the probability that it does.
 
-A walk down the tree of outputs takes each move in proportion to its probability times its bound.
-Its weight is the product of the masses that the nodes on its way kept of their bounds. Accepting it
-with that chance gives an exact sample, and the bounds then tighten: this is adaptive rejection
-sampling. Where too few are accepted, each sample is the end of its own small particle filter.
+A walk down the tree of outputs takes each move in proportion to its probability times its bound. At
+each node, its weight is multiplied by the node's new bound over the bound with which the node was
+chosen. Accepting the walk with that chance gives an exact sample, and the bounds then tighten: this
+is adaptive rejection sampling. Where too few walks are accepted, each sample comes from its own
+small particle filter.
 """
 
 import math
@@ -19,7 +20,7 @@ from fstlm.queries.match_tree import MAX_SYMBOLS, MatchTree, Node, too_long
 from fstlm.strings import String
 
 PARTICLES = 8  # in one run
-CHEAP_SEARCHES = 5_000  # that rejection may spend on a source that is no network
+CHEAP_SEARCHES = 5_000  # searches that rejection may spend on a source that is no network
 MAX_SEARCHES, MAX_CHEAP_SEARCHES = 5_000, 40_000  # for an estimate
 MAX_RUNS = 20_000
 _STRIDE = 24  # moves between resamplings, where the pattern forces no text
@@ -32,7 +33,7 @@ _LEAST_RUNS = 16  # fewer would say little of their own error
 class _Walk:
     node: Node
     logweight: float = 0.0
-    bound: float = 0.0  # with which its node was chosen
+    bound: float = 0.0  # the bound with which its node was chosen
     is_done: bool = False
 
 
@@ -49,7 +50,7 @@ def draw_matches(tree: MatchTree, count: int, generator: np.random.Generator) ->
 
 
 def _by_rejection(walker: "_Walker", count: int) -> list[String]:
-    """It goes on while it costs fewer searches than particles would for as many samples."""
+    """Samples by rejection, for as long as that costs fewer searches than particles would."""
     tree, samples, expected, size = walker.tree, list[String](), 0.0, PARTICLES
     while len(samples) < count:
         walks = walker.whole_walks(size)
@@ -69,7 +70,7 @@ def _by_rejection(walker: "_Walker", count: int) -> list[String]:
 
 
 def estimate_logprob(tree: MatchTree, max_error: float, generator: np.random.Generator) -> float:
-    """The mean of particle runs, which are added until its standard error is so many bits."""
+    """Averages particle runs until the standard error is at most `max_error` bits."""
     walker, logs, failures = _Walker(tree, generator, settles=False), list[float](), 0
     limit = MAX_SEARCHES if tree.source.batch_size else MAX_CHEAP_SEARCHES
     while tree.root.bound() > -math.inf:
@@ -98,7 +99,7 @@ def estimate_logprob(tree: MatchTree, max_error: float, generator: np.random.Gen
 
 
 class _Walker:
-    """If it `settles`, a walk goes on until its match is final, and else until it has one."""
+    """Draws walks down a tree. One ends at its first match, or with `settles` at its final one."""
 
     def __init__(self, tree: MatchTree, generator: np.random.Generator, *, settles: bool) -> None:
         self.tree, self.generator, self._settles = tree, generator, settles
@@ -111,7 +112,7 @@ class _Walker:
         return walks
 
     def particle_runs(self, count: int) -> list[list[_Walk]]:
-        """Independent of each other. The mean weight in each is an unbiased estimate."""
+        """Returns independent particle runs. The mean weight in each is an unbiased estimate."""
         runs = [self._start(PARTICLES) for _ in range(count)]
         while live := [walk for run in runs for walk in run if not walk.is_done]:
             self._advance(live, pauses=True)
@@ -129,7 +130,7 @@ class _Walker:
         return [_Walk(root, bound=bound) for _ in range(count)]
 
     def _advance(self, walks: list[_Walk], *, pauses: bool) -> None:
-        """If it `pauses`, each stops after forced text, so that all have paid for the same."""
+        """Moves walks on. With `pauses`, each stops after forced text, to compare weights."""
         stops = [walk.node.depth + _STRIDE if pauses else math.inf for walk in walks]
         moving = list(zip(walks, stops, strict=True))
         while moving:
@@ -159,7 +160,7 @@ class _Walker:
             raise too_long()
 
     def _resampled(self, run: list[_Walk]) -> list[_Walk]:
-        """If its effective size is under a half, and it has further to go."""
+        """Resamples an unfinished run if its effective sample size is below half of its size."""
         if all(walk.is_done for walk in run):
             return run
         weights, mean = _weights(run), _mean(run)

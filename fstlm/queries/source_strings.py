@@ -1,4 +1,4 @@
-"""What both searches for source strings share: the strings, and how a path ends in one."""
+"""What the Viterbi search and the beam search for source strings have in common."""
 
 import heapq
 from collections.abc import Iterator
@@ -16,18 +16,22 @@ Labels: TypeAlias = tuple[int, ...]
 
 class Found(NamedTuple):
     labels: Labels
-    ends: bool  # the source does, with these
+    ends: bool  # whether the source string ends after them
 
 
 class Goal:
-    """The `top` likeliest strings behind a target, as `tokens` or as text."""
+    """The request for the `top` likeliest strings behind a target, as `tokens` or as text.
+
+    Attributes:
+        event: What a walk reports when it has written all of the target; None for an empty one.
+    """
 
     def __init__(self, pipeline: Pipeline, target: Target, top: int, *, tokens: bool) -> None:
         self.source, self.target, self.top, self.tokens = pipeline.source, target, top, tokens
         self.walker = walker_for(pipeline.numbering(), target, keeps_nodes=True)
-        self._event = next(iter(target.last_events() or ()), None)
+        self.event = next(iter(target.last_events() or ()), None)
         start = self.walker.start()
-        self.is_certain = self._event is None or self._event in start.events  # before any input
+        self.is_certain = self.event is None or self.event in start.events  # before any input
         self.first_site = next(iter(start.sites()), None)
         self._walks: dict[Site, Walk] = {}
 
@@ -50,17 +54,11 @@ class Goal:
         spacing = spacing._replace(suffix=spacing.suffix and ends)
         return Found(tuple(spacing.text(bytes(labels))), ends)
 
-    def mass(self, walk: Walk, distribution: Distribution) -> float:
-        """Of the quotient and the remainder."""
-        if self._event is None or self._event not in walk.events:
-            return 0.0
-        return float(walk._replace(ranges=walk.quotient(self._event)).sums(distribution).sum())
-
     def last_steps(self, walk: Walk, distribution: Distribution) -> Iterator[tuple[Found, float]]:
-        """The ways to finish a string with one more token, or part of one, and their chances."""
-        if self._event is None or self._event not in walk.events:
+        """Yields each way to finish a string with at most one more token, with its probability."""
+        if self.event is None or self.event not in walk.events:
             return
-        quotient = walk._replace(ranges=walk.quotient(self._event))
+        quotient = walk._replace(ranges=walk.quotient(self.event))
         ranges = quotient.ranges[["low", "high", "node"]].tolist()
         for (low, high, node), p in zip(ranges, quotient.sums(distribution).tolist(), strict=True):
             if p and node == REMAINDER:

@@ -1,7 +1,7 @@
-"""The likeliest token sequences of a finite-state source behind an output, exactly.
+"""The likeliest token sequences of a finite-state source behind an output, found exactly.
 
 Viterbi's algorithm finds the best path into each state. The next best paths are then those that
-leave it where they lose least (Eppstein 1998).
+deviate from it at the least cost (Eppstein 1998).
 """
 
 import heapq
@@ -19,12 +19,12 @@ from fstlm.errors import LimitError
 from fstlm.queries.source_strings import Found, Goal, Labels
 from fstlm.sources.source import Context
 
-MAX_ARCS = 5_000_000  # that are kept, at about 200 bytes each
+MAX_ARCS = 5_000_000  # arcs that are kept, at about 200 bytes each
 
 
 class _Arc(NamedTuple):
     logweight: float  # of the best path that ends with it
-    state: "_State | None"  # that it leaves; None at the start
+    state: "_State | None"  # the state that it leaves; None at the start
     last: Found
 
 
@@ -32,12 +32,12 @@ class _Arc(NamedTuple):
 class _State:
     """A position, a frontier and a context."""
 
-    arcs: list[_Arc] = field(default_factory=list)  # the best that enter it, best first
-    is_left: bool = False
+    arcs: list[_Arc] = field(default_factory=list)  # the best arcs into it, best first
+    is_expanded: bool = False
 
 
 def likeliest_paths(goal: Goal) -> Iterator[tuple[Found, float]]:
-    """With their log probabilities, best first."""
+    """Yields the likeliest paths with their log probabilities, best first."""
     final, ties = _forward(goal), count()
     # An entry's path is the best one as far as its arc, and then goes on as its `rest` says.
     heap = [(-arc.logweight, next(ties), arc, list[Found](), 0) for arc in final.arcs]
@@ -57,7 +57,10 @@ def likeliest_paths(goal: Goal) -> Iterator[tuple[Found, float]]:
 
 
 def _forward(goal: Goal) -> _State:
-    """The state that all strings end in. Silent tokens make loops, so the best is left first."""
+    """Runs the forward pass, and returns the state in which all strings end.
+
+    Silent tokens make loops within a position, so its states are expanded best first.
+    """
     source, final, ties, kept = goal.source, _State(), count(), 0
     states: defaultdict[int, defaultdict[tuple[Frontier, Context], _State]]
     states = defaultdict(lambda: defaultdict(_State))
@@ -71,9 +74,9 @@ def _forward(goal: Goal) -> _State:
         while heap:
             cost, _, (frontier, context) = heapq.heappop(heap)
             state = here[frontier, context]
-            if state.is_left:
+            if state.is_expanded:
                 continue
-            state.is_left, walk = True, goal.walk((position, frontier))
+            state.is_expanded, walk = True, goal.walk((position, frontier))
             ((_, distribution),) = source.distributions([context])
             edges = walk.edges[distribution[walk.edges["token"]] > 0]
             logweights = (np.log(distribution[edges["token"]]) - cost).tolist()
@@ -98,9 +101,12 @@ def _forward(goal: Goal) -> _State:
 
 
 def _enter(state: _State, arc: _Arc, top: int) -> None:
-    """No path among the `top` uses a worse arc. The first stays first once the state is left."""
+    """Adds an arc to a state, which keeps its `top` best, since no wanted path uses a worse one.
+
+    Once the state has been expanded, its first arc stays first.
+    """
     index = len(state.arcs)
-    while index > state.is_left and state.arcs[index - 1].logweight < arc.logweight:
+    while index > state.is_expanded and state.arcs[index - 1].logweight < arc.logweight:
         index -= 1
     state.arcs.insert(index, arc)
     del state.arcs[top:]

@@ -20,7 +20,7 @@ Question: TypeAlias = tuple[Span, bool]
 """A stretch of a raw text, and whether a boundary must follow it."""
 
 _Point: TypeAlias = tuple[int, bool]  # a prefix's length, and whether a boundary follows
-_Place: TypeAlias = tuple[int, int | None]  # after so many tokens, and perhaps a silent one more
+_Place: TypeAlias = tuple[int, int | None]  # a count of tokens, and perhaps one silent token more
 
 _BATCH = 256
 _BOUNDARIES: WeakKeyDictionary[Vocabulary, dict[Boundary, list[Span]]] = WeakKeyDictionary()
@@ -29,11 +29,11 @@ _BOUNDARIES: WeakKeyDictionary[Vocabulary, dict[Boundary, list[Span]]] = WeakKey
 def canonical_logprobs(
     source: Source, texts: Iterable[tuple[bytes, Sequence[Question]]], boundary: Boundary
 ) -> Iterator[list[float]]:
-    """For each text, the log probability of each stretch given all before it.
+    """Yields, for each text, the log probability of each stretch given all before it.
 
     A prefix has the probability of the text's tokens that lie within it, times that of any token
-    which starts with the rest, with or without one before it that spells nothing. Short texts
-    share the source's calls.
+    which starts with the rest. A silent token, which spells nothing, may come before that last one.
+    Short texts share the source's calls.
     """
     waiting: list[_Path] = []
     asked: dict[Context, list[tuple[_Path, _Place]]] = {}
@@ -67,7 +67,10 @@ def canonical_logprobs(
 
 
 class _Path:
-    """One text's tokens, and the ranges of tokens to sum at each place, by a point or one token."""
+    """One text's tokens, and the ranges of tokens to sum after each number of them.
+
+    A sum is keyed by the point of the text that it is for, or by a single token.
+    """
 
     def __init__(
         self, source: Source, raw: bytes, questions: Sequence[Question], boundary: Boundary
@@ -106,7 +109,11 @@ class _Path:
                         self._ask(point, least, count, ranges)
 
     def _ask(self, point: _Point, least: int, most: int, ranges: list[Span]) -> None:
-        """Silent tokens count where the text has none too, or a word would depend on the next."""
+        """Records the sums for a point, after `least` to `most` tokens.
+
+        Silent tokens count even where the text has none, or a word's value would depend on the next
+        word.
+        """
         self._places[point] = []
         for k in range(least, most + 1):
             others = [token for token in self.silent if k == most or token != self.tokens[k]]
@@ -132,12 +139,12 @@ class _Path:
 
 
 def _is_boundary(data: bytes, boundary: Boundary) -> bool:
-    """Whether a text that goes on with these bytes, or ends if there are none, has one there."""
+    """Whether these bytes start with a boundary. No bytes means the end of the text."""
     return data[:1] in WHITESPACE or (boundary == "punctuation" and starts_with_other(data))
 
 
 def _starting_with(vocabulary: Vocabulary, data: bytes, then: Boundary | None) -> list[Span]:
-    """The tokens that start with some bytes, and if need be then show a boundary."""
+    """Returns the ranges of tokens that start with `data`, and then have a boundary if `then`."""
 
     def span(prefix: bytes) -> Span:
         low = bisect_left(vocabulary.data, prefix)

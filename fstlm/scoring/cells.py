@@ -1,4 +1,4 @@
-"""What is checked of any table's cells and columns before they are scored."""
+"""Checks of a table's cells and columns before they are scored."""
 
 import re
 import unicodedata
@@ -8,13 +8,15 @@ from collections.abc import Hashable, Iterable
 from fstlm.errors import Error
 from fstlm.strings import INVISIBLE, encode
 
+NOTHING_TO_SCORE = "nothing to score, and so an empty value"
+
 _LISTED = 20  # rows in a warning
 _ODD_SPACE = re.compile(r"[^\S \t\n\r\v\f]")
-_DESCRIPTIVE = ("word", "word_id", "rank")  # columns of ours that say what a row is
+_DESCRIPTIVE = ("word", "word_id", "rank")  # added columns that identify a row
 
 
 class Numbers:
-    """The rows that a warning is about."""
+    """Collects the numbers of the rows that one warning is about."""
 
     def __init__(self) -> None:
         self._first: list[str] = []
@@ -37,7 +39,7 @@ class Numbers:
 
 
 class Oddities:
-    """Texts that may not be what their author meant. `noun` is what messages call a row."""
+    """Collects and warns of texts that are probably mistyped. `noun` names a row in messages."""
 
     def __init__(self, noun: str = "row") -> None:
         self._noun = noun
@@ -58,7 +60,7 @@ class Oddities:
             self._decomposed.add(number)
 
     def warn(self) -> None:
-        self._empty.warn(self._noun, "nothing to score, and so an empty value")
+        self._empty.warn(self._noun, NOTHING_TO_SCORE)
         self._odd.warn(
             self._noun, "a space beyond ASCII, such as a no-break one, which separates no words"
         )
@@ -76,7 +78,7 @@ class Oddities:
 def added_columns(
     existing: Iterable[Hashable], added: Iterable[str], way_out: str, prefix: str = "scored_"
 ) -> list[str]:
-    """The names for new columns. One such as `word` gets `prefix` if the table has it already.
+    """Returns the names for new columns. One such as `word` gets `prefix` if the table has it.
 
     Names that differ only in case are the same to spreadsheets, and to our own reader.
     """

@@ -16,7 +16,7 @@ from fstlm.strings import String, common_prefix, pack, quote
 def score_continuations(
     pipeline: Pipeline, settings: Settings, pairs: Iterable[tuple[bytes, bytes]]
 ) -> Iterator[tuple[float, bool]]:
-    """For each (context, continuation), a log probability and whether each symbol is the likeliest.
+    """Yields each continuation's log probability, and whether each symbol is the likeliest.
 
     f(context) need not be a prefix of f(context + continuation). So the condition is the output
     that the context makes certain, which is the same for all of its continuations.
@@ -32,7 +32,7 @@ def score_continuations(
             given = len(common_prefix(_certain(pipeline, context), output))
             decoded = len(common_prefix(tuple(pipeline.apply(context).output), output))
             waiting.append((given, decoded))
-            # Rivals would make a long context several times as expensive.
+            # Scoring every alternative symbol of a long context would cost several times more.
             target = Target(pack(output, "byte"), rivals=True, rivals_from=decoded)
             yield Job(target, context + rest)
 
@@ -52,7 +52,7 @@ def score_continuations(
 
 
 def _certain(pipeline: Pipeline, raw: bytes) -> String:
-    """The output that has been written once `raw` is read, whatever comes next."""
+    """Returns the output that has been written once `raw` is read, whatever comes next."""
     raw = edited(raw, pipeline.edits(raw))
     if pipeline.transducer is None:
         return tuple(raw)

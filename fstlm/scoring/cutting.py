@@ -22,9 +22,9 @@ PARTS = {"characters": "character", "symbols": "symbol"}  # the rows inside a wo
 
 
 class Passage(NamedTuple):
-    """One text, as JSON values."""
+    """One text to score: a context and the cells after it. Its fields can be stored as JSON."""
 
-    label: str  # what messages call it
+    label: str  # its name in messages
     context: str
     cells: list[str]
 
@@ -34,7 +34,7 @@ class Passage(NamedTuple):
 
 
 class Piece(NamedTuple):
-    cell: int  # which of the passage's it lies in, or CONTEXT
+    cell: int  # the index of the passage's cell that it lies in, or CONTEXT
     word: Word
     typed: Span  # in the raw text
     bounded: bool  # whether it has a boundary factor there
@@ -50,7 +50,7 @@ class Cut(NamedTuple):
 def cut(
     pipeline: Pipeline, passage: Passage, rows: RowKind, grouped: bool, join: str | None
 ) -> Cut:
-    """If `grouped`, a cell takes the place of a word."""
+    """Cuts a passage into pieces, one for each row. If `grouped`, a whole cell is one word."""
     raw, spans = _joined(passage, join)
     if pipeline.source.unknown is not None:
         _require_whole_words(pipeline, passage.label, raw, spans)
@@ -71,9 +71,9 @@ def cut(
 
 
 def at_punctuation(text: Cut, *, unspaced: bool) -> Cut:
-    """The same pieces in the marked output, each without the punctuation after its last letter.
+    """Moves the pieces to the marked output, and drops the punctuation at the end of each.
 
-    In `unspaced` text a letter may follow any row, so none pays for a boundary.
+    In `unspaced` text a letter may follow any row, so no row has a boundary factor.
     """
     assert isinstance(text.output, bytes)
     words = [piece.word for piece in text.pieces]
@@ -91,7 +91,7 @@ def at_punctuation(text: Cut, *, unspaced: bool) -> Cut:
 
 
 def _joined(passage: Passage, join: str | None) -> tuple[bytes, dict[int, Span]]:
-    """The raw text, and where in it the context and each cell are."""
+    """Returns the raw text, and the spans in it of the context and of each cell."""
     parts = ({CONTEXT: passage.context} if passage.context else {}) | dict(enumerate(passage.cells))
     raw, spans = bytearray(), {}
     for (cell, part), gap in zip(parts.items(), gaps(list(parts.values()), join), strict=True):
@@ -105,7 +105,7 @@ def _joined(passage: Passage, join: str | None) -> tuple[bytes, dict[int, Span]]
 def _require_whole_words(
     pipeline: Pipeline, label: str, raw: bytes, spans: dict[int, Span]
 ) -> None:
-    """Two listed words that touch would be scored as one unknown word."""
+    """Raises if joining rows makes an unknown word, as two listed words that touch would."""
     starts = [start for start, _ in spans.values()]
     for start, end, _ in pipeline.edits(raw):
         if bisect_right(starts, start) < bisect_right(starts, end - 1):
@@ -123,7 +123,7 @@ def _ends_word(raw: bytes, span: Span) -> bool:
 def _units(
     raw: bytes, output: bytes, units: Sequence[Word], spans: dict[int, Span]
 ) -> Iterator[Piece]:
-    """A unit belongs to the first cell that it overlaps."""
+    """Yields a piece for each unit, in the first cell that the unit overlaps."""
     offsets = list(accumulate((len(encode(x)) for x in decode(raw)), initial=0))
     cells = [span for cell, span in spans.items() if cell != CONTEXT]
     ends = [end for _, end in cells]
@@ -147,9 +147,9 @@ def _units(
 
 
 def _parts(output: Output, pieces: Sequence[Piece], column: str) -> Iterator[Piece]:
-    """The output's characters, or its named symbols.
+    """Yields a piece for each character, or each named symbol, of the output.
 
-    Those between two words go with the later, and count up to -1.
+    Those between two words go with the later word, and have negative ids that count up to -1.
     """
 
     def between(start: int, end: int) -> Sequence[str]:

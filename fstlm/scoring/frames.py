@@ -1,4 +1,4 @@
-"""A DataFrame in, and the same rows out with their values."""
+"""`surprisal` and `score` for a DataFrame, whose rows come back with added columns."""
 
 from collections.abc import Hashable, Iterator
 from numbers import Number
@@ -66,9 +66,7 @@ def surprisal_frame(
     table = frame.take([entry.row for entry, _ in rows]) if len(rows) > len(frame) else frame
     table = table.copy()
     for at, (name, kind) in enumerate(zip(added, measures.columns().values(), strict=True)):
-        values = [own[at] for _, own in rows]
-        dtype = "Int64" if kind is int and None in values else kind
-        table[name] = pd.Series(values, table.index, dtype)
+        _add_column(table, name, [own[at] for _, own in rows], kind)
     if measures.rows != "words":
         return table
     return colour_in_notebooks(
@@ -89,7 +87,7 @@ def score_frame(
     suffix: str,
     progress: bool,
 ) -> tuple["pd.DataFrame", list[dict[str, Any]] | None]:
-    """The table, and with two columns how often the first wins."""
+    """Returns the scored table and, with two columns, how often the first is the likelier."""
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
@@ -119,9 +117,7 @@ def score_frame(
     table = frame.copy()
     for side in range(len(names)):
         for at, kind in enumerate(scorer.columns.values()):
-            values = [row[side][at] for row in scores]
-            dtype = "Int64" if kind is int and None in values else kind
-            table[next(added)] = pd.Series(values, table.index, dtype)
+            _add_column(table, next(added), [row[side][at] for row in scores], kind)
     if len(names) != 2:
         return table, None
     wins = Wins(groups)
@@ -130,8 +126,15 @@ def score_frame(
     return table, wins.rows()
 
 
+def _add_column(table: "pd.DataFrame", name: str, values: list[Any], kind: type) -> None:
+    import pandas as pd
+
+    dtype = "Int64" if kind is int and None in values else kind
+    table[name] = pd.Series(values, table.index, dtype)
+
+
 def _names(frame: "pd.DataFrame", given: Any) -> list[Hashable]:
-    """One column's name, or a list of them. A tuple may be either."""
+    """Returns one column's name, or several, as a list. A tuple may be either."""
     import pandas as pd
 
     is_list = isinstance(given, list | tuple) and given not in list[object](frame.columns)
@@ -141,7 +144,7 @@ def _names(frame: "pd.DataFrame", given: Any) -> list[Hashable]:
 
 
 def _cells(frame: "pd.DataFrame", keyword: str, name: object) -> list[str]:
-    """A column, or a level of the index, as text."""
+    """Returns a column, or a level of the index, as text."""
     if not isinstance(name, Hashable):
         raise Error(f"{keyword} takes a column's name, such as 'word', not a {type(name).__name__}")
     columns: list[object] = list(frame.columns)
@@ -165,7 +168,7 @@ def _cells(frame: "pd.DataFrame", keyword: str, name: object) -> list[str]:
 def _text(value: object, name: object, *, strict: bool) -> str:
     if isinstance(value, bytes):
         value = decode(value)
-    elif isinstance(value, float) and value.is_integer():  # whole numbers beside a missing one
+    elif isinstance(value, float) and value.is_integer():  # pandas makes floats beside a NaN
         value = int(value)
     if strict and (isinstance(value, bool) or not isinstance(value, str | Number)):
         raise Error(

@@ -1,6 +1,6 @@
-"""A table's rows as passages, and their values back in the table's order.
+"""Grouping a table's rows into passages, and returning their values in the table's order.
 
-The rows are read three times, and only the texts that have begun and not ended are held.
+The rows are read three times, and only the texts that have begun and not ended are kept in memory.
 """
 
 import warnings
@@ -33,8 +33,8 @@ class _Context(NamedTuple):
 
 
 class Entry(NamedTuple, Generic[T]):
-    row: T  # comes back with its values
-    number: Hashable  # what messages call it
+    row: T  # the caller's own object, which is returned with its values
+    number: Hashable  # the row's name in messages
     group: tuple[str, ...] | None  # None for a text of its own
     context: str
     text: str
@@ -44,7 +44,7 @@ class Entry(NamedTuple, Generic[T]):
 
 @dataclass(slots=True)
 class _Text:
-    """What has been read of one."""
+    """The part of one text that has been read so far."""
 
     whole: bytes  # what `digest` will be at its end
     digest: bytes = b""
@@ -55,14 +55,15 @@ class _Text:
 
 
 class Grouping(Generic[T]):
-    """Refuses all that it can before any scoring. Equal texts are scored once.
+    """Groups rows into texts. It checks them before any scoring, and scores equal texts once.
 
     Args:
         entries: Reads the rows from the start.
-        noun: What messages call one.
+        noun: The word for a row in messages.
 
     Attributes:
-        size, count: The total of the passages' sizes, and how many there are.
+        size: The total size of the passages, in bytes.
+        count: The number of passages.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class Grouping(Generic[T]):
     ) -> None:
         self._entries, self._measures, self._noun = entries, measures, noun
         self._blank = [None] * len(measures.columns())
-        self._oddities, self._unnamed, self._glued = Oddities(noun), Numbers(), Numbers()
+        self._oddities, self._unnamed, self._padded = Oddities(noun), Numbers(), Numbers()
         self._count = 0
         ends: dict[Hashable, _End] = {}
         contexts: dict[Hashable, _Context] = {}
@@ -107,10 +108,10 @@ class Grouping(Generic[T]):
         if entry.text and entry.group and not all(entry.group):
             self._unnamed.add(entry.number)
         if entry.padded and self._measures.join == "":
-            self._glued.add(entry.number)
+            self._padded.add(entry.number)
 
     def warn(self, column: Hashable = None, way_to_group: str = "") -> None:
-        """Of the rows that may not be what their author meant."""
+        """Warns of rows that are probably not what their author meant."""
         if self._lone_words and way_to_group:
             warnings.warn(
                 f"each cell of {column!r} is one word, and is scored with nothing before it; to "
@@ -119,7 +120,7 @@ class Grouping(Generic[T]):
             )
         self._oddities.warn()
         self._unnamed.warn(self._noun, "an empty cell in a column to group by, taken as a value")
-        self._glued.warn(
+        self._padded.warn(
             self._noun,
             "spaces around a cell, which are ignored, so an empty join puts nothing there; if they "
             "separate words, score those rows without it",
@@ -129,7 +130,7 @@ class Grouping(Generic[T]):
         return outline(self._entries(), self._measures)
 
     def passages(self) -> Iterator[Passage]:
-        """Each distinct text, when its last row has been read."""
+        """Yields each distinct text, once its last row has been read."""
         seen, warned = set(), False
         for entry, text, ended in self._follow():
             if text is None:
@@ -153,7 +154,7 @@ class Grouping(Generic[T]):
                 yield Passage(text.label, text.context, text.cells)
 
     def rows(self, results: Iterable[Scored]) -> Iterator[tuple[Entry[T], Sequence[Any]]]:
-        """Each row, once for each of its pieces. `results` are those of `passages`."""
+        """Yields each row once for each of its pieces, given the `results` of `passages`."""
         uses = Counter(digest for _, digest in sorted(self._ends.values()))
         arriving = zip(list(uses), results, strict=True)
         held: dict[bytes, Scored] = {}
@@ -176,7 +177,7 @@ class Grouping(Generic[T]):
         next(arriving, None)  # lets the results' source finish
 
     def _follow(self) -> Iterator[tuple[Entry[T], _Text | None, bool]]:
-        """Each row, the text that it adds to, and whether it is the last to."""
+        """Yields each row, the text that it belongs to, and whether it is that text's last row."""
         begun: dict[Hashable, _Text] = {}
         count = 0
         for place, entry in enumerate(self._entries()):
@@ -198,7 +199,7 @@ class Grouping(Generic[T]):
 
 
 def outline(entries: Iterable[Entry[T]], measures: Measures) -> Iterator[T]:
-    """The rows that will come out: exactly for words, and roughly for the others."""
+    """Yields the rows that the result will have: exactly for words, and roughly otherwise."""
     for entry in entries:
         if measures.rows in PARTS:
             count = len(entry.text)
@@ -212,7 +213,7 @@ def is_padded(*cells: object) -> bool:
 
 
 def _repeats(cells: Sequence[str]) -> bool:
-    """Whether several words all come again: as a whole, or each straight after itself."""
+    """Whether a text of several words repeats itself, as a whole or word by word."""
     if len(set(cells)) < _FEW:
         return False
     whole = "\0".join(cells) + "\0"

@@ -24,7 +24,7 @@ class _Attachment(NamedTuple):
 
 
 def gaps(cells: Sequence[str], join: str | None) -> list[str]:
-    """What goes before each cell: `join`, or with None a space unless punctuation forbids it."""
+    """Returns what goes before each cell: `join`, or by default a space where one belongs."""
     if join is not None or len(cells) < 2:
         return [join or "" if index else "" for index in range(len(cells))]
     words = [cell.split() or [cell] for cell in cells]
@@ -64,7 +64,7 @@ def _attaches(mark: str) -> bool:
 
 
 def _opens(mark: str, pending: set[str]) -> bool:
-    """Also brings `pending` up to date."""
+    """Whether a mark opens a quotation or bracket. It updates the `pending` quotations."""
     if mark not in _CLOSES:
         return mark in "¿¡" or unicodedata.category(mark) == "Ps"
     if _CLOSES[mark] in pending:

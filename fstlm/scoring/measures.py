@@ -28,7 +28,7 @@ _PART_ENTROPY = {"characters": "byte_entropy_{}", "symbols": "symbol_entropy_{}"
 
 @dataclass(frozen=True)
 class Measures:
-    """What to compute; see `LanguageModel.surprisal`. If `grouped`, a cell is a row of a text."""
+    """The options of `LanguageModel.surprisal`. If `grouped`, each cell gets one value."""
 
     rows: RowKind = "words"
     grouped: bool = False
@@ -77,7 +77,7 @@ class Measures:
         return {name.format(self.unit) + self.suffix: kind for name, kind in self.fields().items()}
 
     def fields(self) -> dict[str, type]:
-        """The columns, with {} for the unit."""
+        """Returns the columns' names, with {} in place of the unit, and their types."""
         fields: dict[str, type] = {} if self.grouped else {"word_id": int, "word": object}
         if self.rows in PARTS:
             fields |= {f"{PARTS[self.rows]}_id": int, PARTS[self.rows]: object}
@@ -147,7 +147,7 @@ class Scorer:
         self._unit = 1.0 if measures.nats else math.log(2)
 
     def record(self) -> dict[str, Any]:
-        """What made the values, as far as the model knows."""
+        """Returns the settings that produced the values, as far as the model knows them."""
         source, settings = self.pipeline.source, self._settings
         return {
             "version": RELEASE,
@@ -160,7 +160,7 @@ class Scorer:
             "seed": settings.seed,
             **({} if source.temperature == 1 else {"temperature": source.temperature}),
             **asdict(self.measures),
-            # As checked, so that they are no NumPy scalars.
+            # The checked values, which are never NumPy scalars.
             "seeds": self.measures.seeds and len(self._runs),
             "max_error": self._runs[0].max_error,
         }
@@ -168,7 +168,7 @@ class Scorer:
     def score(
         self, passages: Iterable[Passage], progress: Callable[[int], object] = lambda _: None
     ) -> Iterator[Scored]:
-        """In order. Passages share the source's calls, and `progress` is told of bytes done."""
+        """Scores passages in order and in shared calls. `progress` gets counts of bytes done."""
         pipeline, measures = self.pipeline, self.measures
         cuts: deque[tuple[Passage, Cut]] = deque()
         searched: deque[tuple[Passage, Cut, list[dict[str, Any]]]] = deque()
@@ -188,7 +188,7 @@ class Scorer:
         def questions() -> Iterator[tuple[bytes, list[Question]]]:
             rivals = measures.entropy and measures.rows in PARTS
             is_own_text = measures.one_tokenization and measures.rows in PARTS  # by their spans
-            is_slow = measures.entropy and not rivals  # so that is what the progress follows
+            is_slow = measures.entropy and not rivals  # then the progress follows the entropies
             report = (lambda _: None) if is_slow else progress
             for found in score_words(self._searched, self._runs, aligned(), report, rivals=rivals):
                 passage, text = cuts.popleft()
@@ -258,12 +258,12 @@ class Scorer:
 
 
 def surprisal(logprob: float, unit: float = math.log(2)) -> float:
-    """Rounding can put a certain event's probability above one."""
+    """Converts a log probability to a surprisal, which is never negative despite rounding."""
     return 0.0 if logprob >= 0 else -logprob / unit
 
 
 def source_record(pipeline: Pipeline) -> dict[str, Any]:
-    """What is known of a model only once it is loaded."""
+    """Returns the entries of the record that are known only once the model is loaded."""
     source = pipeline.source
     device, dtype = source.placement()
     return {

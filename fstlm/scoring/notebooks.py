@@ -23,10 +23,11 @@ def colour_in_notebooks(
     text: Sequence[Hashable] = ("text_id",),
     unit: str = "bits",
 ) -> "pd.DataFrame":
-    """Makes this one table show its words, coloured, above its rows. Arguments name columns.
+    """Makes this one table show its words, coloured, above its rows.
 
-    The method goes on the instance, where notebooks look. A subclass would fail as the second
-    argument of `assert_frame_equal`, and tie pickles to this library.
+    `word`, `value` and `text` name columns. The method goes on the instance, where notebooks look.
+    A subclass would fail as the second argument of `assert_frame_equal`, and tie pickles to this
+    library.
     """
     object.__setattr__(table, "_repr_html_", partial(_table_html, table, word, value, text, unit))
     return table

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from fstlm.errors import Error
-from fstlm.scoring.cells import Numbers
+from fstlm.scoring.cells import NOTHING_TO_SCORE, Numbers
 from fstlm.scoring.cutting import Passage
 from fstlm.scoring.grouping import Entry, Grouping, changed, outline
 from fstlm.scoring.measures import Measures, Scored
@@ -56,7 +56,7 @@ class Ordering(Generic[T]):
 
     def warn(self, column: Hashable = None, way_to_group: str = "") -> None:
         self._grouping.warn(column, way_to_group)
-        self._empty.warn("row", "nothing to score, and so an empty value")
+        self._empty.warn("row", NOTHING_TO_SCORE)
         if pair := next(self._ambiguous(), None):
             warnings.warn(
                 f"position {pair[0]} is taken to come before {pair[1]}, as a decimal number; if "
@@ -82,7 +82,7 @@ class Ordering(Generic[T]):
 
     def _gaps(self) -> Iterator[str]:
         counted = [text for text in self._texts if all(map(_count, text))]
-        # Positions that run on from text to text have no one start.
+        # If positions continue from one text to the next, a text need not start at 1.
         spans = sorted((min(text), max(text)) for text in counted)
         restarts = len(spans) == 1 or any(a[1] >= b[0] for a, b in pairwise(spans))
         for text in counted:
@@ -115,7 +115,7 @@ class Ordering(Generic[T]):
 
 
 def _merged(known: Entry[Any] | None, entry: Entry[Any]) -> Entry[Any]:
-    """The first of two rows at one position, without its cells."""
+    """Merges two rows at one position into the first, without its cells. They must agree."""
     if known is None:
         return entry._replace(row=None)
     if known.text != entry.text:
@@ -133,10 +133,10 @@ def _merged(known: Entry[Any] | None, entry: Entry[Any]) -> Entry[Any]:
 
 
 def _sort_key(positions: list[str]) -> Callable[[str], Any]:
-    """Numbers as numbers. If any position is none, each run of digits is, as in w2 and w10."""
+    """Returns a key that sorts positions as numbers, or else by their runs of digits."""
     if not all(map(_NUMBER.fullmatch, positions)):
         return _by_digits
-    # 1.1 beside 1.10 shows that they are a sentence and a word, and no fractions.
+    # 1.1 beside 1.10 shows that they are a sentence and a word, and not fractions.
     dotted = {x for x in positions if "." in x and _decimal(x) % 1}
     if len(set(map(_decimal, dotted))) < len(dotted):
         return _by_digits
@@ -152,7 +152,7 @@ def _decimal(position: str) -> Decimal:
 
 
 def _count(key: Any) -> tuple[Any, int] | None:
-    """A position's last whole number, and what is around it; None if it has none."""
+    """Returns the text around a position's last whole number, and that number; or None."""
     if isinstance(key, Decimal):
         return ((), int(key)) if key == key.to_integral_value() else None
     return ((key[:-2], key[-1]), key[-2]) if len(key) > 1 else None

@@ -1,4 +1,4 @@
-"""What every plot shares: its formats, its style, and writing it whole or not at all."""
+"""What every plot shares: its formats, its style, and writing it atomically."""
 
 import io
 import os
@@ -45,7 +45,7 @@ def picture_format(path: str) -> str:
 
 @contextmanager
 def picture(path: str, fonts: Sequence[str] = ("sans-serif",)) -> Iterator["Figure"]:
-    """An empty figure in our style, whatever the user's settings, which is saved once drawn."""
+    """Yields an empty figure in our style, whatever the user's settings, and then saves it."""
     import matplotlib.style
     from matplotlib.figure import Figure  # not pyplot, which wants a display and keeps figures
 
@@ -59,5 +59,5 @@ def picture(path: str, fonts: Sequence[str] = ("sans-serif",)) -> Iterator["Figu
 
 
 def warn_of_picture(message: str) -> None:
-    """At the line that asked for the plot."""
+    """Warns at the line that asked for the plot."""
     warnings.warn(message, RuntimeWarning, stacklevel=3)

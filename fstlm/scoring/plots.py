@@ -67,7 +67,7 @@ def _shortened(text: str, length: int) -> str:
 
 
 def _fonts(text: str) -> tuple[list[str], str]:
-    """Installed families that between them have the text's characters, and those that none has."""
+    """Returns installed font families that cover a text, and the characters that none has."""
     from matplotlib import font_manager
 
     families, missing = [], set(text)
@@ -106,7 +106,7 @@ def _lay_out(figure: "Figure", lines: list[_Line], unit: str, note: str) -> None
 
 
 def _depth(word: str) -> float:
-    """How many inches a slanted word reaches down."""
+    """Returns how many inches a slanted word reaches down."""
     from matplotlib.font_manager import FontProperties
     from matplotlib.textpath import text_to_path
 
@@ -115,7 +115,7 @@ def _depth(word: str) -> float:
 
 
 def _draw(axes: "Axes", line: list[tuple[str, float]], top: float) -> None:
-    """A word with no value is a gap, and an impossible one a triangle at the top."""
+    """Draws one line. A word with no value is a gap, and an impossible one a triangle."""
     values = [value if math.isfinite(value) else math.nan for _, value in line]
     axes.plot(values, marker="o", markersize=4, clip_on=False)
     if infinite := [x for x, (_, value) in enumerate(line) if value == math.inf]:

@@ -1,4 +1,4 @@
-"""Which part of the output each region of a text became: several words, or a part of one."""
+"""Aligning regions of a text, which may be several words or part of one, with the output."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from fstlm.strings import WHITESPACE, decode, encode
 def align_regions(
     pipeline: Pipeline, raw: bytes, regions: Sequence[Span]
 ) -> tuple[bytes, list[Word]]:
-    """The output, and the span in it of each region. Regions are in order, and do not overlap."""
+    """Returns the output, and each region's span in it. Regions are ordered and disjoint."""
     output, words = align(pipeline, raw)
     typed = word_spans(raw)
     if typed == list(regions):
@@ -41,7 +41,8 @@ def align_regions(
 def _share(pipeline: Pipeline, pieces: list[bytes], output: bytes) -> list[Span]:
     """Divides one typed word's output among its pieces.
 
-    The machine's own path cannot, since it may write a piece's output while reading the next.
+    The machine's own path cannot do that, since it may write a piece's output while reading the
+    next.
     """
     if len(pieces) == 1 or not output:
         return [(0, len(output))] * len(pieces)
@@ -54,7 +55,7 @@ def _share(pipeline: Pipeline, pieces: list[bytes], output: bytes) -> list[Span]
 
 
 def _by_characters(pieces: list[bytes], output: bytes) -> list[Span]:
-    """For a grammar that treats the pieces otherwise together than apart."""
+    """Divides a word's output by comparing characters, where the pieces' own outputs differ."""
     characters = decode(output)
     offsets = list(accumulate((len(encode(x)) for x in characters), initial=0))
     before = [

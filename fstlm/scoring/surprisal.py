@@ -20,15 +20,15 @@ _DELETED = Quality(math.nan, math.nan, math.nan, math.nan)
 
 
 class Aligned(NamedTuple):
-    label: str  # what messages call the text
+    label: str  # the text's name in messages
     raw: bytes
     output: Output
     words: list[Word]
-    size: int  # its part of the progress
+    size: int  # in bytes, for the progress bar
     context: int  # how many of the words come first and get no row
 
     def rows(self) -> dict[int, Row]:
-        """By the word's index. One that the grammar deletes has none."""
+        """Returns each word's row, by the word's index. A deleted word has none."""
         return {
             index: Row(word.start, word.end, BOUNDARY if word.bounded else None)
             for index, word in enumerate(self.words)
@@ -44,7 +44,7 @@ def score_words(
     *,
     rivals: bool = False,
 ) -> Iterator[tuple[list[Quality], list[float], Runs]]:
-    """For each text, its words' scores and errors, and its runs. `progress` is told of bytes."""
+    """Yields each text's word scores, their errors and its runs. `progress` gets byte counts."""
     waiting: deque[tuple[Aligned, dict[int, Row], dict[int, Row], OnProgress]] = deque()
 
     def jobs() -> Iterator[Job]:
@@ -76,7 +76,10 @@ def score_words(
 
 
 def next_symbol_entropy(found: Runs, position: int) -> float:
-    """In nats, from searches with rivals. Seeds' probabilities are averaged first."""
+    """Returns the next symbol's entropy in nats, from searches that scored every symbol.
+
+    With several seeds, their probabilities are averaged first.
+    """
     logs: dict[Label, float] = {}
     for run in found.scores:
         for label, logp in run.events.get(position, {}).items():

@@ -1,4 +1,4 @@
-"""Which named symbols of the output each region of a text became."""
+"""Aligning regions of a text with an output of named symbols."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -12,9 +12,9 @@ from fstlm.strings import Label, Output, pack
 def align_symbols(
     pipeline: Pipeline, raw: bytes, regions: Sequence[Span]
 ) -> tuple[Output, list[Word]]:
-    """The output, and the span in it of each region. Regions are in order, and do not overlap.
+    """Returns the output, and each region's span in it. Regions are ordered and disjoint.
 
-    A typed word gets all that is written before the next word is read, so its boundary too.
+    A typed word gets all that is written before the next word is read, which includes its boundary.
     """
     typed = word_spans(raw)
     path = pipeline.apply(raw, {start for start, _ in typed[1:]})
@@ -35,7 +35,7 @@ def align_symbols(
 
 
 def _share(pipeline: Pipeline, pieces: list[bytes], output: list[Label]) -> list[int]:
-    """How many of one typed word's symbols each of its pieces gets."""
+    """Returns how many of one typed word's symbols each of its pieces gets."""
     if len(pieces) == 1:
         return [len(output)]
     alone = [pipeline.apply(piece).output for piece in pieces]

@@ -1,4 +1,4 @@
-"""Raw texts in, tables out: a row a word, a row a text, or a row for each next word."""
+"""The tables that `surprisal`, `score` and `next_words` return for plain texts."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -67,7 +67,7 @@ def cloze_table(
     raw: bool,
     boundary: Boundary,
 ) -> "pd.DataFrame":
-    """One prefix may have many completions."""
+    """Builds the table of `next_words`. A single prefix may have any number of completions."""
     is_one = isinstance(prefixes, str | bytes) or pipeline.unit == "token"
     texts: list[Any] = [prefixes] if is_one else _raw_texts(prefixes)
     clozes = [Cloze("" if is_one else f"text {k}", text) for k, text in enumerate(texts)]
@@ -84,7 +84,7 @@ def cloze_table(
 
 
 def in_bits(score: Quality) -> tuple[float, float, float, float]:
-    """The surprisal, and then the columns of `REPORT`."""
+    """Returns the surprisal in bits, and then the columns of `REPORT`."""
     return surprisal(score.logprob), score.stderr / _BIT, score.dropped, score.merged
 
 
@@ -102,7 +102,10 @@ def _raw_texts(texts: object) -> list[bytes]:
 
 
 def _require_spelling(pipeline: Pipeline, raws: list[bytes]) -> None:
-    """Before any work. Through a grammar, another text may give the same output."""
+    """Raises before any work if the tokens cannot spell a text.
+
+    Nothing is checked through a grammar, where another text may give the same output.
+    """
     if pipeline.transducer is None:
         for text_id, raw in enumerate(raws):
             pipeline.require_spelling(raw, f"text {text_id}")

@@ -23,7 +23,7 @@ _LOSSES = "dropped", "merged"
 
 
 class TextScorer:
-    """See `LanguageModel.score`.
+    """Computes the columns of `LanguageModel.score`.
 
     Attributes:
         columns: The name and type of each value.
@@ -44,7 +44,7 @@ class TextScorer:
         texts: Iterable[tuple[str, bytes]],
         progress: Callable[[int], object],
     ) -> Iterator[list[Any]]:
-        """The values of each raw text, which comes with what messages call it."""
+        """Yields the values of each raw text. A text comes after its name for messages."""
         waiting: deque[tuple[str, bytes, Row, OnProgress]] = deque()
 
         def jobs() -> Iterator[Job]:
@@ -81,7 +81,7 @@ class TextScorer:
         rows: Iterable[tuple[Any, Sequence[tuple[str, str]]]],
         progress: Callable[[int], object],
     ) -> Iterator[list[list[Any]]]:
-        """A row is its number and (column, text) pairs. An empty text's values are None."""
+        """Scores rows, each a number and (column, text) pairs. An empty text's values are None."""
         waiting: deque[Sequence[tuple[str, str]]] = deque()
 
         def texts() -> Iterator[tuple[str, bytes]]:
@@ -101,7 +101,7 @@ class TextScorer:
 
 
 def total(scores: "pd.DataFrame") -> dict[str, Any]:
-    """Some texts' values as one row, for the texts drawn one after another."""
+    """Sums several texts' values into one row, taking the texts as independent draws."""
     row: dict[str, Any] = {"texts": len(scores)}
     row |= _with_rates({column: scores[column].sum() for column in ("logprob_nats", *_COUNTS)})
     if "error_bits" in scores:  # a search tends to err in the same direction on every text

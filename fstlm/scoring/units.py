@@ -1,4 +1,4 @@
-"""Which typed characters each unit of the output came from, where a grammar splits words."""
+"""Aligning the output's units with the typed characters, where a grammar splits words."""
 
 import re
 import unicodedata
@@ -26,7 +26,7 @@ _Keys = list[Key]
 
 
 def align_units(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
-    """The output, and a row for each of its whitespace-separated units and each deleted word."""
+    """Returns the output, and a row for each whitespace-separated unit and each deleted word."""
     output, words = align(pipeline, raw)
     text, spans = decode(raw), word_spans(output)
     typed = [
@@ -61,6 +61,7 @@ def align_units(pipeline: Pipeline, raw: bytes) -> tuple[bytes, list[Word]]:
 
 @lru_cache(4096)
 def keys_of(character: str) -> str:
+    """Returns what a character is compared by, which ignores case, accents and kinds of quote."""
     if character.isspace():
         return ""
     return _QUOTES.get(character) or unicodedata.normalize("NFD", character)[0].lower()
@@ -73,7 +74,7 @@ def _spelling(strings: list[_Keys]) -> list[str]:
 def _stretches(
     words: list[Word], typed: list[_Keys], spans: list[tuple[int, int]], written: list[_Keys]
 ) -> Iterator[tuple[_Keys, _Keys]]:
-    """Each typed word with the units that it wrote. Words that share a unit go together."""
+    """Yields each typed word with the units that it wrote. Words that share a unit go together."""
     unit = 0
     index = 0
     while index < len(words):
@@ -91,7 +92,7 @@ def _stretches(
 
 
 def pairs(before: _Keys, after: _Keys) -> Iterator[tuple[int, int]]:
-    """(character, unit) for the keys that match, and for those between them in proportion."""
+    """Yields (character, unit) for keys that match, and spreads the others evenly between."""
     left, right = [key for key, _ in before], [key for key, _ in after]
     blocks = [(0, len(left), 0, len(right))]
     if left != right and max(len(left), len(right)) <= MAX_COMPARED:

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 COLUMNS = "group_by", "group", "pairs", "wins", "ties", "share", "share_low", "share_high"
-# Texts that a grammar makes one differ by rounding, which depends on what else is in a batch.
+# Texts with the same output still differ by rounding, which depends on what else is in a batch.
 _TIE = 1e-4  # nats
 
 
 class Wins:
-    """Counts overall, and for each value of each of some columns."""
+    """Counts wins for the whole table, and for each value of each column in `group_by`."""
 
     def __init__(self, group_by: Sequence[Hashable]) -> None:
         self._names = group_by
@@ -19,7 +19,7 @@ class Wins:
         self._groups: list[dict[str, Counter[str]]] = [{} for _ in group_by]
 
     def add(self, groups: Sequence[str], first: float | None, second: float | None) -> None:
-        """Takes two log probabilities. A pair that lacks one does not count."""
+        """Counts one pair of log probabilities, unless either is missing."""
         if first is None or second is None:
             return
         is_tie = math.isclose(first, second, rel_tol=0, abs_tol=_TIE)
@@ -28,7 +28,7 @@ class Wins:
             counts.update(pairs=1, wins=int(first > second and not is_tie), ties=int(is_tie))
 
     def rows(self) -> list[dict[str, Any]]:
-        """A tie is no win. The interval is Wilson's, at 95%."""
+        """Returns the counts and each share's 95% Wilson interval. A tie is not a win."""
         from scipy.stats import binomtest
 
         groups: list[tuple[Any, ...]] = [(None, None, self._overall)] if self._overall else []

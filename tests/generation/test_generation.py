@@ -139,7 +139,7 @@ def test_a_choice_that_is_made_before_every_hypothesis_is_known(batched):
 
 @pytest.mark.parametrize("shape", [{}, {"temperature": 0.6}], ids=str)
 def test_a_search_takes_over_where_frontiers_multiply(shape, batched, monkeypatch):
-    monkeypatch.setattr(ancestral, "_SHARE_OF_LIMIT", FunctionSource.max_live)
+    monkeypatch.setattr(ancestral, "_LIMIT_DIVISOR", FunctionSource.max_live)
     hard = ZOO["first output decided by the last input"]
     samples = draw(SOURCE.model(threshold=0) >> hard.transducer, b"b", 120, max_symbols=2, **shape)
     assert fits(samples, outputs(Oracle(SOURCE, hard), b"b", 2, **shape))

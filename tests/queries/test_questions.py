@@ -403,6 +403,16 @@ def test_work_limits(monkeypatch):
         fair.match_logprob(".*a.{12}", followed_by="end")
 
 
+@pytest.mark.parametrize("boundary", ["whitespace", "punctuation"])
+def test_entropy_without_spaces_advises_rows_of_characters(boundary, monkeypatch):
+    monkeypatch.setattr(words, "MAX_BRANCHES", 200)
+    text = "人人生而自由在尊严和权利上一律平等"
+    lm = fstlm.fit_ngram([text], 3)
+    with pytest.raises(fstlm.LimitError, match=r"entropy passes the work limit.*rows='characters'"):
+        lm.surprisal(text, entropy=True, boundary=boundary)
+    assert (lm.surprisal(text, entropy=True, rows="characters").byte_entropy_bits > 0).all()
+
+
 def test_a_work_limit_names_the_delay_that_caused_it(monkeypatch):
     fair = fstlm.from_function(lambda _: {"a": 0.4, "b": 0.4, EOS: 0.2}, "ab", 0)
     monkeypatch.setattr(pipeline_of(fair).source, "max_live", 200)

@@ -25,7 +25,7 @@ class FstlmConfig(PretrainedConfig):  # type: ignore[no-untyped-call]
 
 
 class FstlmForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[no-untyped-call]
-    """It takes no cache from `generate`: a row's symbols find the state that they continue."""
+    """The adapter. It takes no cache from `generate`, and finds each row's state by its symbols."""
 
     config_class = FstlmConfig
 
@@ -56,7 +56,7 @@ class FstlmForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[no-unt
         raise Error("this adapter has no weights of its own; save the source and the transducers")
 
     def generate(self, inputs: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As in transformers, but an impossible prompt raises."""
+        """Generates as transformers does, but raises `Error` if a prompt is impossible."""
         with holding(self._pipeline.source.locks):
             return self._generate(inputs, *args, **kwargs)
 
@@ -97,9 +97,10 @@ class FstlmForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[no-unt
         return_dict: bool | None = None,
         use_cache: bool | None = None,
     ) -> CausalLMOutput:
-        """Log probabilities after each of the last `logits_to_keep` ids, or with 0 after all.
+        """Returns log probabilities after each of the last `logits_to_keep` ids; 0 means all.
 
-        Only EOS follows EOS, or an impossible symbol, which a beam with nothing better may hold.
+        Only EOS can follow EOS or an impossible symbol. A beam search may hold such a symbol if it
+        has nothing better.
         """
         with holding(self._pipeline.source.locks):
             return self._forward(input_ids, attention_mask, logits_to_keep)
@@ -135,7 +136,7 @@ class FstlmForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[no-unt
         return (ids if mask is None else ids.masked_fill(mask == 0, size - 1)).tolist()
 
     def _output(self, row: list[int]) -> String:
-        """Without BOS and padding."""
+        """Returns a row's symbols, without BOS and padding."""
         return tuple([self._labels[index] for index in row if index < len(self._labels)])
 
     def _id(self, label: Label) -> int:
@@ -146,7 +147,7 @@ class FstlmForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[no-unt
     def _reach(
         self, outputs: list[String], before: dict[String, State | None]
     ) -> dict[String, State | None]:
-        """The state after each output, with its distribution; None if it is over or impossible."""
+        """Returns each output's state with its distribution, or None if ended or impossible."""
         states = {output: self._state(output, before) for output in dict.fromkeys(outputs)}
         prepare_next([state for state in states.values() if state])
         return states

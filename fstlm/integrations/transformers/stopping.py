@@ -11,10 +11,12 @@ from fstlm.strings import encode
 
 
 class StopStrings(StoppingCriteria):
-    """That of transformers decodes each token alone, and so loses every character but ASCII.
+    """Stops a row when its bytes end with a stop string.
+
+    The criterion in transformers decodes each token alone, which loses every character but ASCII.
 
     Args:
-        spellings: For each id.
+        spellings: The bytes that each id writes.
     """
 
     def __init__(self, stops: Any, spellings: Sequence[bytes]) -> None:
@@ -28,7 +30,7 @@ class StopStrings(StoppingCriteria):
         return torch.tensor(list(map(self._ends, input_ids.tolist())), device=input_ids.device)
 
     def _ends(self, row: list[int]) -> bool:
-        """Whether the last token completes one."""
+        """Whether the row's last token completes a stop string."""
         last, before = self._spellings[row[-1]], b""
         for index in reversed(row[:-1]):
             if len(before) >= self._longest:

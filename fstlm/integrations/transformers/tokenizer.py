@@ -47,7 +47,7 @@ class SymbolTokenizer(PreTrainedTokenizer):
         return lambda label: encode(f" {label}") if isinstance(label, str) else bytes([label])
 
     def spellings(self) -> list[bytes]:
-        """What each id writes."""
+        """Returns the bytes that each id writes."""
         return [self._data.get(name, b"") for name in self._names]
 
     @property
@@ -82,7 +82,7 @@ class SymbolTokenizer(PreTrainedTokenizer):
     def _decode(
         self, token_ids: int | list[int], skip_special_tokens: bool = False, *args: Any, **_: Any
     ) -> str:
-        """Unlike the inherited one in transformers 4, it puts no space beside a special token.
+        """Decodes ids with no space beside a special token, unlike the method of transformers 4.
 
         The dummy prefix is deleted only after BOS, so a continuation alone keeps its space.
         """
