@@ -31,7 +31,7 @@ class Subject:
 
     def __init__(self, lm: LanguageModel, *, ignore_prompt: bool = False) -> None:
         source = source_of(lm)
-        if type(source) is not TransformerSource or source.pretrained.network.has_encoder:
+        if not isinstance(source, TransformerSource) or source.pretrained.network.has_encoder:
             raise Error(
                 f"{source.name!r} is no causal Hugging Face model, so its attention heads cannot "
                 "be probed or ablated; use one such as openai-community/gpt2"
