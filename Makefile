@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo tables test gguf wheel
+.PHONY: install demo tables test docs gguf wheel
 
 install: .venv/installed
 
@@ -27,6 +27,9 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+
+docs: install
+	$(BIN)/mkdocs build
 
 # pip compiles llama.cpp, which takes some minutes, and needs a C++ compiler.
 gguf: install

@@ -1,4 +1,4 @@
-"""The figures of docs/bloom.md.
+"""The figures of bloom.md.
 
 python benchmarks/bloom.py PART... [--text wiki.valid.raw] [--pictures FOLDER]
 

@@ -1,6 +1,8 @@
 """Speed and error beside minicons, CharacterBeam and ByteSampler, where they can be imported.
 
 python benchmarks/peers.py [FILE ...] [--unit byte|step|word]...
+
+All three run under transformers 4.57.1.
 """
 
 import argparse
@@ -39,6 +41,7 @@ def byte_sampler(model, tokenizer):
     import torch
     from byte_sampling import ByteConditioning
 
+    restore_cache_lists()
     conditioning = ByteConditioning(model, tokenizer)
 
     @torch.inference_mode()
@@ -52,15 +55,18 @@ def byte_sampler(model, tokenizer):
     return score
 
 
-def allow_old_transformers() -> None:
-    """ByteSampler needs transformers 4.53, where `dtype` has another name."""
-    import transformers
+def restore_cache_lists() -> None:
+    """ByteSampler reads and sets two lists that transformers' cache had up to version 4.53."""
+    from transformers import DynamicCache
 
-    if transformers.__version__.startswith("4.53."):
-        load = transformers.PreTrainedModel.from_pretrained.__func__
-        transformers.PreTrainedModel.from_pretrained = classmethod(
-            lambda *args, dtype=None, **kwargs: load(*args, **kwargs | {"torch_dtype": dtype})
-        )
+    def listed(name: str) -> property:
+        def assign(cache, tensors) -> None:
+            for layer, tensor in zip(cache.layers, tensors, strict=True):
+                setattr(layer, name, tensor)
+
+        return property(lambda cache: [getattr(layer, name) for layer in cache.layers], assign)
+
+    DynamicCache.key_cache, DynamicCache.value_cache = listed("keys"), listed("values")
 
 
 def minicons(model, tokenizer):
@@ -114,14 +120,13 @@ def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*")
     parser.add_argument("--bytes", type=int, default=1000, help="of one paragraph from each file")
-    parser.add_argument("--beams", type=int, nargs="+", default=[2, 8])
+    parser.add_argument("--beams", type=int, nargs="+", default=[8])
     parser.add_argument("--references", type=Path, default=scratch, help="a folder to keep them")
     parser.add_argument("--unit", action="append", choices=UNITS, help="run only these")
     arguments = parser.parse_args()
     texts = [text for path in arguments.files for text in choose(path, 1)] or [PARAGRAPH]
     texts = [text.encode()[: arguments.bytes + 1].rsplit(b" ", 1)[0].decode() for text in texts]
 
-    allow_old_transformers()
     lm = fstlm.load(MODEL, device="cpu")
     model, tokenizer = stock(MODEL), pipeline_of(lm).source.tokenizer.original
     tools = {

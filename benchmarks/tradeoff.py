@@ -1,4 +1,4 @@
-"""Writes docs/tradeoff.md: divergence against throughput over thresholds, in three domains.
+"""Writes tradeoff.md: divergence against throughput over thresholds, in three domains.
 
 python benchmarks/tradeoff.py wiki.valid.raw ecol.heg.fasta styp2.heg.fasta
 """
@@ -46,8 +46,7 @@ a second on a GPU, with other models and texts.
     OMP_NUM_THREADS={threads} python benchmarks/tradeoff.py wiki.valid.raw \\
         ecol.heg.fasta styp2.heg.fasta
 
-That command writes this page and its plot. [Figures](figures.md) and [Proteins](proteins.md) name
-the sources of the data.
+That command writes this page and its plot. [The index](README.md#data) names the data.
 
 - The divergence is between two distributions of the next symbol, in nats, averaged over positions:
   that at the threshold, and that at {reference:g}, which is itself an estimate.
@@ -117,7 +116,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wikitext")
     parser.add_argument("genes", nargs="+", help="FASTA files of coding DNA")
-    parser.add_argument("-o", "--output", type=Path, default=Path(__file__).parents[1] / "docs")
+    parser.add_argument("-o", "--output", type=Path, default=Path(__file__).parent)
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", "the search dropped")  # as coarse thresholds do
 

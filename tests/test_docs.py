@@ -18,7 +18,7 @@ from tests import ROOT
 BLOCK = re.compile(r"^```(python|sh|r)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = {
     str(page.relative_to(ROOT)): blocks
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if (blocks := BLOCK.findall(page.read_text("utf-8")))
 }
 
@@ -28,8 +28,10 @@ def samples(monkeypatch, tmp_path):
     monkeypatch.chdir(shutil.copytree(ROOT / "docs/samples", tmp_path / "samples"))
 
 
-def test_the_examples_are_found():
-    assert {"README.md", "docs/models.md", "docs/recipes.md"} <= set(PAGES)
+def test_every_guide_has_an_example():
+    assert {"README.md", *(f"docs/guides/{x.name}" for x in ROOT.glob("docs/guides/*"))} <= set(
+        PAGES
+    )
 
 
 @pytest.mark.filterwarnings("error")
@@ -53,7 +55,7 @@ def test_examples(page, gpt2, monkeypatch):
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
 def test_the_example_in_r(monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    (code,) = (code for language, code in PAGES["docs/recipes.md"] if language == "r")
+    (code,) = (code for language, code in PAGES["docs/guides/surprisal.md"] if language == "r")
     done = subprocess.run(["Rscript", "-"], input=code, text=True, capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert re.search(r"surprisal\s+[\d.]+ +-?[\d.]+", done.stdout)

@@ -1,4 +1,4 @@
-"""The reference lists exactly the public names, with their true arguments."""
+"""The generated reference shows every public name with a docstring, and links lead somewhere."""
 
 import importlib
 import inspect
@@ -6,68 +6,45 @@ import re
 
 import pytest
 
+import fstlm
 from tests import ROOT
 
-_, *PARTS = re.split(r"^## (\S+)$", (ROOT / "docs/reference.md").read_text("utf-8"), flags=re.M)
-SECTIONS = dict(zip(PARTS[::2], PARTS[1::2], strict=True))
-FOR_THE_LOOP = {"draw", "held_out", "loss", "rate", "scale", "to", "token_losses"}
+REFERENCE = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+MODULES = sorted(
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for part in (ROOT / "fstlm").iterdir()
+    for path in (part, *part.glob("**/*.py"))
+    if path.suffix == ".py" and "\n__all__ = " in path.read_text("utf-8")
+)
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("benchmarks/*.md")]  # MkDocs checks those in docs/
 
 
-def entries(module):
-    """(The class, for a member; the name; its arguments, if they are shown.)"""
-    owner = None
-    for cell in re.findall(r"^\| (`.*?`) \|", SECTIONS[module], re.M):
-        for dot, name, arguments in re.findall(r"`(\.?)(\w+)(\(.*?\))?`", cell):
-            yield owner if dot else None, name, arguments
-            owner = owner if dot else name
+def test_the_reference_shows_every_public_name():
+    shown = re.findall(r"^::: (\S+)$", REFERENCE, re.M)
+    listed = [f"fstlm.{name}" for name in re.findall(r"^ +- (\w+)$", REFERENCE, re.M)]
+    assert sorted(shown + listed) == sorted([*MODULES, *(f"fstlm.{x}" for x in fstlm.__all__)])
 
 
-def arguments_of(function):
-    signature = inspect.signature(function)
-    parameters = (x for x in signature.parameters.values() if x.name != "self")
-    bare = [x.replace(annotation=x.empty) for x in parameters]
-    shown = str(signature.replace(parameters=bare, return_annotation=signature.empty))
-    return re.sub(r"<function .*? at \w+>", "...", shown)
-
-
-def members(cls):
-    own = (base for base in cls.__mro__ if base.__module__.startswith("fstlm"))
-    return {
-        name
-        for base in own
-        for name, value in vars(base).items()
-        if not name.startswith("_") and (inspect.isroutine(value) or isinstance(value, property))
-    }
-
-
-def test_every_module_that_exports_names_has_a_section():
-    package = ROOT / "fstlm"
-    paths = [path for part in package.iterdir() for path in (part, *part.glob("**/*.py"))]
-    exporting = {
-        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
-        for path in paths
-        if path.suffix == ".py" and "\n__all__ = " in path.read_text("utf-8")
-    }
-    assert exporting == set(SECTIONS)
-
-
-@pytest.mark.parametrize("module", SECTIONS)
-def test_names_and_arguments(module):
+@pytest.mark.parametrize("module", MODULES)
+def test_every_public_function_class_and_method_has_a_docstring(module):
     imported = importlib.import_module(module)
-    listed = list(entries(module))
-    assert sorted(name for owner, name, _ in listed if not owner) == sorted(imported.__all__)
-    for owner, name, arguments in listed:
-        value = getattr(getattr(imported, owner) if owner else imported, name)
-        if arguments or inspect.isfunction(value):
-            assert arguments == arguments_of(value), name
-        if inspect.isclass(value):
-            shown = {member for of, member, _ in listed if of == name}
-            assert members(value) - shown <= (FOR_THE_LOOP if "neural" in module else set()), name
+    values = {name: getattr(imported, name) for name in imported.__all__}
+    for name, cls in list(values.items()):
+        for base in cls.__mro__ if inspect.isclass(cls) else ():
+            own = vars(base) if base.__module__.startswith("fstlm") else ()
+            values |= {f"{name}.{x}": getattr(cls, x) for x in own if not x.startswith("_")}
+    described = {x: y for x, y in values.items() if callable(y) or isinstance(y, property)}
+    assert described and not [name for name, x in described.items() if not inspect.getdoc(x)]
 
 
-@pytest.mark.parametrize("page", ["README.md", *sorted(x.name for x in ROOT.glob("docs/*.md"))])
-def test_links_lead_somewhere(page):
-    path = ROOT / page if page == "README.md" else ROOT / "docs" / page
+def test_the_index_lists_every_benchmark():
+    index = (ROOT / "benchmarks/README.md").read_text("utf-8")
+    scripts = {path.name for path in ROOT.glob("benchmarks/*.py")}
+    assert set(re.findall(r"`(\w+\.py)\b", index)) == scripts
+
+
+@pytest.mark.parametrize("path", sorted(PAGES), ids=lambda path: str(path.relative_to(ROOT)))
+def test_links_lead_somewhere(path):
     prose = re.sub(r"```.*?```|`.*?`", "", path.read_text("utf-8"), flags=re.S)
     for link in re.findall(r"\]\((?!https?:)(.*?)\)", prose):
         file, _, anchor = link.partition("#")
