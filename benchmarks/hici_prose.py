@@ -21,6 +21,7 @@ HELD_OUT = 3 * LENGTHS[-1]
 MODELS = {
     "gated": {},
     "no-slots": {"prefix": "none"},
+    "gated-8": {"segment": 8},  # it sees as many tokens as the published form
     "published": {"form": "shifted", "positions": "text"},
     "full-attention": {"prefix": "none", "segment": LENGTHS[-1]},
 }
