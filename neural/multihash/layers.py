@@ -30,7 +30,7 @@ class BucketTable(nn.Module):
         super().__init__()
         self.weight = _buckets(shape)
         self.register_buffer("counts", torch.zeros(0).long() if shape.form == "chain" else None)
-        self._trie: tuple[object, SignatureTrie] | None = None
+        self._trie: SignatureTrie | None = None
 
     def register(
         self, signatures: Sequence[Signature], names: Sequence[str | None], written: Sequence[int]
@@ -45,17 +45,13 @@ class BucketTable(nn.Module):
         self._trie = None
 
     def trie(self) -> SignatureTrie:
-        """It is made again once the signatures or the counts have changed."""
+        """Returns the trie of the chain form. It is rebuilt if the signatures or counts changed."""
         assert self.counts is not None
-        stamp = self.counts.device, self.counts._version, self.signatures._version  # noqa: SLF001
-        if self._trie is None or self._trie[0] != stamp:
+        if self._trie is None or not self._trie.is_built_from(self.signatures, self.counts):
             with torch.inference_mode(False):  # or training could not use it
                 buckets = self.weight.shape[1]
-                self._trie = (
-                    stamp,
-                    SignatureTrie(self.signatures, self.counts, self.written, buckets),
-                )
-        return self._trie[1]
+                self._trie = SignatureTrie(self.signatures, self.counts, self.written, buckets)
+        return self._trie
 
     def rows(self, signatures: torch.Tensor) -> torch.Tensor:
         """Buckets numbered through all the hashes."""

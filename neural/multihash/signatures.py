@@ -1,5 +1,6 @@
 """Each token's signature: a bucket from each hash function, and no two signatures alike."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
@@ -37,13 +38,14 @@ def ranks_in(texts: Iterable[str], tokenizer: Any) -> list[int]:
 
 
 def written_ids(tokenizer: Any) -> list[int]:
-    """Those that a corpus can hold: no special token but EOS and the unknown one."""
+    """Returns the ids that a corpus can hold: ordinary tokens, EOS and the unknown token."""
+    numbers = tokenizer.get_vocab()
+    # A tokenizer's model can write an unknown token that the tokenizer does not declare.
+    model = json.loads(tokenizer.backend_tokenizer.to_str())["model"]
+    unknown = tokenizer.unk_token_id, model.get("unk_id"), numbers.get(model.get("unk_token"))
     special = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
-    special = (special | set(tokenizer.all_special_ids)) - {
-        ends(tokenizer)[1],
-        tokenizer.unk_token_id,
-    }
-    return sorted(set(tokenizer.get_vocab().values()) - special)
+    special = (special | set(tokenizer.all_special_ids)) - {ends(tokenizer)[1], *unknown}
+    return sorted(set(numbers.values()) - special)
 
 
 def assign(

@@ -24,6 +24,7 @@ class SignatureTrie:
         self, signatures: torch.Tensor, counts: torch.Tensor, tokens: torch.Tensor, buckets: int
     ) -> None:
         self.tokens, self._buckets, self.levels = tokens, buckets, list[Level]()
+        self._signatures, self._counts = signatures.clone(), counts.clone()
         weights, nodes = counts[tokens].clamp(min=0) + 1, torch.zeros_like(tokens)
         for column in signatures[tokens].unbind(1):
             keys, nodes = torch.unique(nodes * buckets + column, return_inverse=True)
@@ -35,6 +36,14 @@ class SignatureTrie:
             level = Level(keys, parents, keys % buckets, sums.log(), starts, rivals, inner)
             self.levels.append(level)
         self.leaves = nodes
+
+    def is_built_from(self, signatures: torch.Tensor, counts: torch.Tensor) -> bool:
+        """Compares values, since copies reset version counters and inference tensors have none."""
+        return (
+            counts.device == self._counts.device
+            and torch.equal(counts, self._counts)
+            and torch.equal(signatures, self._signatures)
+        )
 
     def follow(self, k: int, nodes: torch.Tensor, buckets: torch.Tensor) -> torch.Tensor:
         """The edges of level k that leave some nodes with some buckets."""

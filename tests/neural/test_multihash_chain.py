@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import logsumexp
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
 
 import fstlm
 from fstlm import testing
@@ -155,6 +157,40 @@ def test_temperature_and_damaged_weights_take_the_whole_distribution(monkeypatch
     pipeline_of(lm).source._decoder.table.weight.data.fill_(math.nan)
     with pytest.raises(fstlm.Error, match="nan"):
         lm.prefix_logprob(("b",))
+
+
+def test_a_folder_loads_in_inference_mode(tmp_path):
+    model = chain_model()
+    model.save(tmp_path)
+    with torch.inference_mode():
+        found = fstlm.load(tmp_path, unit="token").next_logprobs(())
+    assert dict(found) == pytest.approx(oracle_next(model, ()), abs=1e-4)
+
+
+def test_a_copy_uses_counts_that_changed_after_the_last_pass(tmp_path):
+    random_model(form="chain").save(tmp_path)
+    model, other = MultiHashFormer.open(tmp_path), chain_model()
+    model(torch.tensor([[0]]))
+    model.load_state_dict(other.state_dict())
+    found = fstlm.load(model, unit="token").next_logprobs(())
+    assert dict(found) == pytest.approx(oracle_next(other, ()), abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["words", "unigram"])
+def test_an_unknown_token_that_the_tokenizer_does_not_declare_is_a_target(kind):
+    names = ["<unk>", "</s>", "a", "b"]
+    backend = Tokenizer(
+        models.WordLevel({name: i for i, name in enumerate(names)}, "<unk>")
+        if kind == "words"
+        else models.Unigram([(name, -1.0) for name in names], 0)
+    )
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    backend.add_special_tokens(names[:2])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>")
+    model = MultiHashFormer(tokenizer, SMALL)
+    train(model, Corpus(["a z b"] * 9, tokenizer, 4, ["z"]), Schedule(steps=1))
+    assert model.table.counts[0] >= 9
+    assert model(torch.tensor([[1]]))[0, 0, 0] > -math.inf
 
 
 def test_a_special_token_is_no_target():
