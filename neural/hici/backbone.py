@@ -12,7 +12,7 @@ from fstlm.neural.hici.settings import FAMILIES, Settings
 from fstlm.neural.tokenizers import ends
 from fstlm.sources.huggingface.hub import quiet
 
-# Our names for transformers' own.
+# From our name for each setting to its name in transformers.
 _NAMES = {
     "layers": "num_hidden_layers",
     "width": "hidden_size",
@@ -47,10 +47,11 @@ def new_backbone(settings: Settings, tokenizer: Any) -> Any:
         return kind.from_config(config, dtype=torch.float32)
 
 
-def rebuilt(pretrained: Any, settings: Settings, tokenizer: Any) -> Any:
-    """Its weights in a backbone that the settings alone decide, as they do once it is saved.
+def rebuild_backbone(pretrained: Any, settings: Settings, tokenizer: Any) -> Any:
+    """Moves a pretrained model's weights into a backbone that is made from the settings alone.
 
-    The rest of a configuration, such as a BOS that training does not use, would change scores.
+    A saved model is opened in that way. The rest of a configuration, such as a BOS that training
+    does not use, would change scores.
     """
     with torch.device("meta"):
         backbone = new_backbone(settings, tokenizer)
@@ -60,7 +61,7 @@ def rebuilt(pretrained: Any, settings: Settings, tokenizer: Any) -> Any:
 
 
 def read_config(name: str) -> Any:
-    """Without the weights, which may not fit."""
+    """Reads and checks a model's configuration without its weights, which may not fit."""
     from transformers import AutoConfig
 
     try:
@@ -71,7 +72,7 @@ def read_config(name: str) -> Any:
                 )
             except OSError:
                 config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:  # the hub and transformers each have their own kinds
+    except Exception as error:  # the hub and transformers each have their own exception classes
         raise Error(f"cannot read the configuration of {name!r}: {summary(error)}") from error
     if config.model_type not in FAMILIES:
         raise Error(
@@ -89,8 +90,8 @@ def shape_of(config: Any) -> dict[str, Any]:
     return {"family": config.model_type} | {k: v for k, v in shape.items() if v is not None}
 
 
-def habits_of(name: str, model: Any) -> dict[str, Any]:
-    """The settings that only the loaded model shows."""
+def loaded_settings(name: str, model: Any) -> dict[str, Any]:
+    """Returns the settings that can be read only from the loaded model."""
     rotary = model.model.rotary_emb
     if rotary.rope_type in ("dynamic", "longrope"):
         raise Error(
@@ -106,7 +107,7 @@ def habits_of(name: str, model: Any) -> dict[str, Any]:
 
 
 def frequencies(settings: Settings) -> NDArray[np.float64]:
-    """Radians a position, after interpolation."""
+    """Returns the rotary frequencies in radians a position, after interpolation."""
     own = settings.frequencies or settings.rope_base ** -(
         np.arange(0, settings.head_width, 2) / settings.head_width
     )
@@ -122,7 +123,7 @@ def set_positions(backbone: Any, settings: Settings) -> None:
 
 
 def add_lora(backbone: Any, settings: Settings) -> None:
-    """Then only LoRA, the embeddings and the norms still train."""
+    """Adds LoRA, and freezes all weights but LoRA's, the embeddings and the norms."""
     from peft import LoraConfig, inject_adapter_in_model
 
     lora = LoraConfig(

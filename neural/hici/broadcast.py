@@ -1,4 +1,4 @@
-"""Whole rows at once: each segment attends to what came before it, and causally to itself."""
+"""The pass over whole rows, in which a segment attends to its prefix and causally to itself."""
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ def run_rows(
     *,
     recompute: bool,
 ) -> Tensor:
-    """The last states, as (rows, positions, d)."""
+    """Returns the last hidden states, of the shape (rows, positions, width)."""
     backbone, summarisers, settings = parts
     rows, length = ids.shape
     size = min(settings.segment, length)
@@ -32,7 +32,7 @@ def run_rows(
     gated, slots = settings.form == "gated", settings.slots
     shifted = gated or settings.form == "shifted"
     places = torch.arange(count * size, device=ids.device).view(count, size)
-    # A segment of nothing but padding reads its first place, and nothing real reads the result.
+    # A segment that is all padding attends to its first position. No real token uses the result.
     real = ((places < lengths[:, None, None]) | (places % size == 0)).flatten(0, 1)
     last = (lengths.clamp_min(1) - 1) // size
     order = torch.arange(count, device=ids.device).expand(rows, count)

@@ -1,4 +1,4 @@
-"""The backbone's layers around an attention of our own, so that only their weights are theirs."""
+"""Runs the backbone's layers with our own attention. Only the weights come from transformers."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -15,7 +15,7 @@ from fstlm.neural.hici.settings import Settings
 
 
 class Projected(NamedTuple):
-    """What a layer's attention works on.
+    """The inputs of a layer's attention.
 
     An *entry* is a key and its value, as (..., 2, key-value heads, head width).
     """
@@ -27,7 +27,7 @@ class Projected(NamedTuple):
 
 
 Attend: TypeAlias = Callable[[int, Projected], Tensor]
-"""From a layer's number and its projections to what the queries read."""
+"""A function from a layer's number and its projections to the output of its attention."""
 
 
 class Parts(NamedTuple):
@@ -45,7 +45,7 @@ def run_layers(
     *,
     recompute: bool = False,
 ) -> Tensor:
-    """The states that the output layer reads. `recompute` trades time for a gradient's memory."""
+    """Returns the last hidden states. `recompute` saves a gradient's memory, and takes longer."""
     hidden: Tensor = backbone.model.embed_tokens(ids)
     if settings.positions == "segment" and settings.form != "gated":
         positions = positions % settings.segment
@@ -74,7 +74,7 @@ def run_layers(
 def rotation(
     settings: Settings, positions: NDArray[np.int64], like: Tensor, gain: float = 1.0
 ) -> Callable[[Tensor], Tensor]:
-    """Gives these positions to vectors of the shape (..., positions, heads, head width)."""
+    """Returns a function that applies RoPE to tensors (..., positions, heads, head width)."""
     # In float32 an angle is wrong by 0.01 after 100,000 positions.
     angles = np.tile(positions[:, None, None] * frequencies(settings), 2)
     cos, sin = (torch.from_numpy(f(angles) * gain).to(like) for f in (np.cos, np.sin))
@@ -87,7 +87,7 @@ def rotation(
 
 
 def first_entries(settings: Settings, first: Tensor, segments: NDArray[np.int64]) -> Tensor:
-    """The entry of a text's first token, as each of these segments sees it.
+    """Returns the entry of a text's first token, as each of these segments sees it.
 
     It stands just before the previous segment, so no distance grows with the text. `first` is
     (..., 1, 2, heads, head width), and the result has the segments in place of the 1.
@@ -98,13 +98,13 @@ def first_entries(settings: Settings, first: Tensor, segments: NDArray[np.int64]
 
 
 def slot_entries(backbone: Any, number: int, slots: Tensor) -> Tensor:
-    """Through the layer's own projections, with no position and no key norm."""
+    """Returns the slots' entries from the layer's own projections, without RoPE or a key norm."""
     own = backbone.model.layers[number].self_attn
     return torch.stack([_heads(own, own.k_proj(slots)), _heads(own, own.v_proj(slots))], -3)
 
 
 def attention(queries: Tensor, entries: Tensor, mask: Tensor | None) -> Tensor:
-    """Both are (sets, positions, ...). No mask means a causal one."""
+    """Attends from queries to entries, both (sets, positions, ...). With no mask it is causal."""
     q, k, v = (x.transpose(1, 2) for x in (queries, *entries.unbind(2)))
     read = functional.scaled_dot_product_attention(
         q, k, v, mask, is_causal=mask is None, enable_gqa=q.shape[1] != k.shape[1]
@@ -113,7 +113,7 @@ def attention(queries: Tensor, entries: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def as_bias(sees: Tensor, like: Tensor) -> Tensor:
-    """A mask as the numbers to add to scores, made once for every layer."""
+    """Converts a Boolean mask to a bias on the attention scores, which all layers can share."""
     bias = torch.zeros(sees.shape, dtype=like.dtype, device=like.device)
     return bias.masked_fill_(~sees.to(like.device), -torch.inf)
 

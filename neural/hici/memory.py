@@ -9,7 +9,7 @@ RECOMPUTE_BYTES = 2 << 30  # past this, activations are computed again for the g
 
 
 def count_parameters(settings: Settings) -> tuple[int, int]:
-    """All of them, and those that train, but for biases and norms."""
+    """Counts all the parameters, and those that train. Biases and norms are left out."""
     d, inner, narrow = settings.width, settings.bottleneck, settings.compressed
     projected = 2 * (settings.heads + settings.kv_heads) * settings.head_width
     local = d * (4 * inner + settings.local_slots)
@@ -27,14 +27,14 @@ def recomputes(settings: Settings, tokens: int) -> bool:
 
 
 def require_room(settings: Settings) -> None:
-    """For the weights alone."""
+    """Raises `LimitError` if the weights alone would not fit."""
     total, _ = count_parameters(settings)
     if torch.get_default_device().type == "cpu":
         require_memory(4 * total, total, "hold", "a smaller model")
 
 
 def require_room_to_train(settings: Settings, rows: int, length: int, device: torch.device) -> None:
-    """A GPU's allocator reports its own lack of room."""
+    """Raises `LimitError` if a step would not fit. A GPU's memory is left to its allocator."""
     total, trained = count_parameters(settings)
     # Saving makes two more copies of the weights and of AdamW's two moments.
     require_memory(3 * (4 * total + 8 * trained), total, "train", "a smaller model")
@@ -53,7 +53,7 @@ def require_room_to_train(settings: Settings, rows: int, length: int, device: to
 
 
 def _layer_bytes(settings: Settings, tokens: int) -> int:
-    """Roughly what one layer keeps for the gradient."""
+    """Estimates the memory that one layer keeps for the gradient."""
     inner = 2 * settings.bottleneck
     slot = 6 * settings.width + 3 * inner
     slots = (settings.local_slots + settings.global_slots + 10) * slot // settings.segment

@@ -1,4 +1,4 @@
-"""Choosing the tokens of one pass, and what each of them sees. No walk leaves its segment."""
+"""Chooses the tokens of one pass and what each sees, by following ancestors within a segment."""
 
 from collections import deque
 from collections.abc import Container, Sequence
@@ -40,7 +40,7 @@ class Goal(NamedTuple):
 
 
 class _Path(NamedTuple):
-    """Columns from `first` on are a chain, below those `above`."""
+    """A chain of columns that starts at `first`. `above` holds its ancestors in the segment."""
 
     first: int
     above: NDArray[np.int64]
@@ -48,13 +48,15 @@ class _Path(NamedTuple):
 
 
 class Plan:
-    """A segment's *opener* is the node that closes the one before, if its summary is needed.
+    """The tokens of one pass, and the keys and summaries that they attend to.
+
+    A segment's *opener* is the last node of the previous segment, which holds that one's summary.
 
     Attributes:
         rows: The tokens to run.
-        columns: Those and their ancestors in their segments, numbered.
-        openers: Numbered.
-        closers: The openers that have no summary yet, each after its own opener.
+        columns: The number of each of those tokens, and of their ancestors in their segments.
+        openers: The number of each opener whose summary the pass needs.
+        closers: The openers whose summary the pass must compute. Each follows its own opener.
     """
 
     def __init__(
@@ -75,7 +77,7 @@ class Plan:
         self._paths: list[_Path] = []  # for each column
 
     def take(self, waiting: deque[Goal], pending: Container[Context]) -> None:
-        """Takes goals from the front until the pass is full, and puts there what they need."""
+        """Takes goals from the queue until the pass is full. A summary they need goes first."""
         while waiting and not self._full():
             node, closes = waiting[0]
             if self._has_summary(node) if closes else node not in pending:
@@ -96,7 +98,7 @@ class Plan:
         return node in self.openers or node in self._summarised
 
     def _reach(self, goal: Context, waiting: deque[Goal]) -> bool:
-        """Adds the way to a node. False if a summary must come first, or the pass is full."""
+        """Adds the path to a node. Returns False if it lacks a summary or the pass is full."""
         unseen = []
         node: Context | None = goal
         for _ in range(self._lineage.position(goal) % self._size + 1):
@@ -126,20 +128,20 @@ class Plan:
         return self._paths[self.columns[node]].opener
 
     def seen_by(self, node: Context) -> NDArray[np.int64]:
-        """The columns of its segment up to itself."""
+        """Returns the columns that a node sees: itself and its ancestors in its segment."""
         column = self.columns[node]
         path = self._paths[column]
         return np.concatenate([path.above, np.arange(path.first, column + 1)])
 
     def columns_seen(self) -> NDArray[np.bool_]:
-        """(rows, columns)"""
+        """Returns the mask of the shape (rows, columns)."""
         sees = np.zeros((len(self.rows), len(self.columns)), bool)
         for row, node in zip(sees, self.rows, strict=True):
             row[self.seen_by(node)] = True
         return sees
 
     def openers_seen(self) -> NDArray[np.bool_]:
-        """(rows, openers)"""
+        """Returns the mask of the shape (rows, openers)."""
         own = [-1 if (x := self.opener(node)) is None else self.openers[x] for node in self.rows]
         sees: NDArray[np.bool_] = np.array(own)[:, None] == np.arange(len(self.openers))
         return sees

@@ -1,4 +1,4 @@
-"""The numbers that decide a HiCI model, and the named sets of them."""
+"""The settings of a HiCI model, and its presets. `HiCI` describes them."""
 
 import math
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Hierarchy:
-    """What can be chosen for any backbone."""
+    """The settings of the module, which can be chosen for any backbone."""
 
     segment: int = 32  # S
     form: str = "gated"
@@ -42,7 +42,7 @@ class Hierarchy:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Hierarchy):
-    """With the backbone, in our own terms: those of transformers change between its versions."""
+    """All the settings. The backbone's have our own names, since transformers changes its names."""
 
     family: str = "llama"
     layers: int = 2
@@ -97,17 +97,18 @@ class Settings(Hierarchy):
 
     @property
     def slots(self) -> int:
-        """In the prefix of a segment."""
+        """The number of slots in a segment's prefix."""
         local, overall = self.local_slots, self.global_slots
         return {"both": local + overall, "local": local, "global": overall, "none": 0}[self.prefix]
 
     @property
     def earlier_tokens(self) -> int:
-        """That a segment sees: the first token of the text, and the previous segment."""
+        """The number of earlier tokens that a segment sees: the first, and the previous segment."""
         return 1 + self.segment if self.form == "gated" else 0
 
     @property
     def leaks(self) -> bool:
+        """Whether a token sees summaries of later tokens."""
         return self.form in ("cumulative", "whole") and self.prefix != "none"
 
 
@@ -120,7 +121,7 @@ def _llama2(layers: int, width: int, feed_forward: int) -> dict[str, Any]:
 
 
 def module_sizes(width: int) -> dict[str, Any]:
-    """The paper's at a width of 4,096, and in proportion at others."""
+    """Returns the module's sizes: the paper's at a width of 4,096, and in proportion at others."""
     heads = max(width // 512, 8)
     return {
         "bottleneck": max(width // 8 // heads, 8) * heads,
@@ -130,7 +131,7 @@ def module_sizes(width: int) -> dict[str, Any]:
 
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "tiny": {"positions": "segment"},  # so that the shifted form holds up on long texts
+    "tiny": {"positions": "segment"},  # so that the shifted form works on long texts
     "llama2-7b": _llama2(32, 4096, 11008),
     "llama2-13b": _llama2(40, 5120, 13824),
 }
@@ -154,10 +155,10 @@ def preset_settings(preset: str, rows: int, changes: Mapping[str, Any]) -> Setti
     return Settings(**following | module_sizes(width) | chosen)
 
 
-def require_known(changes: Mapping[str, Any], kind: type[Hierarchy], complaint: str) -> None:
+def require_known(changes: Mapping[str, Any], kind: type[Hierarchy], message: str) -> None:
     names = [field.name for field in fields(kind)]
     if unknown := changes.keys() - names:
-        raise Error(f"{complaint} {min(unknown)!r:.60}; choose from {', '.join(names)}")
+        raise Error(f"{message} {min(unknown)!r:.60}; choose from {', '.join(names)}")
 
 
 def _positive(name: str, value: object) -> float:

@@ -19,7 +19,7 @@ from fstlm.sources.torch_source import Evaluated
 
 
 class HiCISource(PromptedSource):
-    """It has no window. Segments are counted from BOS, through the prompt."""
+    """A source with no window. Segments are counted from BOS, through the prompt."""
 
     def __init__(self, parts: Parts, tokenizer: Tokenizer, prompt: Prompt) -> None:
         self._parts, self.tokenizer = parts, tokenizer

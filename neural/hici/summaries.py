@@ -12,7 +12,7 @@ from torch.nn import functional
 from fstlm.neural.hici.settings import Settings
 
 
-class _Reader(nn.Module):
+class _SlotAttention(nn.Module):
     """Learned queries attend to a set of vectors, with no positions, residual or norm."""
 
     def __init__(self, slots: int, width: int, inner: int, heads: int) -> None:
@@ -23,7 +23,7 @@ class _Reader(nn.Module):
         self.output = nn.Linear(inner, width, bias=False)
 
     def forward(self, vectors: Tensor, real: Tensor | None = None) -> Tensor:
-        """From (sets, vectors, width) to (sets, slots, width), reading only the `real` ones."""
+        """Maps (sets, vectors, width) to (sets, slots, width). `real` masks out padding."""
         queries = self.query(self.slots).expand(len(vectors), -1, -1)
         q, k, v = (
             x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
@@ -36,7 +36,7 @@ class _Reader(nn.Module):
 
 
 class _Integration(nn.Module):
-    def __init__(self, settings: Settings, embeddings: Tensor, *, faint: bool) -> None:
+    def __init__(self, settings: Settings, embeddings: Tensor, *, near_zero: bool) -> None:
         super().__init__()
         width, inner, narrow = settings.width, settings.bottleneck, settings.compressed
         self.compress = nn.Sequential(
@@ -45,18 +45,18 @@ class _Integration(nn.Module):
             nn.Linear(narrow, inner, bias=False),
             nn.LayerNorm(inner),
         )
-        self.select = _Reader(settings.global_slots, inner, inner, settings.slot_heads)
+        self.select = _SlotAttention(settings.global_slots, inner, inner, settings.slot_heads)
         self.expand = nn.Linear(inner, width, bias=False)
-        self.gate = nn.Parameter(torch.tensor([math.log(math.expm1(0.1 if faint else 1))]))
+        self.gate = nn.Parameter(torch.tensor([math.log(math.expm1(0.1 if near_zero else 1))]))
         for linear in self.select.query, self.select.key, self.select.value, self.select.output:
             nn.init.xavier_uniform_(linear.weight)
-        if faint:
+        if near_zero:
             nn.init.normal_(self.expand.weight, std=0.02 / math.sqrt(inner))
         with torch.no_grad():
             self.select.slots[: len(embeddings)] = self.compress(embeddings)
 
     def forward(self, totals: Tensor, counts: Tensor) -> Tensor:
-        """G (sets, K, d), from the totals of so many local vectors."""
+        """Returns G, of the shape (sets, K, d), from the totals of `counts` local vectors."""
         total, squares, most, negated_least = totals.unbind(1)
         mean = total / counts[:, None]
         deviation = (squares / counts[:, None] - mean.square()).clamp_min(1e-12).sqrt()
@@ -67,32 +67,36 @@ class _Integration(nn.Module):
 
 
 class Summariser(nn.Module):
-    """`embeddings` start the global queries.
+    """One layer's module, which computes L and G.
 
-    A `faint` G starts near zero, as published, which spares a pretrained model that has no gates.
-    From scratch that start leaves G almost unused.
+    Args:
+        embeddings: The token embeddings from which the global queries are initialised.
+        near_zero: Whether G starts near zero, as published. That protects a pretrained model that
+            has no gates, but from scratch it leaves G almost unused.
     """
 
-    def __init__(self, settings: Settings, embeddings: Tensor, *, faint: bool) -> None:
+    def __init__(self, settings: Settings, embeddings: Tensor, *, near_zero: bool) -> None:
         super().__init__()
         self._prefix = settings.prefix
-        self.construct = _Reader(
+        self.construct = _SlotAttention(
             settings.local_slots, settings.width, settings.bottleneck, settings.slot_heads
         )
         self.integrate = (
-            None if self._prefix == "local" else _Integration(settings, embeddings, faint=faint)
+            None
+            if self._prefix == "local"
+            else _Integration(settings, embeddings, near_zero=near_zero)
         )
         is_gated = settings.form == "gated"
         self.head_gates = nn.Parameter(torch.zeros(settings.heads)) if is_gated else None
 
     def gated(self, read: Tensor) -> Tensor:
-        """What the heads read from the slots, as (..., heads * head width), times their gates."""
+        """Multiplies what the heads read from the slots, (..., heads * width), by their gates."""
         assert self.head_gates is not None
         heads = torch.unflatten(read, -1, (len(self.head_gates), -1))
         return (heads * self.head_gates[:, None]).flatten(-2)
 
     def prefix(self, local: Tensor, totals: Tensor, segments: Tensor) -> Tensor:
-        """[G; L], where `totals` cover so many segments."""
+        """Returns [G; L]. `segments` is the number of segments that each of `totals` covers."""
         if self.integrate is None:
             return local
         overall: Tensor = self.integrate(totals, segments * local.shape[1])
@@ -100,17 +104,17 @@ class Summariser(nn.Module):
 
 
 def totals_of(local: Tensor) -> Tensor:
-    """From (..., M, d) to (..., 4, d): the sum, the sum of squares, the maximum and -minimum."""
+    """Maps (..., M, d) to (..., 4, d): the sum, the sum of squares, the maximum and -minimum."""
     # The slots can be nearly equal, and then float32 loses their variance. MPS has no float64.
     x = local.float() if local.device.type == "mps" else local.double()
     return torch.stack([x.sum(-2), x.square().sum(-2), x.amax(-2), -x.amin(-2)], -2)
 
 
 def joined(first: Tensor, second: Tensor) -> Tensor:
-    """(4, d): the totals of two sets together."""
+    """Returns the totals of the union of two sets, of the shape (4, d)."""
     return torch.cat([first[:2] + second[:2], torch.maximum(first[2:], second[2:])])
 
 
 def running(totals: Tensor) -> Tensor:
-    """(rows, segments, 4, d): the totals of each segment and all before it."""
+    """Returns the totals of each segment and all before it, as (rows, segments, 4, d)."""
     return torch.cat([totals[:, :, :2].cumsum(1), totals[:, :, 2:].cummax(1).values], 2)

@@ -38,7 +38,7 @@ class _Summary(NamedTuple):
 
 
 class SegmentTree:
-    """What is unused for longest leaves the caches, and is computed again if it is needed."""
+    """Evaluates contexts with two LRU caches. What is evicted is computed again when needed."""
 
     def __init__(self, parts: Parts, lineage: Lineage, sizes: Sizes, counts: Counts) -> None:
         self._parts, self._lineage = parts, lineage
@@ -51,7 +51,7 @@ class SegmentTree:
         room = sizes.key_bytes // 2  # for tokens, and as much for summaries
         self._room_for_tokens = min(room // token, 4 * sizes.shared_symbols)
         self._room_for_summaries = min(room // summary, sizes.shared_symbols // 2)
-        # Half of the usual pass, since all texts share one row and pay for each other's keys.
+        # Half of the usual pass, since all texts share one row, and each is scored on all its keys.
         fits = sizes.pass_bytes // (size * settings.rows)
         self._pass_tokens = max(min(sizes.pass_tokens // 2, fits), 1)
         self.forget()
@@ -63,7 +63,7 @@ class SegmentTree:
         settings, weight = self._parts.settings, self._parts.backbone.lm_head.weight
         entry = 2, settings.kv_heads, settings.head_width
         self._entries: Tensor = weight.new_empty(settings.layers, 0, *entry)  # at each place
-        self._first: Tensor = weight.new_empty(settings.layers, 1, *entry)  # every text's is BOS
+        self._first: Tensor = weight.new_empty(settings.layers, 1, *entry)  # of BOS
         self._inputs: Tensor = weight.new_empty(settings.layers, 0, settings.width)
 
     def logits(self, contexts: Sequence[Context]) -> Iterator[Evaluated]:
@@ -91,7 +91,7 @@ class SegmentTree:
     def _run(self, plan: Plan, wanted: list[Context]) -> Tensor:
         backbone, summarisers, settings = self._parts
         self._counts.add_pass(len(plan.rows))
-        fresh = self._claim(plan)
+        fresh = self._allocate(plan)
         places = {
             node: fresh[node] if node in fresh else self._places[node] for node in plan.columns
         }
@@ -140,7 +140,7 @@ class SegmentTree:
         return logits
 
     def _masks(self, plan: Plan) -> tuple[Tensor, Tensor, Tensor]:
-        """The biases of attention and of that behind the gates, and which rows have slots."""
+        """Returns the biases of the main and the gated attention, and the rows with slots."""
         settings, openers = self._parts.settings, plan.openers_seen()
         earlier = slots = openers.repeat(settings.slots, 1)
         if settings.earlier_tokens:
@@ -179,15 +179,15 @@ class SegmentTree:
         for node, entries in zip(plan.closers, slot_entries(backbone, layer, slots), strict=True):
             summaries[node].slots[layer] = entries
 
-    def _claim(self, plan: Plan) -> dict[Context, int]:
-        """A place for each column that has none, sparing those that the pass reads."""
-        homeless = []
+    def _allocate(self, plan: Plan) -> dict[Context, int]:
+        """Finds a place for each uncached column, without evicting any that the pass reads."""
+        unplaced = []
         for node in plan.columns:
             if node in self._places:
                 self._places.move_to_end(node)
             else:
-                homeless.append(node)
-        size, needed = self._inputs.shape[1], len(self._places) + len(homeless)
+                unplaced.append(node)
+        size, needed = self._inputs.shape[1], len(self._places) + len(unplaced)
         larger = min(2 * needed, max(self._room_for_tokens, len(plan.columns)))
         if needed > size and larger > size:
             self._inputs, self._entries = (
@@ -195,12 +195,12 @@ class SegmentTree:
                 for x in (self._inputs, self._entries)
             )
             self._free += range(size, larger)
-        while len(self._free) < len(homeless):
+        while len(self._free) < len(unplaced):
             self._free.append(self._places.popitem(last=False)[1])
-        return dict(zip(homeless, reversed(self._free), strict=False))
+        return dict(zip(unplaced, reversed(self._free), strict=False))
 
     def _keep(self, fresh: dict[Context, int], summaries: dict[Context, _Summary]) -> None:
-        """Only after the pass, so that a failed one leaves nothing half-written in use."""
+        """Records new cache entries. It runs after the pass, so a failed pass records none."""
         del self._free[len(self._free) - len(fresh) :]
         self._places.update(fresh)
         for node, summary in summaries.items():

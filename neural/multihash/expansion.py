@@ -1,4 +1,4 @@
-"""More tokens for a BPE tokenizer, by going on with its training."""
+"""Adds tokens to a BPE tokenizer by continuing its training."""
 
 import json
 from collections import Counter
@@ -19,9 +19,20 @@ _MAX_TOKENS = 0x110000 - _FIRST
 
 
 def extend_tokenizer(tokenizer: Any, texts: Iterable[str], count: int) -> Any:
-    """A new tokenizer with up to `count` more tokens, learned from `texts`. Old ids stay.
+    """Returns a new BPE tokenizer with up to `count` more tokens, for `MultiHashFormer.expand`.
 
-    New merges rank after the old, so they only join old tokens. Each occurs at least twice.
+    The method is ours. It first adds the characters that the tokenizer lacks, and then merges,
+    which rank after the old merges. Each new token occurs at least twice in the texts. Old tokens
+    keep their ids.
+
+    Args:
+        tokenizer: A fast BPE tokenizer, which is left unchanged.
+        texts: The texts from which the tokens are learned.
+        count: The most tokens to add.
+
+    Raises:
+        Error: The tokenizer is not BPE, or marks its word pieces, or the texts repeat nothing that
+            could be a new token.
     """
     count, texts = whole_number("count", count, least=1), listed_texts("texts", texts)
     names = token_names(tokenizer)
@@ -63,7 +74,7 @@ def extend_tokenizer(tokenizer: Any, texts: Iterable[str], count: int) -> Any:
 
 
 def _missing_characters(pipeline: dict[str, Any], texts: list[str]) -> list[str]:
-    """Those that are spelled in bytes or as unknown, the commonest first."""
+    """Returns the repeated characters that have no token, the most common first."""
     backend = Tokenizer.from_str(json.dumps(pipeline))
     counts = Counter[str]()
     for text in texts:
@@ -87,7 +98,7 @@ def _merges(pipeline: dict[str, Any], texts: list[str], count: int) -> list[list
 
 
 def _as_characters(pipeline: dict[str, Any], texts: list[str]) -> Iterator[str]:
-    """A character for each token, and a space wherever tokens must not join."""
+    """Rewrites each text with a character for each token, and a space where none may merge."""
     backend = Tokenizer.from_str(json.dumps(pipeline))
     backend.encode_special_tokens = True
     apart = {token["content"] for token in pipeline["added_tokens"]}

@@ -18,7 +18,7 @@ _MAX_ARCS = 4_000_000  # at one position, where each hypothesis tries every buck
 
 
 class HashIdSource(Source):
-    """Its tokens are the buckets' numbers. The string ends after the signature `end`, only.
+    """A source whose tokens are the buckets' numbers. A string ends just after the signature `end`.
 
     One pass of the backbone serves all H coordinates, and no other token is scored.
     """
@@ -28,7 +28,7 @@ class HashIdSource(Source):
     ) -> None:
         names = list(map(str, range(shape.buckets)))
         vocabulary = Vocabulary(names, [f"{name} ".encode() for name in names], "token")
-        # The window moves when a signature is complete, and just as the model of tokens does.
+        # The window moves when a signature is complete, at the same place as for tokens.
         room, hashes = min(shape.length, MAX_WINDOW) - len(opening), shape.hashes
         window, overlap = (room + 1) * hashes - 1, (room + 1) // 2 * hashes
         super().__init__("the hash ids of a MultiHashFormer", vocabulary, window, overlap)
@@ -56,7 +56,7 @@ class HashIdSource(Source):
         return [self.vocabulary.order[token] for token in context.tokens(count)]
 
     def _run(self, context: Context) -> torch.Tensor:
-        """The backbone's state after whole signatures."""
+        """Returns the backbone's state after a context of whole signatures."""
         network, buckets = self._network, self._buckets(context, context.depth)
         encoder = network.get_input_embeddings()
         rows = [*self._opening, *np.reshape(buckets, (-1, self._hashes)).tolist()]

@@ -1,4 +1,4 @@
-"""What replaces a transformer's embeddings and output layer.
+"""The encoder and decoder that replace a transformer's embeddings and output layer.
 
 H is the number of hashes, B of buckets and V of tokens, and d is the width.
 """
@@ -15,7 +15,7 @@ from fstlm.neural.multihash.trie import SignatureTrie
 
 UNCOUNTED = -1
 _DEVIATION = 0.02  # of initial weights, as in the backbone
-_FLOATS = 1 << 22  # in the states of a trie's nodes at once; more or fewer are slower
+_FLOATS = 1 << 22  # held at once in the states of a trie's nodes; more or fewer are slower
 
 
 class BucketTable(nn.Module):
@@ -54,7 +54,7 @@ class BucketTable(nn.Module):
         return self._trie
 
     def rows(self, signatures: torch.Tensor) -> torch.Tensor:
-        """Buckets numbered through all the hashes."""
+        """Returns each bucket's row in the table of all the hashes' buckets."""
         hashes, buckets, _ = self.weight.shape
         return signatures + buckets * torch.arange(hashes, device=signatures.device)
 
@@ -72,7 +72,7 @@ class HashEncoder(nn.Module):
         return self.embed(self.table.signatures[ids])
 
     def embed(self, signatures: torch.Tensor) -> torch.Tensor:
-        """Any signatures, whether tokens have them or not."""
+        """Embeds any signatures, including those that no token has."""
         table = self.table
         buckets = functional.embedding(table.rows(signatures), table.weight.flatten(0, 1))
         shares = self.gate(buckets).softmax(-2)  # ..., H, 1
@@ -83,8 +83,8 @@ class HashEncoder(nn.Module):
 class HashDecoder(nn.Module):
     """A cascade of H heads.
 
-    As published, each passes on its expected bucket. In the chain form it passes on the chosen
-    one, and is normalised over the buckets with which some token's signature goes on.
+    In the published form each head passes its expected bucket to the next. In the chain form it
+    passes the chosen one, and is normalised over the buckets with which some signature continues.
     """
 
     def __init__(self, shape: Shape, table: BucketTable) -> None:
@@ -97,7 +97,7 @@ class HashDecoder(nn.Module):
         )
 
     def coordinates(self, state: torch.Tensor, chosen: torch.Tensor) -> list[torch.Tensor]:
-        """For each state and hash, the log probabilities of its buckets, in at least float32.
+        """Returns each hash's log probabilities over buckets, in at least float32.
 
         Args:
             chosen: A row of buckets for each state. The result stops one hash after them.
@@ -123,9 +123,10 @@ class HashDecoder(nn.Module):
     def after_first(
         self, states: torch.Tensor, rows: torch.Tensor, signatures: torch.Tensor
     ) -> torch.Tensor:
-        """In the chain form, each signature's log probability given its first bucket.
+        """Returns each signature's log probability given its first bucket, in the chain form.
 
-        `rows` names the state before each. Only the buckets that compete with its own are scored.
+        `rows` gives the index of each signature's state. Only its buckets' siblings in the trie are
+        scored with it.
         """
         trie, logs = self.table.trie(), _precise(states.new_zeros(len(rows)))
         nodes = trie.follow(0, torch.zeros_like(rows), signatures[:, 0])
@@ -137,8 +138,8 @@ class HashDecoder(nn.Module):
             passed = _normalised(self.table.weight[k - 1].index_select(0, above.buckets[parents]))
             states = states + self.mixers[k - 1](torch.cat([states, passed], -1))
             owners, edges = trie.edges(k, parents)
-            rivals = head.index_select(0, level.buckets[edges])
-            logits = torch.linalg.vecdot(states.index_select(0, owners), rivals)
+            siblings = head.index_select(0, level.buckets[edges])
+            logits = torch.linalg.vecdot(states.index_select(0, owners), siblings)
             logits = _precise(logits) + level.priors[edges]
             sums = log_sums(logits[:, None], owners, len(parents))[rows, 0]
             chosen = trie.follow(k, nodes, signatures[:, k])
@@ -147,7 +148,7 @@ class HashDecoder(nn.Module):
         return logs
 
     def forward(self, state: torch.Tensor) -> torch.Tensor:
-        """The log probability of each token's signature. As published, they sum to less than 1."""
+        """Returns the log probability of each token's signature, without renormalising."""
         table, states = self.table, state.flatten(0, -2)
         if table.counts is None:
             unknown = table.signatures[:1].expand(len(states), -1)  # no head depends on them
@@ -162,22 +163,22 @@ class HashDecoder(nn.Module):
         return scores.T.contiguous().view(*state.shape[:-1], len(scores))  # ..., V
 
     def _leaves(self, state: torch.Tensor, trie: SignatureTrie) -> torch.Tensor:
-        """The chain rule down the whole trie: a row for each leaf, and a column for each state."""
+        """Applies the chain rule to the whole trie. Returns log probabilities (leaves, states)."""
         # Only a node with several tokens below it needs a state.
         nodes, states = trie.levels[0].parents[:1], state[None]
         logs = _precise(state.new_zeros(1, len(state)))
         for k, (head, level) in enumerate(zip(self._heads(), trie.levels, strict=True)):
-            parents, buckets = level.parents[level.rivals], level.buckets[level.rivals]
+            parents, buckets = level.parents[level.branching], level.buckets[level.branching]
             if k:
                 own = states.index_select(0, torch.searchsorted(nodes, parents))
                 logits = torch.linalg.vecdot(own, head.index_select(0, buckets)[:, None])
             else:
                 logits = head[buckets] @ state.T
-            logits = _precise(logits) + level.priors[level.rivals, None]
+            logits = _precise(logits) + level.priors[level.branching, None]
             _, groups = torch.unique_consecutive(parents, return_inverse=True)
             count = int(groups[-1]) + 1 if len(groups) else 0
             logits = logits - log_sums(logits, groups, count).index_select(0, groups)
-            logs = logs.index_select(0, level.parents).index_add(0, level.rivals, logits)
+            logs = logs.index_select(0, level.parents).index_add(0, level.branching, logits)
             if k < len(self.mixers):
                 states = states.index_select(
                     0, torch.searchsorted(nodes, level.parents[level.inner])
@@ -194,7 +195,7 @@ class HashDecoder(nn.Module):
 
 
 def log_sums(logs: torch.Tensor, groups: torch.Tensor, count: int) -> torch.Tensor:
-    """The log of the summed exponentials of each group's rows, and -inf for a group with none."""
+    """Returns the log-sum-exp of each group's rows, and -inf for an empty group."""
     empty, index = logs.new_zeros(count, logs.shape[1]), groups[:, None].expand_as(logs)
     tops = empty.scatter_reduce(0, index, logs.detach(), "amax", include_self=False)
     return tops + empty.index_add(0, groups, (logs - tops.index_select(0, groups)).exp()).log()

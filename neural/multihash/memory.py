@@ -9,12 +9,12 @@ _FLOAT = 4
 
 
 def require_room(shape: Shape) -> None:
-    """For the weights alone."""
+    """Raises `LimitError` if the weights alone would not fit."""
     require_memory(_FLOAT * shape.parameters, shape.parameters, "hold", "a smaller model")
 
 
 def require_room_to_train(shape: Shape, tokens: int, device: torch.device) -> None:
-    """With `tokens` in a step. A GPU's allocator reports its own lack of room."""
+    """Raises `LimitError` if a step would not fit. A GPU's memory is left to its allocator."""
     # Saving makes two more copies of the weights and of AdamW's two moments.
     require_memory(_FLOAT * 9 * shape.parameters, shape.parameters, "train", "a smaller model")
     if device.type == "cpu":

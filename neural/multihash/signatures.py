@@ -19,19 +19,19 @@ _SHARED_TRIES = 8
 
 
 def token_names(tokenizer: Any) -> list[str | None]:
-    """By id, with None where an id has no token."""
-    ends(tokenizer)  # refuses what is no tokenizer
+    """Returns the tokens' names by id, with None where an id has no token."""
+    ends(tokenizer)  # raises if it is not a tokenizer
     names = {i: name for name, i in tokenizer.get_vocab().items()}
     return [names.get(i) for i in range(max(names) + 1)]
 
 
 def padding_id(tokenizer: Any) -> int:
-    """EOS stands in for a missing PAD."""
+    """Returns the id of PAD, or that of EOS if there is no PAD."""
     return ends(tokenizer)[1] if tokenizer.pad_token_id is None else int(tokenizer.pad_token_id)
 
 
 def ranks_in(texts: Iterable[str], tokenizer: Any) -> list[int]:
-    """Of each id, from 0 for the commonest."""
+    """Returns each id's rank by frequency in the texts. The most common has rank 0."""
     ids = np.concatenate([[], *encode_texts(tokenizer, listed_texts("texts", texts))]).astype(int)
     counts = np.bincount(ids, minlength=len(token_names(tokenizer)))
     return list(map(int, np.argsort(np.argsort(-counts, kind="stable"))))
@@ -56,7 +56,7 @@ def assign(
     known: Sequence[Sequence[int]] = (),
     ranks: Sequence[int] | None = None,
 ) -> list[Signature]:
-    """A signature for each id. Those of the first ids may be `known`, and are kept.
+    """Returns a signature for each id. The `known` signatures of the first ids are kept.
 
     Coordinate k is hashed with the seed k, and then with `hashes`, `hashes` + 1 and so on while no
     free signature starts that way. So a collision moves only the last coordinate, as published,
@@ -93,10 +93,11 @@ def assign(
 
 
 def _by_spelling(name: str, rank: int, k: int, hashes: int, buckets: int) -> Iterator[int]:
-    """Half of the buckets are each for one of the commonest tokens.
+    """Yields the buckets that a token prefers for coordinate k, in the chain form.
 
-    The others are shared: by a token's class in the first hash, and then by ever more of its start.
-    In the first hash, tokens that start with a space get the odd ones, and other tokens the even
+    Half of the buckets each belong to one of the most common tokens. The others are shared: by a
+    token's class in the first hash, and by longer and longer prefixes in the later ones. In the
+    first hash, tokens that start with a space get the odd shared buckets, and other tokens the even
     ones. The probability that a word ends is then a sum over first buckets.
     """
     owned = (buckets - 1) // 2

@@ -23,7 +23,7 @@ from fstlm.sources.sizes import Sizes
 from fstlm.sources.source import Context, Queries
 from fstlm.sources.torch_source import Evaluated
 
-_TOKENS_A_SIGNATURE = 12  # following one signature costs as much as so many in the whole trie
+_TOKENS_A_SIGNATURE = 12  # one signature alone costs as much as this many in the whole trie
 _CACHED_RANGES = 4096
 _SIGNATURES_AT_ONCE = 1024
 
@@ -31,7 +31,7 @@ Indices = NDArray[np.int64]
 
 
 class ChainSource(TransformerSource):
-    """Its evaluators give the backbone's states, which it keeps, and it decodes those on demand."""
+    """A source that caches the backbone's hidden states, and decodes them on demand."""
 
     def __init__(self, pretrained: Pretrained, prompt: Prompt) -> None:
         self._decoder: HashDecoder = pretrained.network.model.lm_head
@@ -48,7 +48,7 @@ class ChainSource(TransformerSource):
     def resize(self, sizes: Sizes) -> None:
         super().resize(sizes)
         table, ids = self._decoder.table, self._ids_with_end
-        # A token that the source masks, such as the unknown one, needs the whole to renormalise.
+        # Masking a token, such as the unknown one, needs the whole distribution to renormalise.
         self._is_normalised = sorted(ids) == table.written.tolist()
         self._signatures = table.signatures[ids]
         firsts = self._signatures[:, 0].cpu().numpy()
@@ -94,7 +94,7 @@ class ChainSource(TransformerSource):
         parts: list[tuple[Indices, Indices]],
         size: int,
     ) -> NDArray[np.float64]:
-        """The slots' log masses, from each range's whole buckets and other tokens."""
+        """Returns the slots' log masses, from each range's whole buckets and its other tokens."""
         tensor, state = self.network.tensor, torch.stack(states)
         buckets, tokens = (tensor(np.concatenate(x)) for x in zip(*parts, strict=True))
         of_buckets, of_tokens = (
@@ -133,20 +133,20 @@ class ChainSource(TransformerSource):
 
 
 def _without_head(model: Any) -> Any:
-    """The same backbone, whose "logits" are its last states."""
+    """Returns a model with the same weights, whose "logits" are its last hidden states."""
     twin = copy(model)
     vars(twin)["_modules"] = vars(model)["_modules"] | {"lm_head": torch.nn.Identity().eval()}
     return twin
 
 
 def _split(firsts: Indices, sizes: Indices, low: int, high: int) -> tuple[Indices, Indices]:
-    """The first buckets that have tokens only inside a range, and the range's other tokens."""
+    """Returns the first buckets whose tokens all lie in a range, and the range's other tokens."""
     inside = (np.bincount(firsts[low:high], minlength=len(sizes)) == sizes) & (sizes > 0)
     return np.flatnonzero(inside), low + np.flatnonzero(~inside[firsts[low:high]])
 
 
 def _only(queries: Queries, chosen: NDArray[np.bool_]) -> Queries:
-    """The queries about some of the contexts, with the same slots."""
+    """Returns the queries about the chosen contexts, with the same slots."""
     kept = chosen[queries.context]
     return Queries(
         [context for context, is_chosen in zip(queries.contexts, chosen, strict=True) if is_chosen],

@@ -12,13 +12,14 @@ from fstlm.neural.multihash.signatures import Signature
 from fstlm.strings import Label, String
 
 UNASSIGNED: Final = "<no token>"
+"""The symbol that `MultiHashFormer.to_tokens` writes for a signature that has no token."""
 
 
 class _State(NamedTuple):
-    """Inside a signature, whose output is already written."""
+    """A state inside a signature, whose output is already written."""
 
     left: int  # ids until its end
-    promised: String | None = None  # those ids, if it was guessed to be a token's
+    expected: String | None = None  # those ids, if it was guessed to be a token's
     seen: String | None = None  # the ids so far, while they could disprove UNASSIGNED
 
 
@@ -36,7 +37,7 @@ def to_signatures(table: Mapping[str, Signature], end: Signature) -> Transducer:
 
 
 def to_tokens(table: Mapping[str, Signature], end: Signature, buckets: int) -> Transducer:
-    """It guesses the token at a signature's first id, and the other ids check the guess.
+    """Makes a transducer that guesses the token at a signature's first id, and checks the rest.
 
     A machine that waited for the last id would make a search for one token try every token.
     """
@@ -56,8 +57,8 @@ def to_tokens(table: Mapping[str, Signature], end: Signature, buckets: int) -> T
         return [_State(hashes - len(seen), seen=seen if seen in prefixes else None)]
 
     def moves(state: _State, label: Label) -> list[tuple[String, _State]]:
-        if state.promised:
-            return [((), _expecting(state.promised[1:]))] if label == state.promised[0] else []
+        if state.expected:
+            return [((), _expecting(state.expected[1:]))] if label == state.expected[0] else []
         if state.seen:
             return [((), after) for after in unassigned((*state.seen, label))]
         if state.left:
@@ -67,14 +68,14 @@ def to_tokens(table: Mapping[str, Signature], end: Signature, buckets: int) -> T
     def successors(state: _State, label: Label) -> list[Arc]:
         return [(*move, 0) for move in moves(state, label)]
 
-    machine = CallbackMachine((((), _BETWEEN, 0),), successors, lambda state: not state.promised)
+    machine = CallbackMachine((((), _BETWEEN, 0),), successors, lambda state: not state.expected)
     names = [str(bucket) for bucket in range(buckets)]
     guarded, alphabet = guard(machine, set(names), "token"), tuple((x,) for x in names)
     return transducer_of(Core(guarded, "token", "token", alphabet, max_states=MAX_STATES))
 
 
 def _expecting(ids: String) -> _State:
-    return _State(len(ids), promised=ids or None)
+    return _State(len(ids), expected=ids or None)
 
 
 def _ids(signature: Signature) -> tuple[str, ...]:

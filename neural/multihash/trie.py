@@ -13,12 +13,12 @@ class Level(NamedTuple):
     buckets: torch.Tensor
     priors: torch.Tensor  # the log of the smoothed counts of all the tokens below each
     starts: torch.Tensor  # for each parent, its first edge; and then the number of edges
-    rivals: torch.Tensor  # the edges that have a sibling
+    branching: torch.Tensor  # the edges that have a sibling
     inner: torch.Tensor  # the edges with several tokens below them
 
 
 class SignatureTrie:
-    """Over `tokens`, which are ids. `leaves` has each one's edge in the last level."""
+    """The trie of the ids in `tokens`. `leaves` holds each token's edge in the last level."""
 
     def __init__(
         self, signatures: torch.Tensor, counts: torch.Tensor, tokens: torch.Tensor, buckets: int
@@ -31,9 +31,9 @@ class SignatureTrie:
             parents, sums = keys // buckets, torch.zeros_like(keys).index_add(0, nodes, weights)
             sizes = torch.bincount(parents)
             starts = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
-            rivals = torch.nonzero(sizes[parents] > 1)[:, 0]
+            branching = torch.nonzero(sizes[parents] > 1)[:, 0]
             inner = torch.nonzero(torch.bincount(nodes) > 1)[:, 0]
-            level = Level(keys, parents, keys % buckets, sums.log(), starts, rivals, inner)
+            level = Level(keys, parents, keys % buckets, sums.log(), starts, branching, inner)
             self.levels.append(level)
         self.leaves = nodes
 
@@ -46,11 +46,11 @@ class SignatureTrie:
         )
 
     def follow(self, k: int, nodes: torch.Tensor, buckets: torch.Tensor) -> torch.Tensor:
-        """The edges of level k that leave some nodes with some buckets."""
+        """Returns the edge of level k that leaves each node with its bucket, which must exist."""
         return torch.searchsorted(self.levels[k].keys, nodes * self._buckets + buckets)
 
     def edges(self, k: int, nodes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """All the edges of level k that leave some nodes, as indices into `nodes` and edges."""
+        """Returns all the edges of level k from the nodes, as (indices into `nodes`, edges)."""
         level = self.levels[k]
         firsts = level.starts[nodes]
         sizes = level.starts[nodes + 1] - firsts
@@ -59,7 +59,7 @@ class SignatureTrie:
         return rows, places + (firsts + sizes - sizes.cumsum(0))[rows]
 
     def priors(self, k: int, nodes: torch.Tensor) -> torch.Tensor:
-        """A row for each node, with -inf for the buckets that do not follow it."""
+        """Returns a row of log counts for each node, with -inf for buckets that cannot follow."""
         level, (rows, edges) = self.levels[k], self.edges(k, nodes)
         found = level.priors.new_full((len(nodes), self._buckets), -torch.inf)
         return found.index_put((rows, level.buckets[edges]), level.priors[edges])

@@ -1,4 +1,4 @@
-"""The transformers model inside: making one, adding the marker's row, and reaching into a pass."""
+"""The transformers model inside NumValue: making one, adding the marker, and hooks on a pass."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ _INCIDENTAL = ("_name_or_path", "architectures", "dtype", "torch_dtype", "transf
 
 
 def new_backbone(tokenizer: Any, width: int, layers: int, positions: int) -> Any:
-    """Llama's architecture, which learns the tasks sooner than GPT-2's, with random weights."""
+    """Makes a Llama with random weights. That architecture learns the tasks sooner than GPT-2's."""
     if whole_number("width", width, least=_HEAD_WIDTH) % _HEAD_WIDTH:
         raise Error(f"width={width} must be a multiple of {_HEAD_WIDTH}, the width of a head")
     if width > _MAX_WIDTH or whole_number("layers", layers, least=1) > _MAX_LAYERS:
@@ -46,18 +46,18 @@ def build_backbone(config: Mapping[str, Any]) -> Any:
     try:
         with quiet():
             return kind.from_config(AutoConfig.for_model(**config), trust_remote_code=False)
-    except RuntimeError as error:  # the CPU's allocator has no kind of its own
+    except RuntimeError as error:  # the CPU's allocator has no exception class of its own
         raise LimitError(f"cannot make a model so large ({summary(error)}); shrink it") from error
 
 
 def stored_config(backbone: Any) -> dict[str, Any]:
-    """What config.json would hold, since later versions of transformers keep reading that."""
+    """Returns what config.json would hold, since later versions of transformers can read that."""
     config = json.loads(backbone.config.to_json_string())
     return {name: value for name, value in config.items() if name not in _INCIDENTAL}
 
 
 def require_decoder(backbone: Any) -> None:
-    """Only a class that its configuration names can be built again from a folder."""
+    """Refuses a model that is not causal, or that its configuration alone could not rebuild."""
     config = getattr(backbone, "config", None)
     classes: Any = MODEL_FOR_CAUSAL_LM_MAPPING
     if type(config) not in classes or type(backbone) is not classes[type(config)]:
@@ -69,7 +69,7 @@ def require_decoder(backbone: Any) -> None:
 
 
 def declare_ends(backbone: Any, bos: int) -> None:
-    """Puts in the configuration, which is stored, how a source must start and end a text."""
+    """Writes the ids that start and end a text into the configuration, which is stored."""
     config = backbone.config
     config.bos_token_id = bos  # that of the rows, which know only the tokenizer
     own, generating = (
@@ -81,7 +81,7 @@ def declare_ends(backbone: Any, bos: int) -> None:
 
 
 def add_row(backbone: Any, marker: int) -> None:
-    """The new row starts as the mean of the others, so the marker starts as an unlikely token."""
+    """Adds the marker's embedding as the mean of the others, so it starts as an unlikely token."""
     if marker >= backbone.get_input_embeddings().num_embeddings:
         try:
             with quiet():
@@ -98,13 +98,13 @@ def add_row(backbone: Any, marker: int) -> None:
 
 
 @contextmanager
-def tapped(
+def marker_hooks(
     backbone: Any, markers: torch.Tensor, vectors: torch.Tensor
 ) -> Iterator[list[torch.Tensor]]:
-    """Within it, `vectors` are the embeddings where `markers` is true.
+    """Replaces the embeddings by `vectors` where `markers` is true, within the block.
 
-    The list receives the hidden states that the output layer reads. Hooks serve every architecture
-    alike, whereas `inputs_embeds` and `hidden_states` differ in what is scaled and normalised.
+    The list receives the hidden states that the output layer reads. Hooks work alike in every
+    architecture, whereas `inputs_embeds` and `hidden_states` differ in scaling and normalisation.
     """
     hidden: list[torch.Tensor] = []
 

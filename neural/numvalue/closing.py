@@ -21,7 +21,7 @@ class ClosingSource(NumValueSource):
         return self._after_prompt(super().tokenize_edited(raw, edits))
 
     def _after_prompt(self, tokens: list[int]) -> list[int]:
-        """Marks them anew, since the prompt may end in a number, or in part of one."""
+        """Places the markers again, since the prompt may end in a number or in part of one."""
         if self._number_before(self.start) is None:
             return tokens
         pretrained = self.pretrained
@@ -41,7 +41,7 @@ class ClosingSource(NumValueSource):
 
     def _vector_after(self, context: Context) -> torch.Tensor:
         if context not in self._vectors:
-            # There is no number if the window has just restarted, and left it behind.
+            # There is no number if the window restarted between the number and its marker.
             with self.network.running():
                 vectors = self.pretrained.encode([self._number_before(context) or "0"])
             self._vectors[context] = vectors[0].float()

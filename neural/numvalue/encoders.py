@@ -1,4 +1,4 @@
-"""f(x): from a number to the embedding of its marker."""
+"""The encoders f(x), which turn a number into the embedding of its marker."""
 
 import math
 import re
@@ -32,7 +32,7 @@ class Value(NamedTuple):
 
 
 def read_value(number: str, places: int = _PLACES) -> Value:
-    """A fraction is divided out; one over zero has no digits. An exponent stays apart."""
+    """Parses a number. A fraction is divided out, and has no digits if its denominator is zero."""
     digits, _, exponent = number.lstrip("+-").lower().partition("e")
     if "/" in digits:
         above, below = map(Decimal, digits.split("/"))
@@ -54,20 +54,20 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, numbers: Sequence[str]) -> torch.Tensor:
-        """A row for each, of which there is at least one."""
+        """Returns a row for each number. There must be at least one."""
 
     def too_long(self, text: str) -> str | None:
-        """The first run of digits in the text that cannot be encoded."""
+        """Returns the first run of digits in the text that is too long to encode, or None."""
         return None
 
     def check(self, text: str) -> None:
-        """Raises if there is such a run."""
+        """Raises `Error` if the text has a run of digits that is too long to encode."""
 
     def _features(self, values: Sequence[Value]) -> torch.Tensor:
         return self.output.weight.new_tensor([value.features() for value in values])
 
     def _one_hot(self, parts: Sequence[str]) -> torch.Tensor:
-        """(parts, places, 10), for parts of one length. A blank is all zeros."""
+        """Encodes parts of one length as (parts, places, 10). A blank is all zeros."""
         codes = np.frombuffer("".join(parts).encode(), np.uint8).reshape(len(parts), -1, 1)
         return torch.from_numpy(codes == np.arange(10) + ord("0")).to(self.output.weight)
 
@@ -83,7 +83,7 @@ class MLPEncoder(Encoder):
         nn.init.normal_(self.hidden.weight[:, :-_FEATURES], std=0.5)
 
     def too_long(self, text: str) -> str | None:
-        # As written, so that no piece of a number that passes can fail at the edge of a row.
+        # Zeros count too, so that a number that passes still does when a row's edge cuts it.
         return next((run for run in re.findall("[0-9]+", text) if len(run) > self._digits), None)
 
     def check(self, text: str) -> None:
@@ -126,7 +126,7 @@ class GRUEncoder(Encoder):
         return vectors
 
     def _read(self, gru: nn.GRU, parts: list[str]) -> torch.Tensor:
-        """The state after each part's last digit, and zeros for an empty part."""
+        """Returns the state after each part's last digit, and zeros for an empty part."""
         longest = max(1, *map(len, parts))
         states = gru(self._one_hot([part.ljust(longest, _BLANK) for part in parts]))[0]
         states = nn.functional.pad(states, (0, 0, 1, 0))  # parts, 1 + places, hidden

@@ -6,19 +6,32 @@ from typing import NamedTuple
 from fstlm.errors import Error
 
 _NUMBER = re.compile(r"([0-9]+)(?:(/[0-9]+)|(\.[0-9]+)(e-?[0-9]+)?)?")
-_EXPONENT = re.compile("[eE][+-]?[0-9]")  # left over, it shows a form that no answer has
+_EXPONENT = re.compile("[eE][+-]?[0-9]")  # after a match, it shows a form that no answer has
 
 
 class Grade(NamedTuple):
+    """The result of `grade`, which describes the fields."""
+
     exact_match: bool
-    digit_match: float  # the share of the answer's digits that the reply has in the same place
-    length_error: int  # how many digits too many or too few
+    digit_match: float
+    length_error: int
 
 
 def grade(reply: str | bytes, answer: str) -> Grade:
-    """Reads the number that starts the reply. One of another form than the answer's is empty.
+    """Compares the number at the start of a reply with the answer, by NUPA's three measures.
 
-    Decimals are aligned on the left, and all other parts on the right.
+    The forms of a number are integer, float, fraction and scientific. A reply in another form than
+    the answer's counts as empty.
+
+    Args:
+        reply: The model's output. Leading whitespace and anything after the number are ignored.
+        answer: A number with no sign, such as `"12"`, `"1.5"`, `"1/3"` or `"1.5e3"`.
+
+    Returns:
+        A named tuple. `exact_match` is whether the digits are the same, so `1.50` is not `1.5`.
+            `digit_match` is the share of the answer's digits that the reply has in the same place;
+            decimals are aligned on the left, and other parts on the right. `length_error` is how
+            many digits too many or too few the reply has.
     """
     if isinstance(reply, bytes):
         reply = reply.decode(errors="replace")
@@ -36,7 +49,7 @@ def grade(reply: str | bytes, answer: str) -> Grade:
 
 
 def _parts(text: str) -> list[str]:
-    """Each from the end at which it is aligned."""
+    """Splits a number into four parts. Each is written from the end at which it is aligned."""
     match = _NUMBER.match(text)
     if not match or _EXPONENT.match(text, match.end()):
         return [""] * 4

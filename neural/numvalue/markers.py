@@ -27,9 +27,10 @@ _OTHER = {
 
 @cache
 def insert_markers() -> Transducer:
-    """Writes `<num>` before each number, such as `7`, `-0.5`, `22/7` or `6.02e23`.
+    """Returns a transducer that writes `<num>` before each number, as in the published form.
 
-    After a letter, a digit or a closing bracket, `+` and `-` are no signs.
+    A number is an optional sign and ASCII digits, alone or as in `22/7`, `0.5` or `6.02e-23`. After
+    an ASCII letter, a digit, `)` or `]`, a `+` or `-` is not a sign. A comma ends a number.
     """
 
     def step(state: tuple[str, bytes], byte: bytes) -> tuple[bytes, tuple[str, bytes]]:
@@ -49,7 +50,7 @@ def insert_markers() -> Transducer:
 
 @cache
 def remove_markers() -> Transducer:
-    """Deletes every `<num>`."""
+    """Returns a transducer that deletes every `<num>`, including any that was in the raw text."""
 
     def step(held: bytes, byte: bytes) -> tuple[bytes, bytes]:
         if held + byte == _BYTES:

@@ -12,7 +12,7 @@ import torch
 from fstlm.neural.model import IGNORE, Batch
 from fstlm.sources.tokenizer import Tokenizer
 
-# The numbers of `insert_markers`. A pattern also says where each ends.
+# It matches the numbers that `insert_markers` marks, and also shows where each ends.
 NUMBER = re.compile(rb"(?:(?<![0-9A-Za-z)\]])[+-])?\d+(?:/\d+|(?:\.\d+)?(?:[eE][+-]?\d+)?)")
 _IN_NUMBERS = frozenset(b"0123456789+-./eE")
 
@@ -34,7 +34,7 @@ class Marking:
         self._data = dict(zip(tokenizer.ids, tokenizer.vocabulary.data, strict=True))
 
     def numbers(self, ids: Sequence[int]) -> dict[int, str]:
-        """The number of each marker, by the index of the token that follows the marker.
+        """Returns each marker's number, by the index of the token that follows the marker.
 
         If two numbers start in one token, only the first is marked.
         """
@@ -94,7 +94,7 @@ class ClosingMarking(Marking):
         return {k: x for k, x in found.items() if k < len(ids) and not self._too_long(x)}
 
     def last_number(self, backwards: Iterator[int]) -> str | None:
-        """What a marker would carry after these ids, given last first. None if it cannot come."""
+        """Returns the number of a marker after these reversed ids, or None if none is allowed."""
         data = [self._spelled(next(backwards))]
         if not NUMBER.search(data[0]):
             return None

@@ -15,9 +15,9 @@ from fstlm.neural.numvalue.backbone import (
     add_row,
     build_backbone,
     declare_ends,
+    marker_hooks,
     require_decoder,
     stored_config,
-    tapped,
 )
 from fstlm.neural.numvalue.closing import ClosingSource
 from fstlm.neural.numvalue.encoders import Encoder, GRUEncoder, MLPEncoder
@@ -38,19 +38,62 @@ _MAX_DIGITS = 1000
 class NumValue(NeuralModel):
     """A decoder-only model that writes a marker, `<num>`, whose embedding is a number's value.
 
-    Batches are plain, since the model adds the markers itself.
+    The method is that of Dutulescu, Ruseti and Dascalu (arXiv 2601.09706). An encoder f turns a
+    number x into the marker's embedding f(x). `insert_markers` defines a number. The model adds the
+    markers itself, so `train` takes an ordinary `Corpus`. It keeps the tokenizer's own tokens, so
+    GPT-2's ` 12` stays one token. The marker is one more token, and text that spells `<num>` is
+    ordinary text. With its markers, a row may need twice as many positions.
+
+    The default form, `"closing"`, is ours. The marker follows the token in which a number ends, and
+    has the embedding f(x). That reveals nothing about later tokens, so the numbers of any text have
+    their true values. If a token holds several numbers, only the last can be marked. The loss is
+    the ordinary cross entropy.
+
+    In the paper's form, `"published"`, the marker precedes the token in which a number starts. If
+    several start there, only the first is marked. Since f(x) would reveal the digits that follow, a
+    text is scored and generated with proj(h), a guess from the hidden state h before the marker.
+    Only a prompt's numbers have f(x). So a question gets different answers as a prompt and as a
+    prefix, and `Tasks` trains the first. The loss takes two passes, and is the sum of the cross
+    entropy with f(x), that with proj(h), and λ (1 - cos(proj(h), f(x))).
+
+    We found neither the authors' code nor their settings, so these choices are ours:
+
+    - A value has no leading or trailing zeros. A fraction is divided out to eight places.
+      Scientific notation gives its mantissa's digits, and its exponent as a feature beside the sign
+      and the two digit counts.
+    - The MLP reads one-hot digits, aligned at the point, through one hidden layer.
+    - There is a GRU for each side of the point, both reading towards it, and then a linear layer.
+    - proj is a linear layer on the normalised input of the output layer.
+    - The cosine term does not train f. The second pass projects from the first pass's hidden
+      states. A prompt's numbers have f(x) in both passes.
+
+    `fstlm.load` gives a normalised model of plain text, which cannot be pickled. The marker spells
+    nothing and is summed out; with `unit="token"` it shows as `"<num>"`. In the closing form it can
+    follow any token with a digit, and carries the last number written so far. So a number at the
+    end of a prompt may continue in the text. In the published form it can stand anywhere but after
+    another marker, and each number of a text adds a pass. Where a marker cannot stand, the other
+    tokens are renormalised. `one_tokenization` follows the markers that training would add, and
+    allows a marker before any boundary.
+
+    The held-out loss is per ordinary token, and includes the markers' losses. A run resumes only
+    with the weights that the backbone began with, or with the model that `open` gives. So use
+    `open` if those weights were random.
 
     Args:
-        backbone: A causal model of transformers'. It gains a token and is trained in place.
-        tokenizer: The backbone's own, which is copied.
-        encoder: The kind of network that f is.
-        max_digits: How many digits the MLP takes in each part of a number.
-        alignment: The weight in the loss of the cosine distance between proj(h) and f(x). Only
-            the published form has that term, so any weight but 1 selects it.
-        window: The most tokens that it sees as a source, if fewer than the backbone's positions.
-        form: With "closing", the default, the marker follows a number x and has the embedding
-            f(x). With "published" it precedes the number. It then has f(x) in a prompt, and
-            elsewhere proj(h), a guess from the hidden state before it.
+        backbone: Any decoder-only model that `AutoModelForCausalLM` makes without remote code. It
+            gains one token, and is trained in place in float32.
+        tokenizer: The backbone's tokenizer. The model keeps a copy.
+        encoder: The network f. `"gru"` takes numbers of any length, and `"mlp"` has a fixed grid of
+            digits.
+        max_digits: The most digits that the MLP takes in each part of a number, up to 1,000. A
+            longer number gets no marker in the closing form. In the published form, one in a corpus
+            or a prompt is an error.
+        alignment: λ in the loss. Only the published form has that term, so any value but 1 selects
+            it, and is an error with `form="closing"`.
+        window: The most tokens that the model sees as a source, including markers. The default is
+            all the backbone's positions.
+        form: `"closing"` or `"published"`. If it is not given, a new run is in the closing form,
+            and a published run resumes in its own form.
     """
 
     _kind, _format = "numvalue", 2
@@ -113,7 +156,7 @@ class NumValue(NeuralModel):
         self._form, self._is_form_given = "closing", form is not None
         if form == "published" or alignment != 1:
             self._use_published_form()
-        # Both give vectors of order one, which would drown out the backbone's small embeddings.
+        # f and proj give vectors of order one, far larger than the backbone's embeddings.
         ids = torch.arange(max(self._marker, len(ordinary)), device=backbone.device)
         self.register_buffer("scale", backbone.get_input_embeddings()(ids).detach().std())
         self.to(backbone.device)
@@ -128,10 +171,7 @@ class NumValue(NeuralModel):
         vars(self).pop("_marking", None)
 
     def loss(self, batch: Batch) -> torch.Tensor:
-        """The cross entropy with f(x).
-
-        The published form adds that with proj(h), from a second pass, and the cosine distance.
-        """
+        """Returns the loss of the model's form, which `NumValue` describes."""
         marked = self._mark(batch)
         rows, columns = (marked.ids == self._marker).nonzero().T
         scored = marked.targets[rows, columns] != IGNORE
@@ -145,12 +185,12 @@ class NumValue(NeuralModel):
         guesses = self._project(hidden[rows, columns - 1])
         logits, _ = self._run(marked.ids, torch.where(scored[:, None], guesses, values))
         with_guesses = cross_entropy(logits.flatten(0, 1), marked.targets.flatten())
-        # If f could move too, a constant would satisfy this term.
+        # If this term trained f too, a constant f would minimise it.
         distance = 1 - cosine_similarity(guesses, values.detach())[scored].mean()
         return with_values + with_guesses + self._alignment * distance
 
     def token_losses(self, batch: Batch) -> torch.Tensor:
-        """A token's loss includes that of the marker before it."""
+        """Returns each target's loss in nats, including that of a marker just before it."""
         marked = self._mark(batch)
         markers = marked.ids == self._marker
         # Before a scored number, f(x) would reveal its digits.
@@ -181,8 +221,8 @@ class NumValue(NeuralModel):
         return vectors
 
     def _run(self, ids: torch.Tensor, vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The logits and the hidden states, given a vector for each marker."""
-        with tapped(self.backbone, ids == self._marker, vectors) as hidden:
+        """Returns the logits and the hidden states, given an embedding for each marker."""
+        with marker_hooks(self.backbone, ids == self._marker, vectors) as hidden:
             mask = torch.ones_like(ids)
             output = self.backbone(input_ids=ids, attention_mask=mask, use_cache=False)
         return output[0], hidden[0]
@@ -190,7 +230,7 @@ class NumValue(NeuralModel):
     def _run_at(
         self, ids: torch.Tensor, vectors: torch.Tensor, columns: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The same at one position of each row, which spares the output layer the others."""
+        """Does `_run`, but applies the output layer to only one position of each row."""
 
         def pick(_: Any, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
             return inputs[0].take_along_dim(columns[:, None, None], 1)
@@ -214,7 +254,7 @@ class NumValue(NeuralModel):
 
     @cached_property
     def _marking(self) -> Marking:
-        """Reading the model also shows that the backbone does not see the future."""
+        """The marking for training. Making it also checks that the backbone is causal."""
         name = self.backbone.name_or_path or type(self.backbone).__name__
         read = Pretrained(name, self.backbone, self.tokenizer, "byte", borrowed=True, revision=None)
         return self._marking_for(read.tokenizer)
@@ -238,7 +278,7 @@ class NumValue(NeuralModel):
     def _build(cls, settings: Mapping[str, Any], tokenizer: Any) -> Self:
         options = {"form": "published", **settings}
         model = cls(build_backbone(options.pop("backbone")), tokenizer, **options)
-        forget_origin(model)  # those weights were nobody's choice
+        forget_origin(model)  # the backbone's first weights here are random
         return model
 
     def _source(self, name: str, unit: Unit, prompt: Prompt) -> NumValueSource:
@@ -257,5 +297,5 @@ class NumValue(NeuralModel):
 
 
 def positions_of(model: NumValue) -> int:
-    """The most tokens in a row, markers included."""
+    """Returns the most tokens that a row can have, including markers."""
     return model._positions  # noqa: SLF001

@@ -9,13 +9,15 @@ from itertools import zip_longest
 from random import Random
 from typing import NamedTuple, TypeAlias
 
-_TEST_SHARE = 10  # one set of operands in so many
+_TEST_SHARE = 10  # one set of operands in this many is for testing
 
 
 class Problem(NamedTuple):
+    """A question and its answer. `Tasks.test_problems` describes the fields."""
+
     task: str
     length: int
-    question: str  # ends with "="; in a text, a space comes between it and the answer
+    question: str
     answer: str
 
 
@@ -29,7 +31,7 @@ _Maker: TypeAlias = Callable[[str, int, Random], _Draw]
 
 
 def draw_problem(task: str, length: int, random: Random) -> tuple[Problem, bool]:
-    """A problem, and whether it is for testing.
+    """Returns a problem, and whether it is for testing.
 
     That depends only on the set of its operands' values, so no other order, spelling or task can
     bring a test's operands into training.
@@ -42,12 +44,12 @@ def draw_problem(task: str, length: int, random: Random) -> tuple[Problem, bool]
 
 
 def longest_line(digits: int) -> int:
-    """A bound on a problem's bytes, with its markers, BOS and EOS."""
+    """Returns a bound on a problem's bytes, with its markers, BOS and EOS."""
     return 8 * digits + 32
 
 
 def longest_part(digits: int) -> int:
-    """A bound on a run of digits. Over a power of two, a fraction has the most decimals."""
+    """Returns a bound on a run of digits. A fraction over a power of two has the most decimals."""
     return max(2 * digits + 2, (10**digits).bit_length())
 
 
@@ -56,7 +58,7 @@ def _integer(length: int, random: Random) -> int:
 
 
 def _number(form: str, length: int, random: Random) -> str:
-    """`length` counts the digits of an integer or a denominator, and else the decimals."""
+    """Draws a number of a length, which `Tasks` defines."""
     if form == "integer":
         return str(_integer(length, random))
     if form == "fraction":
@@ -77,7 +79,7 @@ def _pair(form: str, length: int, random: Random) -> list[str]:
 
 
 def _write(value: Fraction, form: str) -> str:
-    """In decimal forms the expansion must end."""
+    """Writes a value in a form. For a float or scientific notation, its decimals must be finite."""
     if form == "integer":
         return str(value)
     if form == "fraction":
@@ -116,7 +118,7 @@ def _extreme(name: str, form: str, length: int, random: Random) -> _Draw:
 
 
 def _digitwise(name: str, form: str, length: int, random: Random) -> _Draw:
-    """Place by place, with missing digits as 0 and no carry."""
+    """Draws a problem that combines digits place by place, with 0 for a gap and no carry."""
 
     def combine(first: str, second: str) -> str:
         columns = (list(map(int, column)) for column in zip_longest(first, second, fillvalue="0"))
@@ -152,7 +154,7 @@ def _convert(target: str, form: str, length: int, random: Random) -> _Draw:
 
 
 def _round(form: str, length: int, random: Random) -> _Draw:
-    """To some significant figures, with halves going up, in scientific notation."""
+    """Draws a number to round to some significant figures, halves up, in scientific notation."""
     number = _number(form, length, random)
     figures = random.randint(2, max(length, 2))
     exponent = int(_write(Fraction(number), "scientific").partition("e")[2])

@@ -16,15 +16,15 @@ class ProjectingSource(NumValueSource):
         return self._vectors[context]
 
     def _logits(self, contexts: dict[Context, int]) -> Iterator[Evaluated]:
-        for wave in self._waves(contexts):
-            for found, logits in super()._logits(wave):
+        for group in self._rounds(contexts):
+            for found, logits in super()._logits(group):
                 yield self._keep_projections(found, logits, contexts)
 
     @torch.inference_mode()
     def _keep_projections(
         self, found: list[Context], logits: torch.Tensor, wanted: Container[Context]
     ) -> Evaluated:
-        """Also forbids a second marker, and leaves out what ran only for its projection."""
+        """Caches the projections, masks a second marker, and returns the wanted contexts."""
         projections = logits[:, -self.pretrained.network.width :]
         for context, projection in zip(found, projections, strict=True):
             # A copy, since a view would keep the logits of the whole pass.
@@ -34,8 +34,8 @@ class ProjectingSource(NumValueSource):
         keep = [row for row, context in enumerate(found) if context in wanted]
         return Evaluated([found[row] for row in keep], logits[keep])
 
-    def _waves(self, wanted: dict[Context, int]) -> list[dict[Context, int]]:
-        """Groups to run in turn, since a marker needs the last layer of the token before it."""
+    def _rounds(self, wanted: dict[Context, int]) -> list[dict[Context, int]]:
+        """Splits contexts into successive passes, since a marker needs the state before it."""
         known, needed = self._vectors, dict(wanted)
         turns: dict[Context, int] = {}
         for context, text in wanted.items():
@@ -48,7 +48,7 @@ class ProjectingSource(NumValueSource):
                 turns[node] = turns.get(parent, 0) + waits
                 if waits:
                     needed.setdefault(parent, text)
-        waves: list[dict[Context, int]] = [{} for _ in range(max(turns.values(), default=0) + 1)]
+        rounds: list[dict[Context, int]] = [{} for _ in range(max(turns.values(), default=0) + 1)]
         for context, text in needed.items():
-            waves[turns.get(context, 0)][context] = text
-        return waves
+            rounds[turns.get(context, 0)][context] = text
+        return rounds

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import torch
 
 from fstlm.errors import Error
-from fstlm.neural.numvalue.backbone import tapped
+from fstlm.neural.numvalue.backbone import marker_hooks
 from fstlm.neural.numvalue.markers import MARKER
 from fstlm.neural.numvalue.marking import Marking
 from fstlm.sources.huggingface.network import Network
@@ -23,7 +23,7 @@ Projection: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
 
 
 class _MarkedNetwork(Network):
-    """Lets the ordinary evaluators and their caches serve, though they know only ids and logits.
+    """A network that hides the markers' vectors from the evaluators, which see only ids and logits.
 
     A negative id is a marker with a vector of its own. In the published form each row of logits
     ends with proj(h).
@@ -36,7 +36,7 @@ class _MarkedNetwork(Network):
         self._vectors: WeakValueDictionary[int, torch.Tensor] = WeakValueDictionary()
 
     def id_of(self, vector: torch.Tensor) -> int:
-        """Valid while the caller keeps the vector."""
+        """Returns a negative id for the vector, which is valid while the caller keeps it."""
         self._vectors[-id(vector)] = vector
         return -id(vector)
 
@@ -45,7 +45,7 @@ class _MarkedNetwork(Network):
         markers = ids < 0
         given = [self._vectors[i].to(ids.device) for i in ids[markers].tolist()]
         vectors = torch.stack(given) if given else torch.empty(0)
-        with self.running(), tapped(self.model, markers, vectors) as hidden:
+        with self.running(), marker_hooks(self.model, markers, vectors) as hidden:
             output = super().__call__(input_ids=ids.masked_fill(markers, self._marker), **inputs)
             if self._project is not None:
                 output.logits = torch.cat([output.logits, self._project(hidden[0])], -1)
@@ -76,19 +76,19 @@ class MarkedPretrained:
         self.columns = Columns(plain.name, self.ids, plain.tokenizer.eos)
 
     def marked_tokens(self, ids: list[int], before: Sequence[int] = ()) -> list[int]:
-        """The tokens for the network's ids, with the markers that training would give them."""
+        """Returns the tokens for the network's ids, with the markers that training would add."""
         places = (k - len(before) for k in self.marking.numbers([*before, *ids]))
         return [self.tokens[i] for i in _inserted(ids, dict.fromkeys(places, self.marker))]
 
 
 class _Marker(int):
-    """The marker as a context's token. To the search it is that token's number."""
+    """The marker's token number, which also records the context before the marker."""
 
     before: Context
 
 
 class _Ids:
-    """The network's id for a context's token."""
+    """Maps a context's token to the network's id."""
 
     def __init__(
         self, pretrained: MarkedPretrained, vector_after: Callable[[Context], torch.Tensor]
@@ -103,7 +103,7 @@ class _Ids:
 
 
 class NumValueSource(DecoderSource):
-    """What the two forms share.
+    """The base class of the sources for both forms.
 
     No marker follows another, so sums over markers are finite. The prompt is not scored, so its
     markers always have their numbers' values.
@@ -161,7 +161,7 @@ class NumValueSource(DecoderSource):
 
     def extend(self, context: Context, token: int) -> Context:
         if token == context.token == self._marker:
-            return context  # impossible, but a search that looks ahead would ask for ever more
+            return context  # it is impossible, and a look-ahead would otherwise never end
         return super().extend(context, token)
 
     def _child(self, parent: Context, token: int) -> Context:
@@ -172,9 +172,9 @@ class NumValueSource(DecoderSource):
 
     @abstractmethod
     def _vector_after(self, context: Context) -> torch.Tensor:
-        """The embedding of a marker that follows the context. `_vectors` must keep it."""
+        """Returns the embedding of a marker after the context. `_vectors` must keep it."""
 
 
 def _inserted(ids: list[int], markers: dict[int, int]) -> list[int]:
-    """Each marker goes before the id with its index."""
+    """Inserts each marker before the id at its index."""
     return [j for k, i in enumerate(ids) for j in ((markers[k], i) if k in markers else (i,))]

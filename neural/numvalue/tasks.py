@@ -21,12 +21,37 @@ _TRIES = 30  # for each test problem wanted; short numbers have few
 
 
 class Tasks(Data):
-    """Rows such as `12 + 34 = 46`, with the task and the numbers' length drawn evenly.
+    """Generated problems about numbers, such as `12 + 34 = 46`, as data for `train`.
+
+    They follow NUPA (Yang et al., arXiv 2411.03766). The wording, the small exponents, the shorter
+    operands and rounding halves up are our choices. Operands are positive.
+
+    A task is an operation and a form, such as `add/float`. The forms are `integer`, `float`,
+    `fraction` and `scientific`.
+
+    | Operations | Forms | Example |
+    |---|---|---|
+    | `add`, `subtract`, `multiply` | All | `1/2 + 1/3 = 5/6` |
+    | `max`, `min` | All | `9.11 max 9.9 = 9.9` |
+    | `divide` | `integer`, `fraction` | `12 / 8 = 3/2` |
+    | `floordiv`, `mod` | `integer` | `17 % 5 = 2` |
+    | `digit_max`, `digit_add` | `integer`, `float` | `58 dadd 7 = 55` |
+    | `get_digit`, `length` | `integer`, `float` | `digit 0 3.14 = 3` |
+    | `count` | `integer` | `count 1 121 = 2` |
+    | `to_float` | `fraction`, `scientific` | `float 1/8 = 0.125` |
+    | `to_scientific`, `round` | `integer`, `float` | `round 2 1250 = 1.3e3` |
+
+    A problem's *length* counts the digits of an integer or a denominator, or else the decimals, in
+    its longer operand. Each row's task and length are drawn uniformly. The held-out loss scores the
+    answers of up to 256 of the `test_problems`, or one for each task and length if that is more.
 
     Args:
-        digits: The greatest length of an operand.
-        names: Tasks such as "add/float", or operations such as "add". The default is all.
-        whole: The share of rows whose question is scored too. In the others it is a prompt.
+        tokenizer: The model's tokenizer, which must be able to spell the problems.
+        digits: The greatest length of a problem, up to 100.
+        names: Tasks such as `"add/float"`, or operations such as `"add"`, which stand for all their
+            forms. The default is all tasks.
+        whole: The share of rows whose question is scored too. In the others the question is a
+            prompt, and only the answer is scored.
     """
 
     def __init__(
@@ -51,7 +76,7 @@ class Tasks(Data):
         self.digest = hashlib.sha256(plan + stored.tobytes()).hexdigest()
 
     def _require_spelling(self) -> None:
-        """A tokenizer that drops or replaces a character would change the problems unseen."""
+        """Refuses a tokenizer that would silently drop or replace a character of a problem."""
         random = Random(0)
         for task in self._names:
             for length in 1, self._digits:
@@ -65,7 +90,18 @@ class Tasks(Data):
                     raise Error(f"the tokenizer cannot spell {line!r:.60}; use another")
 
     def test_problems(self, count: int) -> list[Problem]:
-        """Up to `count` different ones for each task and length, and always the same."""
+        """Returns problems that training never sees. They are the same at every call.
+
+        A hash of the set of a problem's operand values reserves one problem in ten for testing. So
+        training never has those operands together, in any order, spelling or task.
+
+        Args:
+            count: The most problems for each task and length. Short numbers leave few, or none.
+
+        Returns:
+            Distinct named tuples with a `task`, a `length`, a `question` and an `answer`. The
+                question ends with `=`, and in training a space comes before the answer.
+        """
         count = whole_number("count", count, least=1)
         problems: list[Problem] = []
         for task in self._names:
@@ -86,7 +122,7 @@ class Tasks(Data):
         return self._batch(problems, [own.random() < self._whole for _ in problems])
 
     def held_out(self, size: int) -> Iterator[Batch]:
-        """Only the answers are scored."""
+        """Yields batches of test problems, in which only the answers are scored."""
         for first in range(0, len(self._held), size):
             problems = self._held[first : first + size]
             yield self._batch(problems, [False] * len(problems))
