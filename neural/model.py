@@ -4,6 +4,7 @@ import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import torch
@@ -77,8 +78,11 @@ class NeuralModel(torch.nn.Module, ABC):
     def _source(self, name: str, unit: Unit, prompt: Prompt) -> Source:
         """Makes a source from the model. It may keep the model, which nothing else will change."""
 
-    def _prepare(self, counts: Any, resumed: Mapping[str, Any] | None) -> None:
-        """Is called before training, with the data's `counts` or a resumed run's settings."""
+    def _prepare(self, counts: Any) -> None:
+        """Is called before a new run, with the data's `counts`."""
+
+    def _take_form(self, resumed: Mapping[str, Any], undo: ExitStack) -> None:
+        """Takes the published form if the resumed run has it. `undo` runs if that is refused."""
 
     def _groups(self) -> list[Group]:
         return [Group([weight for weight in self.parameters() if weight.requires_grad])]
@@ -152,11 +156,12 @@ class Internals(NamedTuple):
     groups: Callable[[], list[Group]]
     settings: Callable[[], dict[str, Any]]
     contents: Callable[[], Contents]
-    prepare: Callable[[Any, Mapping[str, Any] | None], None]
+    prepare: Callable[[Any], None]
+    take_form: Callable[[Mapping[str, Any], ExitStack], None]
 
 
 def internals_of(model: NeuralModel) -> Internals:
-    hooks = model._groups, model._settings, model._contents, model._prepare  # noqa: SLF001
+    hooks = model._groups, model._settings, model._contents, model._prepare, model._take_form  # noqa: SLF001
     return Internals(model._kind, model._format, model._origin, *hooks)  # noqa: SLF001
 
 

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -157,7 +157,7 @@ def train(
         run = _resumed(model, data, schedule, place, path)
     else:
         run = _Run(model, data, schedule, place)
-        internals_of(model).prepare(data.counts, None)
+        internals_of(model).prepare(data.counts)
     # An overwrite that is stopped at once was probably a mistake, so the old model is kept.
     keeps_old = path is not None and overwrite and os.path.exists(os.path.join(path, MANIFEST))
     saved, saved_step = time.monotonic(), run.step
@@ -395,9 +395,11 @@ def _resumed(
         raise Error(f"{folder!r} holds a model but no run to resume; choose another folder")
     if not isinstance(settings := stored.fields.get("model"), dict):
         raise damaged(folder, "it lacks the model's settings")
-    internals.prepare(None, settings)  # before the optimiser, since the form decides the parameters
-    run = _Run(model, data, schedule, device)
-    run.restore(folder, stored)
+    with ExitStack() as undo:
+        internals.take_form(settings, undo)  # first, since the form decides the parameters
+        run = _Run(model, data, schedule, device)
+        run.restore(folder, stored)
+        undo.pop_all()
     return run
 
 

@@ -99,7 +99,10 @@ class _Path:
             for point in ((start, False), (end, bounded)):
                 at = point[0] + bisect_left(marks, point[0])
                 if at <= len(spelled):
-                    count = bisect_right(ends, at)
+                    count, last = bisect_right(ends, at), bisect_left(ends, at)
+                    # The text before a word must not reveal that its space is a token alone.
+                    if at and not point[1] and vocabulary.data[self.tokens[last]].isspace():
+                        count = last
                     edge = ends[count - 1] if count else 0
                     # A token that spells nothing belongs to what follows.
                     least = bisect_left(ends, edge) + 1 if edge else 0

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any, Self
 
@@ -279,11 +280,14 @@ class HiCI(NeuralModel):
     def _settings(self) -> dict[str, Any]:
         return asdict(self._chosen)
 
-    def _prepare(self, counts: Any, resumed: Mapping[str, Any] | None) -> None:
-        if self._shifted_defaults and resumed is not None and resumed.get("form") == "shifted":
+    def _take_form(self, resumed: Mapping[str, Any], undo: ExitStack) -> None:
+        if self._shifted_defaults and resumed.get("form") == "shifted":
+            undo.callback(setattr, self, "_chosen", self._chosen)
+            undo.callback(set_positions, self.backbone, self._chosen)
             self._chosen = replace(self._chosen, **self._shifted_defaults)
             set_positions(self.backbone, self._chosen)
             for summariser in self._summarisers:
+                undo.callback(setattr, summariser, "head_gates", summariser.head_gates)
                 summariser.register_parameter("head_gates", None)
 
     @classmethod

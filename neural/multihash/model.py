@@ -1,6 +1,7 @@
 """MultiHashFormer: Qwen3 between a hash encoder and a hash decoder."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import asdict, replace
 from typing import Any, Self
@@ -286,10 +287,14 @@ class MultiHashFormer(NeuralModel):
             del settings["form"]
         return settings
 
-    def _prepare(self, counts: Any, resumed: Mapping[str, Any] | None) -> None:
+    def _take_form(self, resumed: Mapping[str, Any], undo: ExitStack) -> None:
+        if "form" not in resumed:
+            undo.callback(setattr, self, "shape", self.shape)
+            undo.callback(setattr, self.table, "counts", self.table.counts)
+            self.shape, self.table.counts = replace(self.shape, form="published"), None
+
+    def _prepare(self, counts: Any) -> None:
         table = self.table
-        if resumed is not None and "form" not in resumed:
-            self.shape, table.counts = replace(self.shape, form="published"), None
         if table.counts is None or counts is None or not (new := table.counts == UNCOUNTED).any():
             return
         # Scaled so that an added token has the same relative frequency as in its own corpus.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -269,10 +270,11 @@ class NumValue(NeuralModel):
         form = {"form": "closing"} if self._form == "closing" else {}  # version 1 names none
         return {**self._options, **form, "alignment": self._alignment, "backbone": config}
 
-    def _prepare(self, counts: Any, resumed: Mapping[str, Any] | None) -> None:
-        is_published = resumed is not None and "form" not in resumed
-        if is_published and self._form == "closing" and not self._is_form_given:
+    def _take_form(self, resumed: Mapping[str, Any], undo: ExitStack) -> None:
+        if "form" not in resumed and self._form == "closing" and not self._is_form_given:
             self._use_published_form()
+            undo.callback(setattr, self, "_form", "closing")
+            undo.callback(delattr, self, "projection")
 
     @classmethod
     def _build(cls, settings: Mapping[str, Any], tokenizer: Any) -> Self:

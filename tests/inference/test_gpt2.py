@@ -78,6 +78,19 @@ def test_every_tokenization_is_summed(gpt2, tokenizer):
     )
 
 
+def test_one_tokenization_charges_a_word_for_a_space_that_is_a_token_alone(gpt2, tokenizer):
+    ids = tokenizer.encode(text := "He wrote ə")
+    assert tokenizer.convert_ids_to_tokens(ids)[2] == "Ġ"
+    logprobs, vocabulary = plain(gpt2, ids), tokenizer.get_vocab()
+    spaces = [i for token, i in vocabulary.items() if token[0] == "Ġ"]
+    others = [i for token, i in vocabulary.items() if token[0] in "ĉĊċČč"] + [50256]
+    word = logprobs[range(2, len(ids)), ids[2:]].sum() - np.logaddexp.reduce(logprobs[2, spaces])
+    word += np.logaddexp.reduce(logprobs[-1, spaces + others])
+    table = gpt2.surprisal(text, one_tokenization=True)
+    assert table.one_tokenization_bits[2] == pytest.approx(-word / math.log(2), abs=1e-3)
+    assert table.one_tokenization_bits[2] > table.surprisal_bits[2] - 0.01
+
+
 def test_surprisal_is_close_to_that_of_one_tokenization(gpt2, tokenizer):
     """With the boundary factors of Pimentel and Meister (2024), from one plain pass."""
     ids = tokenizer.encode("If you were to go to the north of the city")

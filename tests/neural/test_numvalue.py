@@ -173,6 +173,7 @@ def test_one_tokenization_charges_a_marker_to_its_number():
     number = next_ids(model, [0, A])[NUM] * next_ids(model, [0, A, NUM])[SPACE_ONE]
     number *= then([0, A, NUM, SPACE_ONE], *boundary) / then([0, A], SPACE, SPACE_ONE)
     word = next_ids(model, [0, A, SPACE])[A] * then([0, A, SPACE, A], *boundary)
+    word *= next_ids(model, [0, A])[SPACE] / then([0, A], SPACE, SPACE_ONE)
     # The first word's value does not depend on whether a number follows.
     table = fstlm.load(model).surprisal(["a 1", "a a", "a"], one_tokenization=True)
     expected = -np.log2([first, number, first, word, first])
