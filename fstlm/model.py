@@ -760,7 +760,8 @@ def transduce(
         lm: Any model, which may itself be transduced.
         f: A `Transducer` or a `pynini.Fst`.
         threshold: A hypothesis is merged or dropped if that risks less than this share of the
-            probability. A newly made model has 0.001. With 0 the sum is exact.
+            probability. A newly made model has 0.001. With 0 the sum is exact, which for a
+            neural model suits only a few words.
         max_hypotheses: How many hypotheses to keep at one position, besides those of the draft.
             With a seed, it is how many to keep at each token.
         seed: Merges and drops hypotheses by chance, so that the probabilities of prefixes and

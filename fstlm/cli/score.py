@@ -86,7 +86,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--total",
         action="store_true",
         help="write only the number of texts, the sums and their ratios; for a table, those of "
-        "each column and group, or with two columns the wins",
+        "each column and group, or with two columns the wins. The texts' errors are added too",
     )
     add_job_arguments(parser)
 

@@ -41,7 +41,7 @@ def test_a_search_confirms_a_total_function(name):
 
 def test_the_manual_names_the_version_of_unicode():
     (version,) = {tables.read(_tables.file(name))["unicode"] for name in _compile.SOURCES}
-    assert f"Unicode {version}" in (ROOT / "docs/grammars.md").read_text("utf-8")
+    assert f"Unicode {version}" in grammars.__doc__
 
 
 def test_every_table_has_a_source_and_is_package_data():
