@@ -26,7 +26,7 @@ SOURCE = pipeline_of(fstlm.load(MODEL)).source
 
 
 def whole(network, tokens):
-    ids = torch.tensor([0, *(SOURCE._tokenizer.ids[token] for token in tokens)])
+    ids = torch.tensor([0, *(SOURCE.tokenizer.ids[token] for token in tokens)])
     with torch.no_grad():
         logits = network(ids[None, :-1])[0]
     return -torch.nn.functional.cross_entropy(logits, ids[1:], reduction="sum").item()

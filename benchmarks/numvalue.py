@@ -1,7 +1,7 @@
 """NumValue's two forms beside a plain model, on integer addition and comparison, and on prose.
 
     python benchmarks/numvalue.py sums RESULTS [--seeds 0 1 2 3 4]
-    python benchmarks/numvalue.py prose RESULTS wiki.valid.raw wiki.test.raw
+    python benchmarks/numvalue.py prose RESULTS wiki.valid.raw wiki.test.raw [--models ...]
     python benchmarks/numvalue.py report RESULTS
 
 With one seed, every model starts from the same backbone and takes the same batches.
@@ -12,6 +12,7 @@ import re
 import string
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
@@ -30,7 +31,7 @@ from fstlm.neural.numvalue.backbone import new_backbone
 from fstlm.neural.tokenizers import END, encode_texts, ends
 from fstlm.neural.training import seeded
 
-MODELS = ["plain", "published-gru", "closing-gru"]
+MODELS = ["plain", "closing-gru", "published-gru", "published-mlp"]
 TASKS, DIGITS, ROW = ["add/integer", "max/integer"], 3, 64
 
 
@@ -206,6 +207,20 @@ def at_seconds(table, seconds):
     return found.rename("exact match").reset_index()
 
 
+def plot(table, path):
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "fstlm"}
+    figure, panels = plt.subplots(1, 2, figsize=(9, 3.5), sharey=True, layout="constrained")
+    for name, runs in table.groupby("model"):
+        steps = runs.groupby("step", as_index=False)
+        mean, error = steps[["seconds", "exact match"]].mean(), steps["exact match"].sem()
+        for axes, x in zip(panels, ["step", "seconds"], strict=True):
+            axes.errorbar(mean[x], mean["exact match"], error["exact match"], label=name)
+            axes.set(xlabel=x)
+    panels[0].set(ylabel="exact match")
+    panels[1].legend(frameon=False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
 def report(folder):
     def show(label, table, measure):
         means = table.groupby("model")[measure].mean()
@@ -222,10 +237,9 @@ def report(folder):
         for measure in table.columns.drop(["model", "seed", "step"]):
             show(measure, last, measure)
         if experiment == "sums":
-            for step, part in table.groupby("step"):
-                show(f"step {step:,}", part, "exact match")
-            for seconds in np.linspace(0, last.groupby("model").seconds.mean().min(), 6)[1:]:
-                show(f"{seconds:.0f} s", at_seconds(table, seconds), "exact match")
+            seconds = last.groupby("model").seconds.mean().min()
+            show(f"exact match after {seconds:.0f} s", at_seconds(table, seconds), "exact match")
+            plot(table, folder / "numvalue.svg")
 
 
 def main():
