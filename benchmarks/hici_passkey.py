@@ -40,7 +40,7 @@ HEADS = {"letters": 8, "digits": 4}  # with four, only four letters of the five 
 # For each stage: the most segments in a row, the length of its keys, and its steps.
 CURRICULA = {
     "letters": [(4, 5, 400), (7, 5, 800)],
-    "digits": [(2, 2, 300), (2, 3, 350), (2, 4, 350), (2, 5, 350), (4, 5, 900)],
+    "digits": [(7, 2, 900), (7, 3, 900), (7, 4, 900), (7, 5, 3000)],
 }
 # The segments in a row, and how many of them back the key is.
 TESTS = (7, 1), (7, 2), (7, 3), (7, 6), (30, 29)

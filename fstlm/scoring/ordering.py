@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any, Generic, TypeAlias, TypeVar
+from unicodedata import normalize
 
 from fstlm.errors import Error
 from fstlm.scoring.cells import NOTHING_TO_SCORE, Numbers
@@ -119,9 +120,12 @@ def _merged(known: Entry[Any] | None, entry: Entry[Any]) -> Entry[Any]:
     if known is None:
         return entry._replace(row=None)
     if known.text != entry.text:
+        # Words that differ only in their Unicode form would print alike.
+        is_alike = normalize("NFC", known.text) == normalize("NFC", entry.text)
+        first, second = map(ascii if is_alike else repr, (known.text, entry.text))
         raise Error(
             f"rows {known.number} and {entry.number} have two words at position {entry.position} "
-            f"of one text, {known.text!r:.60} and {entry.text!r:.60}; correct one, or also group "
+            f"of one text, {first:.60} and {second:.60}; correct one, or also group "
             "by the column that tells their texts apart, such as the item or the condition"
         )
     if known.context and entry.context and known.context != entry.context:

@@ -107,6 +107,7 @@ def test_positions_may_run_on_from_text_to_text():
     ("rows", "message"),
     [
         ([(1, 1, "a"), (1, 1, "b")], "rows 0 and 1 have two words at position 1 .*'a' and 'b'"),
+        ([(1, 1, "\xe9"), (1, 1, "e\u0301")], r"'\\xe9' and 'e\\u0301'"),
         ([(1, "1", "a"), (1, "01", "b")], "two words"),
         ([(1, 1, "a"), (1, None, "b")], "row 1 has no position"),
         ([(1, "1", "a"), (1, "NA", "b")], "row 1 has the position 'NA'"),
