@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo tables test docs gguf wheel
+.PHONY: install demo tables test lint pytest docs gguf wheel
 
 install: .venv/installed
 
@@ -22,10 +22,17 @@ tables: install
 	$(BIN)/python -m fstlm.grammars._compile
 
 test: install
+	$(MAKE) --jobs 2 --no-print-directory lint pytest
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+# A first search compiles the engine, which each worker would otherwise do for itself.
+pytest: install
+	$(BIN)/python -c "import fstlm; fstlm.fit_ngram(['a'], 1).logprob('a')"
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 docs: install
